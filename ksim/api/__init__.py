@@ -1,0 +1,1 @@
+"""What users write: Kubernetes objects and the Scenario, as frozen, validated models."""

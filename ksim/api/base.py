@@ -1,0 +1,100 @@
+"""What all models share: camelCase names, immutability and object metadata."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, ClassVar
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+
+from ksim.api.errors import suggest
+
+Timestamp = Annotated[AwareDatetime, AfterValidator(datetime.timestamp)]
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        return str(value)
+    return "" if value is None else value
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+"""A string that people leave unquoted, such as the label value `true` or `2`."""
+
+Labels = Mapping[Text, Text]
+
+
+class Model(BaseModel):
+    """Part of a Kubernetes object. Fields with no bearing on the simulation are ignored."""
+
+    model_config = ConfigDict(
+        frozen=True, alias_generator=to_camel, validate_by_name=True, defer_build=True, allow_inf_nan=False
+    )
+
+
+class StrictModel(Model):
+    """Settings, in which an unknown field is a mistake."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, given: object) -> object:
+        if isinstance(given, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in given:
+                if key not in known and key not in cls.model_fields:
+                    raise UnknownField(str(key), known)
+        return given
+
+
+class UnknownField(ValueError):
+    """Carries the key, so that the error can point at its line."""
+
+    def __init__(self, key: str, known: list[str]) -> None:
+        super().__init__(f"unknown field {key!r}. {suggest(key, known)}")
+        self.key = key
+
+
+class OwnerReference(Model):
+    api_version: str = ""
+    kind: str
+    name: Text
+    controller: bool = False
+
+
+class ObjectMeta(Model):
+    name: Text = ""
+    generate_name: Text = ""
+    namespace: Text = "default"
+    uid: Text = ""
+    labels: Labels = Field(default_factory=dict)
+    annotations: Labels = Field(default_factory=dict)
+    owner_references: tuple[OwnerReference, ...] = ()
+    creation_timestamp: Timestamp | None = None
+    deletion_timestamp: Timestamp | None = None
+    deletion_grace_period_seconds: int | None = None
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class KubeObject(Model):
+    """A whole object. Each subclass is one kind, and is stored and watched under its class."""
+
+    namespaced: ClassVar[bool] = True
+
+    api_version: str = ""
+    kind: str = ""
+    metadata: ObjectMeta = Field(default_factory=ObjectMeta)
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return (self.metadata.namespace or "default") if self.namespaced else ""
