@@ -1,15 +1,24 @@
 """What all models share: camelCase names, immutability and object metadata."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, ClassVar
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from ksim.api.errors import suggest
 
-Timestamp = Annotated[AwareDatetime, AfterValidator(datetime.timestamp)]
+
+def _as_epoch_seconds(value: object) -> object:
+    moment = datetime.fromisoformat(value) if isinstance(value, str) else value
+    if isinstance(moment, datetime):
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return moment
+
+
+Timestamp = Annotated[float, BeforeValidator(_as_epoch_seconds)]
+"""Seconds since 1970."""
 
 
 def _as_text(value: object) -> object:

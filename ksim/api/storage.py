@@ -1,0 +1,105 @@
+"""Volumes, claims, their classes, and the attach limits of nodes."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from ksim.api.base import KubeObject, Model, Text
+from ksim.api.quantity import ResourceList
+from ksim.api.selectors import LabelSelector, NodeSelector
+
+AccessMode = Literal["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"]
+VolumeMode = Literal["Filesystem", "Block"]
+ReclaimPolicy = Literal["Retain", "Delete", "Recycle"]
+
+
+class VolumeResources(Model):
+    requests: ResourceList = Field(default_factory=dict)
+
+
+class PersistentVolumeClaimSpec(Model):
+    access_modes: tuple[AccessMode, ...] = ()
+    storage_class_name: Text | None = None
+    resources: VolumeResources = Field(default_factory=VolumeResources)
+    selector: LabelSelector | None = None
+    volume_name: Text = ""
+    volume_mode: VolumeMode = "Filesystem"
+
+
+class VolumeStatus(Model):
+    phase: str = ""
+
+
+class PersistentVolumeClaim(KubeObject):
+    spec: PersistentVolumeClaimSpec = Field(default_factory=PersistentVolumeClaimSpec)
+    status: VolumeStatus = Field(default_factory=VolumeStatus)
+
+
+class ClaimReference(Model):
+    namespace: Text = "default"
+    name: Text
+
+
+class VolumeNodeAffinity(Model):
+    required: NodeSelector | None = None
+
+
+class CSISource(Model):
+    driver: str
+    volume_handle: Text = ""
+
+
+class PersistentVolumeSpec(Model):
+    access_modes: tuple[AccessMode, ...] = ()
+    capacity: ResourceList = Field(default_factory=dict)
+    storage_class_name: Text = ""
+    volume_mode: VolumeMode = "Filesystem"
+    persistent_volume_reclaim_policy: ReclaimPolicy = "Retain"
+    claim_ref: ClaimReference | None = None
+    node_affinity: VolumeNodeAffinity = Field(default_factory=VolumeNodeAffinity)
+    csi: CSISource | None = None
+
+
+class PersistentVolume(KubeObject):
+    namespaced: ClassVar[bool] = False
+
+    spec: PersistentVolumeSpec = Field(default_factory=PersistentVolumeSpec)
+    status: VolumeStatus = Field(default_factory=VolumeStatus)
+
+
+class TopologyRequirement(Model):
+    key: Text
+    values: tuple[Text, ...] = ()
+
+
+class TopologyTerm(Model):
+    match_label_expressions: tuple[TopologyRequirement, ...] = ()
+
+
+class StorageClass(KubeObject):
+    namespaced: ClassVar[bool] = False
+
+    provisioner: str = Field(min_length=1)
+    volume_binding_mode: Literal["Immediate", "WaitForFirstConsumer"] = "Immediate"
+    reclaim_policy: ReclaimPolicy = "Delete"
+    allowed_topologies: tuple[TopologyTerm, ...] = ()
+
+
+class VolumeNodeResources(Model):
+    count: int | None = Field(default=None, ge=0)
+
+
+class CSINodeDriver(Model):
+    name: str
+    allocatable: VolumeNodeResources = Field(default_factory=VolumeNodeResources)
+    topology_keys: tuple[str, ...] = ()
+
+
+class CSINodeSpec(Model):
+    drivers: tuple[CSINodeDriver, ...] = ()
+
+
+class CSINode(KubeObject):
+    namespaced: ClassVar[bool] = False
+
+    spec: CSINodeSpec = Field(default_factory=CSINodeSpec)
