@@ -1,0 +1,196 @@
+"""Job and CronJob, with the API server's defaulting and validation."""
+
+from datetime import UTC, datetime
+from typing import Literal, Self
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+from pydantic import Field, field_validator, model_validator
+
+from ksim.api.base import KubeObject, Model, ObjectMeta, Text, Timestamp
+from ksim.api.fields import FieldError, quote
+from ksim.api.selectors import LabelSelector
+from ksim.api.workloads import Count, PodTemplate
+
+_MACROS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+
+
+class OnExitCodes(Model):
+    container_name: Text = ""
+    operator: Literal["In", "NotIn"]
+    values: tuple[int, ...] = Field(min_length=1)
+
+
+class OnPodCondition(Model):
+    type: str
+    status: Text = "True"
+
+
+class PodFailureRule(Model):
+    action: Literal["FailJob", "FailIndex", "Ignore", "Count"]
+    on_exit_codes: OnExitCodes | None = None
+    on_pod_conditions: tuple[OnPodCondition, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_condition(self) -> Self:
+        if (self.on_exit_codes is None) == (not self.on_pod_conditions):
+            raise ValueError("give either `onExitCodes` or `onPodConditions`.")
+        return self
+
+
+class PodFailurePolicy(Model):
+    rules: tuple[PodFailureRule, ...] = ()
+
+
+class SuccessRule(Model):
+    succeeded_indexes: Text | None = None
+    succeeded_count: Count | None = None
+
+
+class SuccessPolicy(Model):
+    rules: tuple[SuccessRule, ...] = Field(min_length=1)
+
+
+class JobSpec(Model):
+    template: PodTemplate
+    selector: LabelSelector | None = None
+    manual_selector: bool = False
+    parallelism: Count = 1
+    completions: Count | None = None
+    completion_mode: Literal["NonIndexed", "Indexed"] = "NonIndexed"
+    backoff_limit: Count = 6
+    backoff_limit_per_index: Count | None = None
+    max_failed_indexes: Count | None = None
+    active_deadline_seconds: Count | None = None
+    ttl_seconds_after_finished: Count | None = None
+    suspend: bool = False
+    pod_failure_policy: PodFailurePolicy | None = None
+    success_policy: SuccessPolicy | None = None
+    pod_replacement_policy: Literal["TerminatingOrFailed", "Failed"] = "TerminatingOrFailed"
+    managed_by: Text = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_defaults(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        defaults: dict[str, object] = {}
+        if "parallelism" not in given:
+            defaults["completions"] = 1
+        if "backoffLimitPerIndex" in given:
+            defaults["backoffLimit"] = 2**31 - 1
+        if "podFailurePolicy" in given:
+            defaults["podReplacementPolicy"] = "Failed"
+        return defaults | given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        restart_policy = ("template", "spec", "restartPolicy")
+        if self.template.spec.restart_policy == "Always":
+            raise FieldError(restart_policy, "a Job's pods must end. Write Never or OnFailure.")
+        if self.pod_failure_policy and self.template.spec.restart_policy != "Never":
+            raise FieldError(restart_policy, "`podFailurePolicy` needs Never here.")
+        if self.pod_failure_policy and self.pod_replacement_policy != "Failed":
+            raise FieldError(("podReplacementPolicy",), "`podFailurePolicy` needs Failed here.")
+        if self.completion_mode == "Indexed" and self.completions is None:
+            raise FieldError(("completions",), "an Indexed Job needs this. Say how many indexes it has.")
+        if self.completion_mode != "Indexed" and (
+            self.backoff_limit_per_index is not None or self.success_policy
+        ):
+            raise FieldError(
+                ("completionMode",), "`backoffLimitPerIndex` and `successPolicy` need Indexed here."
+            )
+        if self.max_failed_indexes is not None and self.backoff_limit_per_index is None:
+            raise FieldError(("maxFailedIndexes",), "this needs `backoffLimitPerIndex`.")
+        return self
+
+
+class JobCondition(Model):
+    type: str
+    status: Text
+    reason: str = ""
+    last_transition_time: Timestamp | None = None
+
+
+class JobStatus(Model):
+    succeeded: Count = 0
+    failed: Count = 0
+    completed_indexes: Text = ""
+    start_time: Timestamp | None = None
+    completion_time: Timestamp | None = None
+    conditions: tuple[JobCondition, ...] = ()
+
+    @property
+    def finished(self) -> JobCondition | None:
+        """The condition Complete or Failed, if it is true."""
+        ends = (one for one in self.conditions if one.type in ("Complete", "Failed"))
+        return next((one for one in ends if one.status.lower() == "true"), None)
+
+
+class Job(KubeObject):
+    spec: JobSpec
+    status: JobStatus = Field(default_factory=JobStatus)
+
+    @property
+    def template_digest(self) -> str:
+        return self.spec.template.digest
+
+
+class JobTemplate(Model):
+    metadata: ObjectMeta = Field(default_factory=ObjectMeta)
+    spec: JobSpec
+
+
+class CronJobSpec(Model):
+    schedule: str
+    """Five fields: a macro such as `@hourly` is spelt out."""
+    job_template: JobTemplate
+    time_zone: str = "UTC"
+    concurrency_policy: Literal["Allow", "Forbid", "Replace"] = "Allow"
+    starting_deadline_seconds: Count | None = None
+    suspend: bool = False
+    successful_jobs_history_limit: Count = 3
+    failed_jobs_history_limit: Count = 1
+
+    @field_validator("schedule")
+    @classmethod
+    def _check_schedule(cls, given: str) -> str:
+        schedule = _MACROS.get(given.strip(), given).replace("?", "*")
+        advice = 'Write five fields, such as "*/5 * * * *".'
+        if len(schedule.split()) != 5:
+            raise ValueError(f"{quote(given)} is not a schedule. {advice}")
+        try:
+            CronSim(schedule, datetime.fromtimestamp(0, UTC))
+        except CronSimError as error:
+            raise ValueError(f"{quote(given)} is not a schedule ({error}). {advice}") from None
+        return schedule
+
+    @field_validator("time_zone")
+    @classmethod
+    def _check_time_zone(cls, given: str) -> str:
+        try:
+            ZoneInfo(given)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{quote(given)} is not a time zone. Write one such as Europe/Paris.") from None
+        return given
+
+
+class CronJobStatus(Model):
+    last_schedule_time: Timestamp | None = None
+
+
+class CronJob(KubeObject):
+    spec: CronJobSpec
+    status: CronJobStatus = Field(default_factory=CronJobStatus)
+
+    @property
+    def template_digest(self) -> str:
+        return self.spec.job_template.spec.template.digest

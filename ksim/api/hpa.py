@@ -1,0 +1,123 @@
+"""HorizontalPodAutoscaler. An `autoscaling/v1` object is read as its v2 equal."""
+
+from fractions import Fraction
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from ksim.api.base import KubeObject, Model, Text
+from ksim.api.fields import FieldError, Parsed
+from ksim.api.quantity import parse_quantity
+from ksim.api.units import SCALAR
+
+Quantity = Annotated[Fraction, Parsed(parse_quantity, SCALAR)]
+
+
+class ScaleTarget(Model):
+    api_version: str = ""
+    kind: Text = Field(min_length=1)
+    name: Text = Field(min_length=1)
+
+
+class MetricTarget(Model):
+    type: Literal["Utilization", "AverageValue", "Value"]
+    average_utilization: PositiveInt | None = None
+    average_value: Quantity | None = None
+    """In cores or bytes."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.average_utilization is None) == (self.average_value is None):
+            raise ValueError("give either `averageUtilization` or `averageValue`.")
+        if self.average_value is not None and self.average_value <= 0:
+            raise FieldError(("averageValue",), "this must be above 0.")
+        return self
+
+
+class ResourceMetric(Model):
+    name: Text
+    target: MetricTarget
+    container: Text = ""
+
+
+class MetricSpec(Model):
+    type: Literal["Resource", "ContainerResource", "Pods", "Object", "External"]
+    resource: ResourceMetric | None = None
+    container_resource: ResourceMetric | None = None
+
+    @property
+    def modelled(self) -> ResourceMetric | None:
+        """The source, if it is the CPU or memory of the pods."""
+        source = {"Resource": self.resource, "ContainerResource": self.container_resource}.get(self.type)
+        return source if source and source.name in ("cpu", "memory") else None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.type == "Resource" and self.resource is None:
+            raise FieldError(("resource",), "`type: Resource` needs this.")
+        if self.type == "ContainerResource" and not (
+            self.container_resource and self.container_resource.container
+        ):
+            raise FieldError(
+                ("containerResource",), "`type: ContainerResource` needs this, with a `container`."
+            )
+        return self
+
+
+class ScalingPolicy(Model):
+    type: Literal["Pods", "Percent"]
+    value: PositiveInt
+    period_seconds: int = Field(gt=0, le=1800)
+
+
+class ScalingRules(Model):
+    stabilization_window_seconds: int | None = Field(default=None, ge=0, le=3600)
+    """None means 0 going up, and the controller's own setting going down."""
+    select_policy: Literal["Max", "Min", "Disabled"] = "Max"
+    policies: tuple[ScalingPolicy, ...] = Field(
+        default_factory=lambda: (ScalingPolicy(type="Percent", value=100, period_seconds=15),), min_length=1
+    )
+
+
+class ScaleUpRules(ScalingRules):
+    policies: tuple[ScalingPolicy, ...] = Field(
+        default_factory=lambda: (
+            ScalingPolicy(type="Pods", value=4, period_seconds=15),
+            ScalingPolicy(type="Percent", value=100, period_seconds=15),
+        ),
+        min_length=1,
+    )
+
+
+class ScalingBehavior(Model):
+    scale_up: ScaleUpRules = Field(default_factory=ScaleUpRules)
+    scale_down: ScalingRules = Field(default_factory=ScalingRules)
+
+
+class HorizontalPodAutoscalerSpec(Model):
+    scale_target_ref: ScaleTarget
+    min_replicas: PositiveInt = 1
+    max_replicas: int = Field(gt=0, lt=2**31)
+    metrics: tuple[MetricSpec, ...] = ()
+    behavior: ScalingBehavior | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_to_cpu(cls, given: object) -> object:
+        if not isinstance(given, dict) or given.get("metrics"):
+            return given
+        target = {
+            "type": "Utilization",
+            "averageUtilization": given.get("targetCPUUtilizationPercentage", 80),
+        }
+        return given | {"metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": target}}]}
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        if self.min_replicas > self.max_replicas:
+            raise FieldError(("minReplicas",), "this is above `maxReplicas`. Lower it or raise that.")
+        return self
+
+
+class HorizontalPodAutoscaler(KubeObject):
+    spec: HorizontalPodAutoscalerSpec

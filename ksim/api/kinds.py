@@ -1,0 +1,49 @@
+"""The kinds that ksim models. A line in `KINDS` makes the loader read one more."""
+
+from typing import NamedTuple
+
+from ksim.api.base import KubeObject
+from ksim.api.batch import CronJob, Job
+from ksim.api.config_map import ConfigMap
+from ksim.api.hpa import HorizontalPodAutoscaler
+from ksim.api.node import Node
+from ksim.api.pod import Pod
+from ksim.api.policy import LimitRange, PodDisruptionBudget, ResourceQuota
+from ksim.api.scheduler_config import KubeSchedulerConfiguration
+from ksim.api.scheduling import Namespace, PriorityClass, RuntimeClass, Service
+from ksim.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from ksim.api.workloads import DaemonSet, Deployment, ReplicaSet, ReplicationController, StatefulSet
+
+
+class Kind(NamedTuple):
+    model: type[KubeObject]
+    versions: tuple[str, ...] = ("v1",)
+    """Those that are served, the preferred one first."""
+
+
+# By API group and kind.
+KINDS: dict[tuple[str, str], Kind] = {
+    ("", "ConfigMap"): Kind(ConfigMap),
+    ("", "LimitRange"): Kind(LimitRange),
+    ("", "Namespace"): Kind(Namespace),
+    ("", "Node"): Kind(Node),
+    ("", "PersistentVolume"): Kind(PersistentVolume),
+    ("", "PersistentVolumeClaim"): Kind(PersistentVolumeClaim),
+    ("", "Pod"): Kind(Pod),
+    ("", "ReplicationController"): Kind(ReplicationController),
+    ("", "ResourceQuota"): Kind(ResourceQuota),
+    ("", "Service"): Kind(Service),
+    ("apps", "DaemonSet"): Kind(DaemonSet),
+    ("apps", "Deployment"): Kind(Deployment),
+    ("apps", "ReplicaSet"): Kind(ReplicaSet),
+    ("apps", "StatefulSet"): Kind(StatefulSet),
+    ("autoscaling", "HorizontalPodAutoscaler"): Kind(HorizontalPodAutoscaler, ("v2", "v1")),
+    ("batch", "CronJob"): Kind(CronJob),
+    ("batch", "Job"): Kind(Job),
+    ("kubescheduler.config.k8s.io", "KubeSchedulerConfiguration"): Kind(KubeSchedulerConfiguration),
+    ("node.k8s.io", "RuntimeClass"): Kind(RuntimeClass),
+    ("policy", "PodDisruptionBudget"): Kind(PodDisruptionBudget),
+    ("scheduling.k8s.io", "PriorityClass"): Kind(PriorityClass),
+    ("storage.k8s.io", "CSINode"): Kind(CSINode),
+    ("storage.k8s.io", "StorageClass"): Kind(StorageClass),
+}

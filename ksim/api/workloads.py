@@ -1,0 +1,186 @@
+"""The kinds that keep pods running, with the API server's defaulting and validation."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from ksim.api.base import KubeObject, Model, Text
+from ksim.api.fields import FieldError
+from ksim.api.pod import PodTemplateSpec
+from ksim.api.quantity import CountOrShare, IntOrPercent
+from ksim.api.secrecy import digest, without_env
+from ksim.api.selectors import LabelSelector
+from ksim.api.storage import PersistentVolumeClaim
+
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+POD_TEMPLATE_HASH = "pod-template-hash"
+
+
+class PodTemplate(PodTemplateSpec):
+    digest: str = ""
+    """Of the whole template as written, also of fields that ksim ignores: a change of any is a rollout."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_digest(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        metadata = given.get("metadata", {})
+        if isinstance(metadata, dict) and isinstance(labels := metadata.get("labels", {}), dict):
+            kept = {key: value for key, value in labels.items() if key != POD_TEMPLATE_HASH}
+            metadata = [kept, metadata.get("annotations") or {}]
+        return given | {"digest": digest(without_env([metadata, given.get("spec")]))}
+
+
+class WorkloadSpec(Model):
+    selector: LabelSelector
+    template: PodTemplate
+    min_ready_seconds: Count = 0
+
+    @model_validator(mode="after")
+    def _check_template(self) -> Self:
+        if not (self.selector.match_labels or self.selector.match_expressions):
+            raise FieldError(("selector",), "an empty selector would take every pod. Give `matchLabels`.")
+        if not self.selector.matches(self.template.metadata.labels):
+            message = "these do not match `selector`. Give the template the labels that it selects."
+            raise FieldError(("template", "metadata", "labels"), message)
+        if self.template.spec.restart_policy != "Always":
+            message = "only Always is allowed here. For work that ends, write a Job."
+            raise FieldError(("template", "spec", "restartPolicy"), message)
+        if self.template.spec.active_deadline_seconds is not None:
+            message = "this is not allowed here. For work that ends, write a Job."
+            raise FieldError(("template", "spec", "activeDeadlineSeconds"), message)
+        return self
+
+
+class Workload(KubeObject):
+    spec: WorkloadSpec
+
+    @property
+    def template_digest(self) -> str:
+        return self.spec.template.digest
+
+
+class ReplicatedSpec(WorkloadSpec):
+    replicas: Count = 1
+
+
+class ReplicaSet(Workload):
+    spec: ReplicatedSpec
+
+
+class ReplicationControllerSpec(ReplicatedSpec):
+    @model_validator(mode="before")
+    @classmethod
+    def _widen_selector(cls, given: object) -> object:
+        """Its selector is a plain map, which defaults to the template's labels."""
+        if not isinstance(given, dict):
+            return given
+        match given:
+            case {"selector": dict(labels)} if labels:
+                return {**given, "selector": {"matchLabels": labels}}
+            case {"template": {"metadata": {"labels": labels}}}:
+                return {**given, "selector": {"matchLabels": labels}}
+        return given
+
+
+class ReplicationController(Workload):
+    spec: ReplicationControllerSpec
+
+
+class RollingUpdate(Model):
+    max_surge: IntOrPercent = CountOrShare(25, percent=True)
+    max_unavailable: IntOrPercent = CountOrShare(25, percent=True)
+
+    @model_validator(mode="after")
+    def _check_progress(self) -> Self:
+        if not (self.max_surge.value or self.max_unavailable.value):
+            raise ValueError("`maxSurge` and `maxUnavailable` are both 0, so nothing could roll. Raise one.")
+        if self.max_unavailable.percent and self.max_unavailable.value > 100:
+            raise FieldError(("maxUnavailable",), "this is more than all. Write at most 100%.")
+        return self
+
+
+class DeploymentStrategy(Model):
+    type: Literal["RollingUpdate", "Recreate"] = "RollingUpdate"
+    rolling_update: RollingUpdate = Field(default_factory=RollingUpdate)
+
+    @model_validator(mode="after")
+    def _check_type(self) -> Self:
+        if self.type == "Recreate" and "rolling_update" in self.model_fields_set:
+            raise FieldError(("rollingUpdate",), "this is not allowed with `type: Recreate`. Remove it.")
+        return self
+
+
+class DeploymentSpec(ReplicatedSpec):
+    strategy: DeploymentStrategy = Field(default_factory=DeploymentStrategy)
+    paused: bool = False
+    progress_deadline_seconds: Count = 600
+    revision_history_limit: Count = 10
+
+
+class Deployment(Workload):
+    spec: DeploymentSpec
+
+
+class StatefulSetRollingUpdate(Model):
+    partition: Count = 0
+
+
+class StatefulSetStrategy(Model):
+    type: Literal["RollingUpdate", "OnDelete"] = "RollingUpdate"
+    rolling_update: StatefulSetRollingUpdate = Field(default_factory=StatefulSetRollingUpdate)
+
+
+class Ordinals(Model):
+    start: Count = 0
+
+
+class ClaimRetentionPolicy(Model):
+    when_deleted: Literal["Retain", "Delete"] = "Retain"
+    when_scaled: Literal["Retain", "Delete"] = "Retain"
+
+
+class StatefulSetSpec(ReplicatedSpec):
+    service_name: Text = ""
+    pod_management_policy: Literal["OrderedReady", "Parallel"] = "OrderedReady"
+    update_strategy: StatefulSetStrategy = Field(default_factory=StatefulSetStrategy)
+    ordinals: Ordinals = Field(default_factory=Ordinals)
+    volume_claim_templates: tuple[PersistentVolumeClaim, ...] = ()
+    persistent_volume_claim_retention_policy: ClaimRetentionPolicy = Field(
+        default_factory=ClaimRetentionPolicy
+    )
+
+
+class StatefulSetStatus(Model):
+    current_revision: Text = ""
+    update_revision: Text = ""
+
+
+class StatefulSet(Workload):
+    spec: StatefulSetSpec
+    status: StatefulSetStatus = Field(default_factory=StatefulSetStatus)
+
+
+class DaemonSetRollingUpdate(RollingUpdate):
+    max_surge: IntOrPercent = CountOrShare(0)
+    max_unavailable: IntOrPercent = CountOrShare(1)
+
+    @model_validator(mode="after")
+    def _check_one_way(self) -> Self:
+        if self.max_surge.value and self.max_unavailable.value:
+            raise FieldError(("maxSurge",), "a DaemonSet can surge only with `maxUnavailable: 0`. Add that.")
+        return self
+
+
+class DaemonSetStrategy(Model):
+    type: Literal["RollingUpdate", "OnDelete"] = "RollingUpdate"
+    rolling_update: DaemonSetRollingUpdate = Field(default_factory=DaemonSetRollingUpdate)
+
+
+class DaemonSetSpec(WorkloadSpec):
+    update_strategy: DaemonSetStrategy = Field(default_factory=DaemonSetStrategy)
+
+
+class DaemonSet(Workload):
+    spec: DaemonSetSpec
