@@ -1,0 +1,1 @@
+"""The state of the cluster at this instant, and the verbs that change it."""

@@ -1,0 +1,1 @@
+"""What the API server decides: admission, and eviction under disruption budgets."""

@@ -1,0 +1,206 @@
+"""Simulated time: a SimPy environment whose instants have a stated order."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from heapq import heapify, heappush
+from typing import Any, Final, TypeVar
+
+import simpy
+from simpy.events import NORMAL, EventPriority
+
+from ksim.api.errors import SimulationError
+
+T = TypeVar("T")
+
+_MOST_ROUNDS = 200_000
+_PRUNE_AT = 4096
+
+
+class Phase:
+    """The order within one instant. A plain SimPy timeout falls in WORLD."""
+
+    WORLD: Final = NORMAL
+    KUBELET: Final = EventPriority(2)
+    CONTROLLERS: Final = EventPriority(3)
+    SCHEDULER: Final = EventPriority(4)
+    LOOPS: Final = EventPriority(5)
+    SAMPLING: Final = EventPriority(6)
+
+
+class Hold(IntEnum):
+    """Whether a timer keeps a run without `duration` going."""
+
+    FOREGROUND = 0
+    """Yes: finite work, scripted events, start-ups, grace periods, tolerations, scale-down waits."""
+    RETRY = 1
+    """For one more round, in case it changes something."""
+    BACKGROUND = 2
+    """No: restarts and repeats."""
+
+
+FOREGROUND: Final = Hold.FOREGROUND
+
+
+def rounded(time: float) -> float:
+    """Round to microseconds, so that moments reached by different sums coincide."""
+    return (time * 1e6 + 0.5) // 1.0 / 1e6
+
+
+class Timer(simpy.Event):
+    """Calls `action(argument)` at `due`. A process may also yield it."""
+
+    __slots__ = ("action", "argument", "callbacks", "due", "env", "hold")
+
+    env: "Clock"
+    action: Callable[[Any], object] | None
+    argument: object
+    due: float
+    hold: Hold
+    _ok = True
+    _value = None
+
+    def __init__(self) -> None:
+        """`Clock.at` fills it in, which saves a call on the per-pod path."""
+
+    @property
+    def pending(self) -> bool:
+        return self.action is not None
+
+    def cancel(self) -> None:
+        """Do nothing if it has fired or is cancelled already."""
+        if self.action is not None:
+            self.action = self.argument = None
+            self.callbacks.clear()
+            self.env.forget(self)
+
+
+def _fire(timer: Timer) -> None:
+    action, argument = timer.action, timer.argument
+    timer.action = timer.argument = None
+    if timer.hold is FOREGROUND:
+        timer.env.foreground -= 1
+    if action is not None:
+        action(argument)
+
+
+def _nothing(_: object) -> None:
+    pass
+
+
+class Clock(simpy.Environment):
+    def __init__(self) -> None:
+        super().__init__(0.0)
+        self.foreground = 0
+        """How many foreground timers are pending."""
+        self.horizon = 0.0
+        """The latest moment given to `expect`."""
+        self._cancelled = 0
+        self._instant = 0.0
+        self._rounds = 0
+
+    def schedule(self, event: simpy.Event, priority: EventPriority = NORMAL, delay: float = 0) -> None:
+        heappush(self._queue, (rounded(self._now + delay), priority, next(self._eid), event))
+
+    def at(
+        self,
+        time: float,
+        action: Callable[[T], object],
+        argument: T,
+        phase: EventPriority = NORMAL,
+        hold: Hold = FOREGROUND,
+    ) -> Timer:
+        """Call `action(argument)` at a finite `time`, or in this instant if that has passed."""
+        timer = Timer()
+        timer.env = self
+        timer.callbacks = [_fire]
+        timer.action = action
+        timer.argument = argument
+        timer.hold = hold
+        due = rounded(time)
+        timer.due = due = due if due > self._now else self._now
+        if hold is FOREGROUND:
+            self.foreground += 1
+        heappush(self._queue, (due, phase, next(self._eid), timer))
+        return timer
+
+    def sleep(self, seconds: float, phase: EventPriority = NORMAL, hold: Hold = FOREGROUND) -> Timer:
+        """Return a timer for a process to yield."""
+        return self.at(self._now + seconds, _nothing, None, phase, hold)
+
+    def expect(self, time: float) -> None:
+        """Note that something that cannot go on for ever is due then, such as the end of a job.
+
+        A run without `duration` that is still busy long after the last such moment is in a loop.
+        """
+        if time > self.horizon:
+            self.horizon = time
+
+    def forget(self, timer: Timer) -> None:
+        if timer.hold is FOREGROUND:
+            self.foreground -= 1
+        self._cancelled += 1
+        if self._cancelled > _PRUNE_AT and self._cancelled * 2 > len(self._queue):
+            self._queue[:] = [entry for entry in self._queue if not _is_cancelled(entry[3])]
+            heapify(self._queue)
+            self._cancelled = 0
+
+    def last_retry(self) -> float | None:
+        """Return when the last of the pending retries is due."""
+        timers = (entry[3] for entry in self._queue)
+        retries = (one for one in timers if isinstance(one, Timer) and one.pending and one.hold is Hold.RETRY)
+        return max((timer.due for timer in retries), default=None)
+
+    def play(self, until: float, most_events: int, *, stop_when_quiet: bool) -> bool:
+        """Play events up to and including `until`. Return whether there is none left to play now."""
+        queue, step = self._queue, self.step
+        for _ in range(most_events):
+            if not queue or (due := queue[0][0]) > until:
+                return True
+            if stop_when_quiet and not self.foreground and due > self._now:
+                return True
+            step()
+        return False
+
+    def skip_to(self, time: float) -> None:
+        """Move on to a moment before which no event is left."""
+        self._now = max(self._now, time)
+
+    def count_round(self, describe: Callable[[], str]) -> None:
+        if self._now != self._instant:
+            self._instant, self._rounds = self._now, 0
+        self._rounds += 1
+        if self._rounds > _MOST_ROUNDS:
+            raise SimulationError(
+                f"At {self._now:g}s the cluster never settles: {describe()} keeps changing while no time "
+                "passes. Give the pods involved a `startup`, `runtime` or `shutdown` above 0s."
+            )
+
+
+def _is_cancelled(event: simpy.Event) -> bool:
+    return isinstance(event, Timer) and not event.pending
+
+
+class Waker(simpy.Event):
+    """Runs `action` later in this instant, once, however often it is woken before that."""
+
+    _ok = True
+    _value = None
+
+    def __init__(
+        self, clock: Clock, phase: EventPriority, action: Callable[[], object], describe: Callable[[], str]
+    ) -> None:
+        super().__init__(clock)
+        self._clock, self._phase, self._action, self._describe = clock, phase, action, describe
+        self._steps = [self._run]
+        self._awake = False
+
+    def wake(self) -> None:
+        if not self._awake:
+            self._awake = True
+            self.callbacks = self._steps
+            self._clock.schedule(self, self._phase)
+
+    def _run(self, _: simpy.Event) -> None:
+        self._awake = False
+        self._clock.count_round(self._describe)
+        self._action()

@@ -1,0 +1,376 @@
+"""The shared state that every component watches and writes to."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import count
+from typing import Any
+
+from ksim.api.errors import InputError
+from ksim.api.loaded import Scenario
+from ksim.api.node import Taint
+from ksim.cluster.apiserver.admission import Admission, Forbidden
+from ksim.cluster.apiserver.budgets import Budgets
+from ksim.cluster.clock import Clock
+from ksim.cluster.draws import Quantile, Stream
+from ksim.cluster.records import FAILED, RUNNING, Health, Node, Pod, Record, Subject, TopOwner, Work
+from ksim.cluster.size import Amounts
+from ksim.cluster.snapshot import Snapshot
+from ksim.cluster.store import Store
+from ksim.cluster.template import Template
+from ksim.cluster.watches import NodeBefore, PodWatchers, Watches
+
+_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+_SUFFIXES = len(_NAME_LETTERS) ** 5
+_SUFFIX_STRIDE = 8_868_113  # coprime with the number of suffixes, so none comes twice
+
+
+class Cluster:
+    """A verb updates the state and its indexes, and then calls the watchers."""
+
+    def __init__(self, scenario: Scenario, seed: int, epoch: float) -> None:
+        self.scenario = scenario
+        self.seed = seed
+        self.epoch = epoch
+        """The wall clock at time 0, in seconds since 1970."""
+        self.clock = Clock()
+        self.on = Watches()
+        self.store = Store(self.clock)
+        self.snapshot = Snapshot()
+        self.nodes: dict[str, Node] = {}
+        self.all_nodes: list[Node] = []
+        """Every node so far, by id."""
+        self.pods: dict[tuple[str, str], Pod] = {}
+        """By namespace and name, oldest first, until their objects are removed."""
+        self.pending: dict[Pod, None] = {}
+        """The unbound pods."""
+        self.open_work: dict[Work, None] = {}
+        self.warnings = dict.fromkeys(scenario.warnings)
+        self.progress = 0
+        """Grows when a pod is created or bound."""
+        self.admission = Admission(self.store, scenario)
+        self.budgets = Budgets(self.store, self.on, self.pods)
+        self._uids = count()
+        self._suffixes: dict[str, int] = defaultdict(int)
+        self._homeless: dict[str, list[Pod]] = defaultdict(list)
+
+    def stream(self, *key: object, quantile: Quantile | None = None) -> Stream:
+        """Return the random stream for one purpose, named by strings and numbers."""
+        return Stream(self.seed, key, quantile)
+
+    def warn(self, message: str) -> None:
+        """Give a warning, once. Under `--strict` it is an error."""
+        if self.scenario.strict:
+            raise InputError(message)
+        self.warnings[message] = None
+
+    def record(self, subject: Subject, reason: str, message: object) -> None:
+        for watch in self.on.event:
+            watch(subject, reason, message)
+
+    def generate_name(self, prefix: str) -> str:
+        """Add five letters, as the API server does. They depend only on how often the prefix was used."""
+        self._suffixes[prefix] = used = self._suffixes[prefix] + 1
+        number, size = used * _SUFFIX_STRIDE % _SUFFIXES, len(_NAME_LETTERS)
+        return prefix + "".join([_NAME_LETTERS[number // size**place % size] for place in range(5)])
+
+    # Pods
+
+    def create_pod(
+        self,
+        template: Template,
+        name: str,
+        top: TopOwner,
+        owner: Record[Any] | None = None,
+        work: Work | None = None,
+        index: int | None = None,
+        transient: bool = False,
+    ) -> Pod:
+        """Admit and create a pod, or raise Forbidden. `index` defaults to its number within `top`."""
+        if (template.rules.namespace, name) in self.pods:
+            raise Forbidden(f'pods "{name}" already exists')
+        template = self.admission.admit(template, name)
+        pod = self.new_pod(template, name, top, owner, index)
+        pod.work = work
+        pod.transient = transient
+        self.add_pod(pod, template.rules.spec.node_name)
+        return pod
+
+    def new_pod(
+        self, template: Template, name: str, top: TopOwner, owner: Record[Any] | None, index: int | None = None
+    ) -> Pod:
+        """Return a record for `add_pod`. A pod from a dump is given its status in between."""
+        now = self.clock.now
+        index = top.created_pods if index is None else index
+        top.created_pods += 1
+        return Pod(next(self._uids), name, template, top, index, now, now, owner)
+
+    def add_pod(self, pod: Pod, node_name: str) -> None:
+        """Store a pod as it is, with no admission."""
+        self.pods[pod.template.rules.namespace, pod.name] = pod
+        self.progress += 1
+        if pod.owner is not None:
+            pod.owner.pods[pod] = None
+        if node_name:
+            self._place(pod, node_name)
+        elif pod.ended is None:
+            self.pending[pod] = None
+        self._tell(self.on.pod_created, pod)
+        if pod.ended is not None:
+            self._tell(self.on.pod_ended, pod)
+        elif node_name:
+            self._tell(self.on.pod_bound, pod)
+
+    def assume(self, pod: Pod, node: Node | None) -> None:
+        """Let an unbound pod hold room on a node, or with None, give it up."""
+        if pod.assumed is not None:
+            self.snapshot.remove_pod(pod, pod.assumed)
+        pod.assumed = node
+        if node is not None:
+            self.snapshot.add_pod(pod, node)
+
+    def bind(self, pod: Pod, node: Node) -> None:
+        del self.pending[pod]
+        self.progress += 1
+        self._place(pod, node.name)
+        self._tell(self.on.pod_bound, pod)
+
+    def _place(self, pod: Pod, node_name: str) -> None:
+        pod.node_name, pod.scheduled, pod.unschedulable = node_name, self.clock.now, False
+        pod.node = node = self.nodes.get(node_name)
+        if pod.ended is not None:
+            return
+        if node is None:
+            self._homeless[node_name].append(pod)
+            return
+        node.pods[pod] = None
+        if pod.assumed is not node:
+            self.assume(pod, node)
+        pod.assumed = None
+
+    def mark_unschedulable(self, pod: Pod) -> None:
+        if not pod.unschedulable:
+            pod.unschedulable = True
+            for watch in self.on.pod_unschedulable:
+                watch(pod)
+
+    def update_pod(self, pod: Pod, template: Template) -> None:
+        """Give it other labels, gates or node rules. Derive the template from `pod.template`."""
+        before = pod.template
+        with self.snapshot.changing(pod, pod.assumed or pod.node):
+            pod.template = template
+        for watch in self.on.pod_updated:
+            watch(pod, before)
+        self._tell([], pod)
+
+    def set_owner(self, pod: Pod, owner: Record[Any] | None) -> None:
+        """Adopt or release a pod. Its top owner follows an adoption."""
+        if pod.owner is not None:
+            del pod.owner.pods[pod]
+        ready, serving = pod.ready, pod.serving
+        if owner is not None and owner.top is not pod.top:
+            # Watchers count by top owner, so the pod leaves one count and joins the other.
+            since = pod.ready_changed
+            self._fall_silent(pod)
+            pod.top = owner.top
+            self.set_ready(pod, ready)
+            self.set_serving(pod, serving)
+            pod.ready_changed = since
+        pod.owner = owner
+        if owner is not None:
+            owner.pods[pod] = None
+
+    def start_pod(self, pod: Pod) -> None:
+        """The kubelet reports the phase Running."""
+        pod.phase = RUNNING
+        if pod.started is None:
+            pod.started = self.clock.now
+        self._tell(self.on.pod_started, pod)
+
+    def set_ready(self, pod: Pod, ready: bool) -> None:
+        if ready != pod.ready:
+            pod.ready, pod.ready_changed = ready, self.clock.now
+            if pod.first_ready is None:
+                pod.first_ready = pod.ready_changed
+            self._tell(self.on.pod_ready, pod)
+
+    def set_serving(self, pod: Pod, serving: bool) -> None:
+        if serving != pod.serving:
+            pod.serving = serving
+            for watch in self.on.pod_serving:
+                watch(pod)
+
+    def set_restarts(self, pod: Pod, restarts: int) -> None:
+        pod.restarts = restarts
+        self._tell(self.on.pod_restarted, pod)
+
+    def finish_pod(self, pod: Pod, phase: str, reason: str | None = None) -> None:
+        """It reaches Succeeded or Failed and frees its room. If it was deleted, its object goes too."""
+        pod.phase = phase
+        pod.reason = pod.reason or reason
+        self._end(pod)
+        if pod.transient or pod.terminating is not None:
+            self._remove(pod)
+
+    def delete_pod(
+        self, pod: Pod, grace: float | None = None, reason: str | None = None, disruption: str | None = None
+    ) -> None:
+        """Delete it gracefully. With no grace, or if it is unbound or finished, it is gone at once."""
+        if pod.removed:
+            return
+        if grace is None:
+            grace = pod.template.rules.spec.termination_grace_period_seconds
+        if not pod.node_name or pod.ended is not None:
+            grace = 0
+        if pod.terminating is None:
+            self._mark_terminating(pod, grace, reason, disruption)
+        elif grace < pod.grace:
+            pod.grace = grace
+            self._tell(self.on.pod_terminating, pod)
+        if not grace:
+            if pod.ended is None:
+                pod.phase = FAILED if pod.node_name else pod.phase
+                self._end(pod)
+            self._remove(pod)
+
+    def _mark_terminating(self, pod: Pod, grace: float, reason: str | None, disruption: str | None) -> None:
+        with self.snapshot.changing(pod, pod.assumed or pod.node):
+            pod.terminating, pod.grace = self.clock.now, grace
+        if pod.ended is None:
+            pod.reason = pod.reason or reason
+            pod.disruption = pod.disruption or disruption
+        self._tell(self.on.pod_terminating, pod)
+
+    def _end(self, pod: Pod) -> None:
+        pod.ended = self.clock.now
+        self._fall_silent(pod)
+        node = pod.node
+        if node is not None:
+            del node.pods[pod]
+            self.snapshot.remove_pod(pod, node)
+        elif not pod.node_name:
+            del self.pending[pod]
+            self.assume(pod, None)
+        self._tell(self.on.pod_ended, pod)
+
+    def _fall_silent(self, pod: Pod) -> None:
+        if pod.ready:
+            self.set_ready(pod, False)
+        if pod.serving:
+            self.set_serving(pod, False)
+
+    def _remove(self, pod: Pod) -> None:
+        pod.removed = True
+        del self.pods[pod.template.rules.namespace, pod.name]
+        if pod.owner is not None:
+            del pod.owner.pods[pod]
+        self._tell(self.on.pod_removed, pod)
+
+    @staticmethod
+    def _tell(watchers: PodWatchers, pod: Pod) -> None:
+        for watch in watchers:
+            watch(pod)
+        owner = pod.owner
+        if owner is not None and owner.on_pod is not None:
+            owner.on_pod(pod)
+
+    # Work and owners
+
+    def submit(self, work: Work) -> Work:
+        self.open_work[work] = None
+        return work
+
+    def close_work(self, work: Work, outcome: str) -> None:
+        """It gets no more pods: `succeeded`, `failed` or `deleted`. Only the first call counts."""
+        if work.closed is None:
+            work.closed, work.outcome = self.clock.now, outcome
+            if outcome == "succeeded":
+                work.finished = work.closed
+            self.open_work.pop(work, None)
+            for watch in self.on.work_closed:
+                watch(work)
+
+    def set_desired(self, top: TopOwner, desired: int) -> None:
+        """Mark an owner as long-running, with this many replicas wanted."""
+        if desired != top.desired:
+            top.desired = desired
+            for watch in self.on.desired:
+                watch(top)
+
+    def delete(self, record: Record[Any]) -> None:
+        """Delete an object, and all that it owns."""
+        if not record.deleted:
+            self.store.remove(record)
+            for child in list(record.children):
+                self.delete(child)
+            for pod in list(record.pods):
+                self.delete_pod(pod, reason="Deleted")
+
+    # Nodes
+
+    def add_node(self, node: Node) -> None:
+        node.id, node.added = len(self.all_nodes), self.clock.now
+        self.all_nodes.append(node)
+        self.nodes[node.name] = node
+        self.snapshot.add_node(node)
+        for watch in self.on.node_added:
+            watch(node)
+        for pod in self._homeless.pop(node.name, ()):
+            if pod.ended is None:
+                pod.node = node
+                node.pods[pod] = None
+                self.snapshot.add_pod(pod, node)
+                self._tell(self.on.pod_bound, pod)
+
+    def update_node(
+        self,
+        node: Node,
+        *,
+        labels: Mapping[str, str] | None = None,
+        taints: tuple[Taint, ...] | None = None,
+        unschedulable: bool | None = None,
+        allocatable: Amounts | None = None,
+        ready: str | None = None,
+    ) -> None:
+        """Replace the fields that are given."""
+        before = NodeBefore(dict(node.labels), node.taints, node.unschedulable, node.allocatable, node.ready)
+        after = NodeBefore(
+            before.labels if labels is None else dict(labels),
+            before.taints if taints is None else taints,
+            before.unschedulable if unschedulable is None else unschedulable,
+            before.allocatable if allocatable is None else allocatable,
+            before.ready if ready is None else ready,
+        )
+        if after != before and node.removed is None:
+            node.labels, node.taints, node.unschedulable, node.allocatable, node.ready = after
+            self.snapshot.update_node(node)
+            for watch in self.on.node_changed:
+                watch(node, before)
+
+    def taint(self, node: Node, taint: Taint) -> None:
+        """Add it, in place of any with the same key and effect."""
+        if taint not in node.taints:
+            others = (one for one in node.taints if (one.key, one.effect) != (taint.key, taint.effect))
+            self.update_node(node, taints=(*others, taint))
+
+    def untaint(self, node: Node, key: str, effect: str | None = None) -> None:
+        kept = tuple(one for one in node.taints if one.key != key or effect not in (None, one.effect))
+        self.update_node(node, taints=kept)
+
+    def add_image(self, node: Node, name: str, size: int) -> None:
+        if name not in node.images and node.removed is None:
+            self.snapshot.add_image(node, name, size)
+
+    def set_health(self, node: Node, health: Health) -> None:
+        if health is not node.health:
+            node.health = health
+            for watch in self.on.node_health:
+                watch(node)
+
+    def remove_node(self, node: Node) -> None:
+        """Delete the Node object. Its pods stay until they are collected."""
+        if node.removed is None:
+            node.removed = self.clock.now
+            del self.nodes[node.name]
+            self.snapshot.remove_node(node)
+            for watch in self.on.node_removed:
+                watch(node)

@@ -1,0 +1,63 @@
+"""What one component may ask of another, without importing it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+from ksim.cluster.draws import Floats
+from ksim.cluster.records import Node, Pod, TopOwner
+from ksim.cluster.series import Series
+
+
+class Use(NamedTuple):
+    cpu: float
+    """Millicores served."""
+    memory: float
+    """Bytes."""
+
+
+class Meter(Protocol):
+    """What containers really use. Asking changes nothing."""
+
+    def use(self, pod: Pod) -> Mapping[str, Use]:
+        """Return the use of each running container, now."""
+
+    def steady_until(self, pod: Pod) -> float:
+        """Return until when `use` stays as it is, unless a pod or a node changes. It is now while it moves."""
+
+    def of_cluster(self, resource: str) -> Series:
+        """Return the use of cpu (cores) or memory (bytes) so far."""
+
+    def of_owner(self, top: TopOwner) -> tuple[Series, Series]:
+        """Return the cores wanted and served so far by a long-running owner."""
+
+    def of_nodes(self, resource: str, edges: Floats) -> Floats:
+        """Return the integral of use, in cores or bytes times seconds, by node id and between edges."""
+
+
+class Progress(Protocol):
+    """How far running work has come. Asking changes nothing."""
+
+    def unsaved(self, pod: Pod) -> float:
+        """Return the running time that would be lost if the pod were deleted now, its shutdown included."""
+
+    def remaining(self, pod: Pod) -> float:
+        """Return the seconds of work left, or infinity. No real scheduler knows this."""
+
+
+class Cloud(Protocol):
+    """Where nodes come from."""
+
+    def zones(self, pool: str) -> tuple[str | None, ...]:
+        """Return the zones of a pool's nodes. None stands for no zone."""
+
+    def blueprint(self, pool: str, zone: str | None, name: str) -> Node:
+        """Return what a new node would be like, without making one."""
+
+    def can_supply(self, pool: str, zone: str | None) -> bool:
+        """Whether there is no stockout, and the zone has not failed."""
+
+    def launch(self, pool: str, zone: str | None) -> Node:
+        """Add a node to the cluster, now."""
+
+    def terminate(self, node: Node) -> None:
+        """Stop its containers and remove its Node object, now."""

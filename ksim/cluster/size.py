@@ -1,0 +1,142 @@
+"""How much a pod asks for: its containers, and upstream's formula over them."""
+
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from typing import NamedTuple
+
+from ksim.api import pod as api
+from ksim.api.quantity import CPU, MEMORY
+
+_NONE: Mapping[str, int] = {}
+_SCORED_IF_MISSING: Mapping[str, int] = {CPU: 100, MEMORY: 200 * 2**20}
+
+
+class Amounts(dict[str, int]):
+    """Millicores, bytes or counts by resource name. A resource that is not listed reads as 0."""
+
+    __slots__ = ()
+
+    def __missing__(self, resource: str) -> int:
+        return 0
+
+
+class Role(Enum):
+    INIT = "init"
+    SIDECAR = "sidecar"
+    APP = "app"
+
+
+class Container(NamedTuple):
+    name: str
+    role: Role
+    requests: Mapping[str, int]
+    limits: Mapping[str, int]
+    first_requests: Mapping[str, int] | None = None
+    """The requests before any patch or `--set`, if one changed them."""
+
+
+def containers_of(spec: api.PodSpec) -> tuple[Container, ...]:
+    """Return them in starting order. A limit with no request is also the request."""
+    roles = [Role.SIDECAR if one.restart_policy else Role.INIT for one in spec.init_containers]
+    roles += [Role.APP] * len(spec.containers)
+    return tuple(
+        Container(one.name, role, given.limits | given.requests, given.limits, given.first_requests)
+        for one, role in zip((*spec.init_containers, *spec.containers), roles, strict=True)
+        for given in [one.resources]
+    )
+
+
+def aggregate(parts: Iterable[tuple[Role, Mapping[str, int]]]) -> Amounts:
+    """Return the most that is held at once: by an init container and the sidecars before it, or at the end."""
+    total, peak = Amounts(), Amounts()
+    for role, amounts in parts:
+        for resource, amount in amounts.items():
+            if role is Role.INIT:
+                peak[resource] = max(peak[resource], total[resource] + amount)
+            else:
+                total[resource] = total.get(resource, 0) + amount
+    for resource, amount in peak.items():
+        total[resource] = max(total[resource], amount)
+    return total
+
+
+class Size:
+    """The part of a template that says how much. Never changed once made."""
+
+    __slots__ = (
+        "columns",
+        "containers",
+        "non_zero",
+        "overhead",
+        "pod_limits",
+        "pod_requests",
+        "qos",
+        "requests",
+        "scored",
+    )
+
+    def __init__(
+        self,
+        containers: tuple[Container, ...],
+        pod_requests: Mapping[str, int] = _NONE,
+        pod_limits: Mapping[str, int] = _NONE,
+        overhead: Mapping[str, int] = _NONE,
+    ) -> None:
+        self.containers = containers
+        self.pod_requests, self.pod_limits, self.overhead = pod_requests, pod_limits, overhead
+        self.requests = self._total(_NONE, pod_requests)
+        complete = all(CPU in one.requests and MEMORY in one.requests for one in containers)
+        self.scored = self.requests if complete and not pod_requests else self._total(_SCORED_IF_MISSING, _NONE)
+        """What NodeResourcesFit scores an incoming pod by. It ignores pod-level resources."""
+        self.non_zero = self.scored
+        """What a bound pod adds to the load that NodeResourcesFit scores."""
+        if pod_requests:
+            missing = {name: amount for name, amount in _SCORED_IF_MISSING.items() if name not in self.requests}
+            self.non_zero = self._total(missing, pod_requests)
+        self.qos = self._qos()
+        self.columns: tuple[tuple[int, int], ...] | None = None
+        """The requests by the snapshot's resource index, filled in there."""
+
+    @classmethod
+    def of(cls, spec: api.PodSpec) -> "Size":
+        containers = containers_of(spec)
+        if spec.resources is None:
+            return cls(containers, overhead=spec.overhead)
+        requests, limits = spec.resources.requests, spec.resources.limits
+        if limits:
+            summed = aggregate((one.role, one.requests) for one in containers)
+            requests = limits | {name: summed[name] for name in (CPU, MEMORY) if name in summed} | requests
+        return cls(containers, requests, limits, spec.overhead)
+
+    def with_containers(self, containers: tuple[Container, ...]) -> "Size":
+        return Size(containers, self.pod_requests, self.pod_limits, self.overhead)
+
+    @property
+    def limits(self) -> Amounts:
+        """The sum that a quota counts. A container with no limit adds nothing."""
+        total = aggregate((one.role, one.limits) for one in self.containers)
+        total.update(self.pod_limits)
+        for resource in total:
+            total[resource] += self.overhead.get(resource, 0)
+        return total
+
+    def _total(self, if_missing: Mapping[str, int], pod_level: Mapping[str, int]) -> Amounts:
+        total = aggregate(
+            [(one.role, {**if_missing, **one.requests} if if_missing else one.requests) for one in self.containers]
+        )
+        total.update(pod_level)
+        for resource, amount in self.overhead.items():
+            total[resource] += amount
+        return total
+
+    def _qos(self) -> str:
+        parts = [(one.requests, one.limits) for one in self.containers]
+        if self.pod_requests or self.pod_limits:
+            parts = [(self.pod_requests, self.pod_limits)]
+        asks, guaranteed = False, True
+        for requests, limits in parts:
+            for resource in (CPU, MEMORY):
+                request, limit = requests.get(resource, 0), limits.get(resource, 0)
+                asks = asks or request > 0 or limit > 0
+                guaranteed = guaranteed and request == limit > 0
+        return "Guaranteed" if guaranteed else "Burstable" if asks else "BestEffort"

@@ -1,0 +1,62 @@
+"""Who is told of what. A watcher only takes note: it may record or enqueue, but calls no verb."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ksim.api.node import Taint
+from ksim.cluster.records import Action, Node, Pod, Stuck, Subject, TopOwner, Work
+from ksim.cluster.size import Amounts
+from ksim.cluster.template import Template
+
+PodWatchers = list[Callable[[Pod], object]]
+NodeWatchers = list[Callable[[Node], object]]
+
+
+class NodeBefore(NamedTuple):
+    """What a node was like before a change."""
+
+    labels: dict[str, str]
+    taints: tuple[Taint, ...]
+    unschedulable: bool
+    allocatable: Amounts
+    ready: str
+
+
+@dataclass(slots=True)
+class Watches:
+    """Append a function to a list. Each costs every pod a call, so subscribe only once there is a need."""
+
+    pod_created: PodWatchers = field(default_factory=list)
+    pod_bound: PodWatchers = field(default_factory=list)
+    """Also right after `pod_created`, for a pod that is created with a node."""
+    pod_unschedulable: PodWatchers = field(default_factory=list)
+    pod_started: PodWatchers = field(default_factory=list)
+    pod_ready: PodWatchers = field(default_factory=list)
+    """`pod.ready` flipped."""
+    pod_serving: PodWatchers = field(default_factory=list)
+    """`pod.serving` flipped."""
+    pod_restarted: PodWatchers = field(default_factory=list)
+    pod_updated: list[Callable[[Pod, Template], object]] = field(default_factory=list)
+    """Its template changed. The old one comes along."""
+    pod_terminating: PodWatchers = field(default_factory=list)
+    """It got its deletion timestamp, or a shorter grace period."""
+    pod_ended: PodWatchers = field(default_factory=list)
+    """Once for every pod: it finished, or was removed before it did."""
+    pod_removed: PodWatchers = field(default_factory=list)
+    """Once for every pod, after `pod_ended`."""
+
+    node_added: NodeWatchers = field(default_factory=list)
+    node_changed: list[Callable[[Node, NodeBefore], object]] = field(default_factory=list)
+    node_health: NodeWatchers = field(default_factory=list)
+    """`node.health` changed. The control plane finds out only through heartbeats."""
+    node_removed: NodeWatchers = field(default_factory=list)
+
+    desired: list[Callable[[TopOwner], object]] = field(default_factory=list)
+    work_closed: list[Callable[[Work], object]] = field(default_factory=list)
+    action: list[Callable[[Action], object]] = field(default_factory=list)
+    event: list[Callable[[Subject, str, object], object]] = field(default_factory=list)
+    """Subject, reason and message. The message is hashable, and `str` gives its text."""
+
+    stuck: list[Callable[[], Iterable[Stuck]]] = field(default_factory=list)
+    """Asked when a result is made. They change nothing."""
