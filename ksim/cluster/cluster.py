@@ -8,6 +8,7 @@ from typing import Any
 from ksim.api.errors import InputError
 from ksim.api.loaded import Scenario
 from ksim.api.node import Taint
+from ksim.api.scheduling import Namespace
 from ksim.cluster.apiserver.admission import Admission, Forbidden
 from ksim.cluster.apiserver.budgets import Budgets
 from ksim.cluster.clock import Clock
@@ -52,6 +53,12 @@ class Cluster:
         self._uids = count()
         self._suffixes: dict[str, int] = defaultdict(int)
         self._homeless: dict[str, list[Pod]] = defaultdict(list)
+        self.snapshot.peers.namespace_labels = self.store.namespace_labels
+        self.store.watch(Namespace, self._on_namespace_changed)
+
+    def _on_namespace_changed(self, _: object) -> None:
+        self.snapshot.peers.forget()
+        self.snapshot.relayout()
 
     def stream(self, *key: object, quantile: Quantile | None = None) -> Stream:
         """Return the random stream for one purpose, named by strings and numbers."""
@@ -96,7 +103,12 @@ class Cluster:
         return pod
 
     def new_pod(
-        self, template: Template, name: str, top: TopOwner, owner: Record[Any] | None, index: int | None = None
+        self,
+        template: Template,
+        name: str,
+        top: TopOwner,
+        owner: Record[Any] | None,
+        index: int | None = None,
     ) -> Pod:
         """Return a record for `add_pod`. A pod from a dump is given its status in between."""
         now = self.clock.now
@@ -178,6 +190,7 @@ class Cluster:
         pod.owner = owner
         if owner is not None:
             owner.pods[pod] = None
+        self.budgets.note(pod)
 
     def start_pod(self, pod: Pod) -> None:
         """The kubelet reports the phase Running."""

@@ -6,7 +6,13 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from ksim.api.node import Taint
-from ksim.api.placement import NodeAffinity, PodAffinity, PodAffinityTerm, Toleration, TopologySpreadConstraint
+from ksim.api.placement import (
+    NodeAffinity,
+    PodAffinity,
+    PodAffinityTerm,
+    Toleration,
+    TopologySpreadConstraint,
+)
 from ksim.api.pod import PodSpec
 from ksim.api.selectors import NOTHING, LabelSelector, Requirement, Selector
 
@@ -73,12 +79,17 @@ class Claim(NamedTuple):
 
 
 def merged_selector(
-    given: LabelSelector | None, labels: Mapping[str, str], match: tuple[str, ...], mismatch: tuple[str, ...] = ()
+    given: LabelSelector | None,
+    labels: Mapping[str, str],
+    match: tuple[str, ...],
+    mismatch: tuple[str, ...] = (),
 ) -> Selector:
     if given is None:
         return NOTHING
     keys = [(key, "In") for key in match] + [(key, "NotIn") for key in mismatch]
-    return given.selector & Selector(Requirement(key, op, (labels[key],)) for key, op in keys if key in labels)
+    return given.selector & Selector(
+        Requirement(key, op, (labels[key],)) for key, op in keys if key in labels
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +160,9 @@ class Rules:
                 anti,
                 weight,
                 term.topology_key,
-                merged_selector(term.label_selector, self.labels, term.match_label_keys, term.mismatch_label_keys),
+                merged_selector(
+                    term.label_selector, self.labels, term.match_label_keys, term.mismatch_label_keys
+                ),
                 term.namespaces or ((self.namespace,) if term.namespace_selector is None else ()),
                 NOTHING if term.namespace_selector is None else term.namespace_selector.selector,
             )

@@ -86,12 +86,16 @@ class Size:
         self.pod_requests, self.pod_limits, self.overhead = pod_requests, pod_limits, overhead
         self.requests = self._total(_NONE, pod_requests)
         complete = all(CPU in one.requests and MEMORY in one.requests for one in containers)
-        self.scored = self.requests if complete and not pod_requests else self._total(_SCORED_IF_MISSING, _NONE)
+        self.scored = (
+            self.requests if complete and not pod_requests else self._total(_SCORED_IF_MISSING, _NONE)
+        )
         """What NodeResourcesFit scores an incoming pod by. It ignores pod-level resources."""
         self.non_zero = self.scored
         """What a bound pod adds to the load that NodeResourcesFit scores."""
         if pod_requests:
-            missing = {name: amount for name, amount in _SCORED_IF_MISSING.items() if name not in self.requests}
+            missing = {
+                name: amount for name, amount in _SCORED_IF_MISSING.items() if name not in self.requests
+            }
             self.non_zero = self._total(missing, pod_requests)
         self.qos = self._qos()
         self.columns: tuple[tuple[int, int], ...] | None = None
@@ -122,7 +126,10 @@ class Size:
 
     def _total(self, if_missing: Mapping[str, int], pod_level: Mapping[str, int]) -> Amounts:
         total = aggregate(
-            [(one.role, {**if_missing, **one.requests} if if_missing else one.requests) for one in self.containers]
+            [
+                (one.role, {**if_missing, **one.requests} if if_missing else one.requests)
+                for one in self.containers
+            ]
         )
         total.update(pod_level)
         for resource, amount in self.overhead.items():

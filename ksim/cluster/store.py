@@ -61,7 +61,9 @@ class Store:
             label = f"{obj.kind or type(obj).__name__}/{obj.name}"
             top = top or (owner.top if owner else self.top_owner(obj.namespace, label))
             created = self._clock.now if created is None else created
-            record = self._records[type(obj)][key] = Record(obj, next(self._uids), created, top, owner, stand_in)
+            record = self._records[type(obj)][key] = Record(
+                obj, next(self._uids), created, top, owner, stand_in
+            )
             if owner is not None:
                 owner.children[record] = None
         record.obj = obj

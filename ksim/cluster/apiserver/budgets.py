@@ -1,0 +1,132 @@
+"""Disruption budgets: which pods each covers, and how many disruptions it allows."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from ksim.api.policy import PodDisruptionBudget
+from ksim.cluster.records import Pod, Record
+from ksim.cluster.store import Store
+from ksim.cluster.template import Template
+from ksim.cluster.watches import Watches
+
+
+class Budget:
+    """A PodDisruptionBudget with the status that the disruption controller would give it now."""
+
+    def __init__(self, record: Record[PodDisruptionBudget], *, as_given: bool) -> None:
+        self.record = record
+        self.healthy: dict[Pod, None] = {}
+        self._as_given = as_given
+        self._owner_of: dict[Pod, Record[Any] | None] = {}
+        self._owners: Counter[Record[Any] | None] = Counter()
+
+    def __str__(self) -> str:
+        return str(self.record)
+
+    @property
+    def expected(self) -> int:
+        """How many pods there should be. It is 0 if that takes a scale which an owner lacks."""
+        spec = self.record.obj.spec
+        if spec.min_available is not None and not spec.min_available.percent:
+            return len(self._owner_of)
+        if spec.min_available is None and spec.max_unavailable is None:
+            return 0
+        tops = {_scaled_owner(owner): None for owner in self._owners if owner is not None}
+        scales = [top.replicas for top in tops]
+        return 0 if None in scales else sum(scale or 0 for scale in scales)
+
+    @property
+    def desired_healthy(self) -> int:
+        spec, expected = self.record.obj.spec, self.expected
+        if spec.max_unavailable is not None:
+            return max(0, expected - spec.max_unavailable.of(expected, round_up=True))
+        return spec.min_available.of(expected, round_up=True) if spec.min_available else 0
+
+    @property
+    def allowed(self) -> int:
+        if self._as_given:
+            return self.record.obj.status.disruptions_allowed if self.record.obj.status else 0
+        return max(0, len(self.healthy) - self.desired_healthy) if self.expected else 0
+
+    def note(self, pod: Pod, *, covered: bool) -> None:
+        if pod in self._owner_of:
+            owner = self._owner_of.pop(pod)
+            self._owners[owner] -= 1
+            if not self._owners[owner]:
+                del self._owners[owner]
+        self.healthy.pop(pod, None)
+        if covered:
+            self._owner_of[pod] = pod.owner
+            self._owners[pod.owner] += 1
+            if pod.ready and pod.terminating is None:
+                self.healthy[pod] = None
+
+
+def _scaled_owner(owner: Record[Any]) -> Record[Any]:
+    return owner.owner if owner.owner is not None and owner.owner.kind == "Deployment" else owner
+
+
+class Budgets:
+    def __init__(self, store: Store, on: Watches, pods: Mapping[tuple[str, str], Pod]) -> None:
+        self.as_given = False
+        """Take each budget's `status` from the input, as no controller runs."""
+        self._store, self._on, self._pods = store, on, pods
+        self._by_namespace: dict[str, list[Budget]] | None = {}
+        self._generation = 0
+        self._watching = False
+        store.watch(PodDisruptionBudget, self._on_budget_changed)
+
+    def __bool__(self) -> bool:
+        return bool(self._budgets())
+
+    def covering(self, pod: Pod) -> list[Budget]:
+        return self._covering(pod.template)
+
+    def _covering(self, template: Template) -> list[Budget]:
+        rules = template.rules
+        candidates = self._budgets().get(rules.namespace)
+        if not candidates:
+            return []
+        covering = rules.cache.get((self, self._generation))
+        if not isinstance(covering, list):
+            covering = rules.cache[self, self._generation] = [
+                budget
+                for budget in candidates
+                if budget.record.selector is not None and budget.record.selector.matches(rules.labels)
+            ]
+        return covering
+
+    def _budgets(self) -> dict[str, list[Budget]]:
+        if self._by_namespace is None:
+            self._by_namespace = {}
+            self._generation += 1
+            for record in self._store.all(PodDisruptionBudget):
+                budget = Budget(record, as_given=self.as_given)
+                self._by_namespace.setdefault(record.namespace, []).append(budget)
+            for pod in self._pods.values():
+                self.note(pod)
+        return self._by_namespace
+
+    def _on_budget_changed(self, _: object) -> None:
+        self._by_namespace = None
+        if not self._watching:
+            self._watching = True
+            for watchers in (
+                self._on.pod_created,
+                self._on.pod_ready,
+                self._on.pod_terminating,
+                self._on.pod_removed,
+            ):
+                watchers.append(self.note)
+            self._on.pod_updated.append(self._on_relabelled)
+
+    def note(self, pod: Pod) -> None:
+        if self._by_namespace:
+            for budget in self.covering(pod):
+                budget.note(pod, covered=not pod.removed)
+
+    def _on_relabelled(self, pod: Pod, before: Template) -> None:
+        for budget in self._covering(before):
+            budget.note(pod, covered=False)
+        self.note(pod)

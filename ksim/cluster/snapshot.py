@@ -1,0 +1,267 @@
+"""The cluster as the scheduler sees it: one row for each node, one column for each thing known of it."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from itertools import zip_longest
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ksim.api.quantity import CPU, MEMORY, PODS
+from ksim.cluster.peers import Domains, Ints, Peers
+from ksim.cluster.records import Node, Pod
+from ksim.cluster.size import Size
+
+T = TypeVar("T")
+
+_CACHED = 1024
+
+
+class Snapshot:
+    """Rows are dense: when a node leaves, the last one takes its row."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.resources = {CPU: 0, MEMORY: 1, PODS: 2}
+        self.allocatable: Ints = np.zeros((3, 0), np.int64)
+        """Resource by row. Like the other arrays, it may have spare rows at its end."""
+        self.free: Ints = self.allocatable.copy()
+        self.non_zero: Ints = np.zeros((2, 0), np.int64)
+        """CPU and memory requested, with a default for containers that request none."""
+        self.layout_stamps: Ints = np.zeros(0, np.int64)
+        """The version at which each row's node last changed."""
+        self.load_stamps: Ints = self.layout_stamps.copy()
+        """The version at which each row's node, or the pods on it, last changed."""
+        self.version = 0
+        """Grows with every change."""
+        self.layout = 0
+        """Grows when nodes come, go or change, and when a kind of rule first appears."""
+        self.priorities: dict[int, int] = {}
+        """How many pods are held at each priority."""
+        self.image_sizes: dict[str, int] = {}
+        self.image_spread: Counter[str] = Counter()
+        self.peers = Peers(self.nodes)
+        self._zones: dict[tuple[str, str], dict[Node, None]] = {}
+        self._zone_of: dict[Node, tuple[str, str]] = {}
+        self._memo: dict[Hashable, Any] = {}
+        self._columns: dict[Hashable, Column] = {}
+        self._values: dict[str, dict[str, int]] = {}
+        self._resize(3, 16)
+
+    # Reading
+
+    def index(self, resource: str) -> int:
+        """Return a resource's place in the arrays, making one if need be."""
+        if resource not in self.resources:
+            self.resources[resource] = len(self.resources)
+            self._resize(len(self.resources), len(self.load_stamps))
+            self.relayout()
+        return self.resources[resource]
+
+    def columns_of(self, size: Size) -> tuple[tuple[int, int], ...]:
+        """Return each nonzero request with its resource's index, and the one pod slot."""
+        if size.columns is None:
+            asked = [(self.index(name), amount) for name, amount in size.requests.items() if amount]
+            size.columns = (*asked, (2, 1))
+        return size.columns
+
+    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Keep a value until the layout changes."""
+        if key not in self._memo:
+            if len(self._memo) >= _CACHED:
+                self._memo.clear()
+            self._memo[key] = compute()
+        value: T = self._memo[key]
+        return value
+
+    def column(
+        self, key: Hashable, compute: Callable[[Node], object], dtype: DTypeLike, *, reads_pods: bool = False
+    ) -> "Column":
+        """Return the column of `compute(node)`. The key must stand for all else that it reads."""
+        column = self._columns.pop(key, None) or Column(self, compute, dtype, reads_pods=reads_pods)
+        if len(self._columns) >= _CACHED:
+            del self._columns[next(iter(self._columns))]
+        self._columns[key] = column
+        return column
+
+    def order(self) -> Ints:
+        """Return the rows in upstream's order: one node from each zone in turn."""
+
+        def deal() -> Ints:
+            rounds = zip_longest(*self._zones.values())
+            return np.array([node.row for nodes in rounds for node in nodes if node], np.int64)
+
+        return self.memo("order", deal)
+
+    def domains(self, topology_key: str) -> Domains:
+        """Number the values of a node label."""
+
+        def number() -> Domains:
+            ids = self._values.setdefault(topology_key, {})
+
+            def id_of(node: Node) -> int:
+                value = node.labels.get(topology_key)
+                return -1 if value is None else ids.setdefault(value, len(ids))
+
+            of_row = self.column(("domains", topology_key), id_of, np.int64).values().copy()
+            return Domains(of_row, len(ids))
+
+        return self.memo(("domains", topology_key), number)
+
+    # Pods
+
+    def add_pod(self, pod: Pod, node: Node) -> None:
+        if node.row >= 0:
+            node.held[pod] = None
+            self._count(pod, node, 1)
+
+    def remove_pod(self, pod: Pod, node: Node) -> None:
+        if pod in node.held:
+            del node.held[pod]
+            self._count(pod, node, -1)
+
+    @contextmanager
+    def changing(self, pod: Pod, node: Node | None) -> Iterator[None]:
+        """Keep the counts right while a pod's template or deletion timestamp changes."""
+        if node is None or pod not in node.held:
+            yield
+            return
+        self._count(pod, node, -1)
+        yield
+        self._count(pod, node, 1)
+
+    def _count(self, pod: Pod, node: Node, sign: int) -> None:
+        template, row = pod.template, node.row
+        size, rules = template.size, template.rules
+        for index, amount in size.columns or self.columns_of(size):
+            self._free[index][row] -= sign * amount
+        self._non_zero_cpu[row] += sign * size.non_zero[CPU]
+        self._non_zero_memory[row] += sign * size.non_zero[MEMORY]
+        self._load_stamps[row] = self.version = self.version + 1
+        held = self.priorities.get(rules.priority, 0) + sign
+        if held:
+            self.priorities[rules.priority] = held
+        else:
+            del self.priorities[rules.priority]
+        if rules.marks or self.peers.indexed:
+            if rules.terms and not self.peers.any_terms:
+                self.peers.any_terms = True
+                self.relayout()
+            self.peers.count(pod, node, sign)
+
+    # Nodes
+
+    def add_node(self, node: Node) -> None:
+        if len(self.nodes) == len(self.load_stamps):
+            self._resize(len(self.resources), 2 * len(self.nodes))
+        node.row = len(self.nodes)
+        self.nodes.append(node)
+        self.image_spread.update(node.images.keys())
+        for name, size in node.images.items():
+            self.image_sizes.setdefault(name, size)
+        self.update_node(node)
+
+    def update_node(self, node: Node) -> None:
+        amounts = [(self.index(name), amount) for name, amount in node.allocatable.items()]
+        row = node.row
+        self.free[:, row] -= self.allocatable[:, row]
+        self.allocatable[:, row] = 0
+        for index, amount in amounts:
+            self.allocatable[index, row] = amount
+        self.free[:, row] += self.allocatable[:, row]
+        if self._zone_of.get(node) != (zone := node.zone_key):
+            self._leave_zone(node)
+            self._zone_of[node] = zone
+            self._zones.setdefault(zone, {})[node] = None
+        self.relayout()
+        self.layout_stamps[row] = self.load_stamps[row] = self.version
+
+    def remove_node(self, node: Node) -> None:
+        row, last = node.row, self.nodes[-1]
+        moved = list(last.held)
+        for holder in (node, last):
+            for pod in list(holder.held):
+                self.remove_pod(pod, holder)
+        self.allocatable[:, last.row] = self.free[:, last.row] = 0
+        self.nodes.pop()
+        self.image_spread.subtract(node.images.keys())
+        self._leave_zone(node)
+        node.row = -1
+        self.relayout()
+        if last is not node:
+            self.nodes[row], last.row = last, row
+            self.update_node(last)
+            for pod in moved:
+                self.add_pod(pod, last)
+
+    def add_image(self, node: Node, name: str, size: int) -> None:
+        node.images = {**node.images, name: size}
+        self.image_spread[name] += 1
+        if name not in self.image_sizes:
+            self.image_sizes[name] = size
+            self.relayout()
+        self.load_stamps[node.row] = self.version = self.version + 1
+
+    def relayout(self) -> None:
+        """Drop all that was worked out from the layout."""
+        self.version += 1
+        self.layout += 1
+        self.peers.layout = self.layout
+        self._memo.clear()
+
+    def _leave_zone(self, node: Node) -> None:
+        zone = self._zone_of.pop(node, None)
+        if zone is not None:
+            del self._zones[zone][node]
+            if not self._zones[zone]:
+                del self._zones[zone]
+
+    def _resize(self, resources: int, rows: int) -> None:
+        self.allocatable = _grown(self.allocatable, resources, rows)
+        self.free = _grown(self.free, resources, rows)
+        self.non_zero = _grown(self.non_zero, 2, rows)
+        self.layout_stamps = _grown(self.layout_stamps, rows)
+        self.load_stamps = _grown(self.load_stamps, rows)
+        self.peers.resize(rows)
+        # A memoryview sets one element in half the time that NumPy takes.
+        self._free = [column.data for column in self.free]
+        self._non_zero_cpu, self._non_zero_memory = (column.data for column in self.non_zero)
+        self._load_stamps = self.load_stamps.data
+
+
+class Column:
+    """A value for each node, worked out again only for the rows that changed."""
+
+    def __init__(
+        self, snapshot: Snapshot, compute: Callable[[Node], object], dtype: DTypeLike, *, reads_pods: bool
+    ) -> None:
+        self._snapshot, self._compute, self._reads_pods = snapshot, compute, reads_pods
+        self._values: NDArray[Any] = np.zeros(0, dtype)
+        self._seen: Ints = np.zeros(0, np.int64)
+        self._version = -1
+
+    def values(self, rows: Ints | None = None) -> NDArray[Any]:
+        """Return it for these rows, or for all. Do not write to the answer."""
+        snapshot, count = self._snapshot, len(self._snapshot.nodes)
+        version = snapshot.version if self._reads_pods else snapshot.layout
+        if version != self._version:
+            stamps = snapshot.load_stamps if self._reads_pods else snapshot.layout_stamps
+            if len(self._seen) < count:
+                self._seen = _grown(self._seen, len(stamps))
+                self._values = _grown(self._values, len(stamps), *self._values.shape[1:])
+            if rows is not None and len(rows) * 16 < count:
+                stale = rows[self._seen[rows] != stamps[rows]]
+            else:
+                stale, self._version = (self._seen[:count] != stamps[:count]).nonzero()[0], version
+            for row in stale.tolist():
+                self._values[row] = self._compute(snapshot.nodes[row])
+            self._seen[stale] = stamps[stale]
+        return self._values[:count] if rows is None else self._values[rows]
+
+
+def _grown(array: NDArray[Any], *shape: int) -> NDArray[Any]:
+    grown = np.zeros(shape, array.dtype)
+    grown[tuple(slice(length) for length in array.shape)] = array
+    return grown
