@@ -26,12 +26,12 @@ TABLES: dict[str, dict[str, MetricUnit]] = {
         cores="cpu_request",
         bytes="memory_request",
         number="priority restarts oom_kills",
-        text="uid namespace name owner job priority_class qos node phase reason preempted_by",
+        text="uid namespace name owner job priority_class qos node zone phase reason preempted_by labels",
     ),
     "jobs": _columns(
         seconds="work_seconds submitted finished completion_seconds lost_cpu_seconds lost_gpu_seconds",
-        number="attempts preemptions slowdown",
-        text="job owner priority_class outcome",
+        number="attempts preemptions needless_preemptions slowdown",
+        text="job namespace owner priority_class outcome",
     ),
     "metrics": _columns(
         number="pending_pods running_pods ready_nodes",
@@ -45,12 +45,21 @@ TABLES: dict[str, dict[str, MetricUnit]] = {
         text="name pool zone",
     ),
     "actions": _columns(seconds="started finished", text="name do outcome blocker"),
-    "events": _columns(seconds="time", number="count", text="kind namespace name reason message"),
+    "events": _columns(seconds="time last_time", number="count", text="kind namespace name reason message"),
 }
 OVER_TIME = ("workloads", "metrics")
 """The tables whose statistics are weighted by time."""
 
-_EXTENDED_RESOURCE = re.compile(r"[^/]+/[^/]+_(allocatable|requested|used)")
+_EXTENDED = {
+    "pods": re.compile(r"[^/]+/[^/]+_request"),
+    "metrics": re.compile(r"[^/]+/[^/]+_(allocatable|requested|used)"),
+}
+"""The columns that a table has for each extended resource."""
+
+
+def follows_pods(column: str) -> bool:
+    """Whether a column of `metrics` is a sum over the rows of `pods`, and so can be had for some of them."""
+    return column.endswith(("_pods", "_requested")) or ("/" in column and column.endswith("_used"))
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,8 @@ class Metric:
     @property
     def unit(self) -> MetricUnit:
         if self.column is None or self.statistic == "count":
+            return "number"
+        if self.table in OVER_TIME and self.statistic == "sum":
             return "number"
         return TABLES[self.table].get(self.column, "number")
 
@@ -99,7 +110,7 @@ def parse_metric(value: object) -> Metric:
     first, _, rest = subject.partition(".")
     tables, column = ([first], rest) if first in TABLES else (list(TABLES), subject)
     for table in tables:
-        if column in TABLES[table] or (table == "metrics" and _EXTENDED_RESOURCE.fullmatch(column)):
+        if column in TABLES[table] or (table in _EXTENDED and _EXTENDED[table].fullmatch(column)):
             if TABLES[table].get(column) == "text" and statistic != "count":
                 raise ValueError(f"`{column}` holds text, which can only be counted. Write {subject}.count.")
             return Metric(value, table, column, statistic)

@@ -35,3 +35,8 @@ class Series(NamedTuple):
         if self.slopes is not None:
             values = values + self.slopes[index] * (times - self.times[index])
         return values
+
+    def slope_at(self, times: Floats) -> Floats:
+        if self.slopes is None:
+            return np.zeros(len(times))
+        return self.slopes[np.searchsorted(self.times, times, side="right") - 1]

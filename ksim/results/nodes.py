@@ -1,0 +1,207 @@
+"""What the nodes held and cost: the tables `nodes` and `node_load`, and the series of capacity."""
+
+import math
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ksim.api.quantity import CPU, MEMORY, is_extended
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.draws import Floats
+from ksim.cluster.protocols import Meter
+from ksim.cluster.records import Node
+from ksim.cluster.series import Series
+from ksim.cluster.size import Amounts
+from ksim.cluster.watches import NodeBefore
+from ksim.results.columns import collect
+from ksim.results.statistics import Window
+from ksim.results.tables import of_spans
+
+_MOST_CELLS = 120_000
+_BINS = (8, 120)
+
+
+class PoolCost(TypedDict):
+    pool: str | None
+    nodes: int
+    node_hours: float
+    cost: float | None
+    idle_cost: float | None
+
+
+class NodeTables(NamedTuple):
+    nodes: pl.LazyFrame
+    load: pl.LazyFrame
+    pools: list[PoolCost]
+
+
+class _State(NamedTuple):
+    """What a node was like for a while."""
+
+    node: int
+    start: float
+    stop: float
+    allocatable: Amounts
+    ready: bool
+
+
+class NodeLog:
+    def __init__(self, cluster: Cluster, meter: Meter) -> None:
+        self._cluster, self._meter = cluster, meter
+        self._past: list[_State] = []
+        self._changed: dict[Node, float] = {}
+        cluster.on.node_changed.append(self._take)
+
+    def _take(self, node: Node, before: NodeBefore) -> None:
+        if before.ready != node.ready or before.allocatable != node.allocatable:
+            since, now = self._changed.get(node, node.added), self._cluster.clock.now
+            self._past.append(_State(node.id, since, now, before.allocatable, before.ready == "True"))
+            self._changed[node] = now
+
+    def _states(self, resource: str | None) -> tuple[NDArray[np.intp], Floats, Floats, Floats]:
+        """Return node, start, stop and amount: of a resource, or with None, 1 for being ready."""
+        states = self._past + [
+            _State(
+                node.id,
+                self._changed.get(node, node.added),
+                math.inf if node.removed is None else node.removed,
+                node.allocatable,
+                node.ready == "True",
+            )
+            for node in self._cluster.all_nodes
+        ]
+        rows = [(*one[:3], one.allocatable[resource] if resource else one.ready) for one in states]
+        ids, starts, stops, amounts = np.array(rows, dtype=np.float64).reshape(-1, 4).T
+        return ids.astype(np.intp), starts, stops, amounts
+
+    def extended_resources(self) -> set[str]:
+        allocatables = [one.allocatable for one in self._past] + [one.allocatable for one in self._cluster.all_nodes]
+        return set(filter(is_extended, set().union(*allocatables)))
+
+    def ready(self) -> Series:
+        return of_spans(*self._states(None)[1:])
+
+    def allocatable(self, resource: str) -> Series:
+        total = of_spans(*self._states(resource)[1:])
+        return Series(total.times, total.values / _scale(resource))
+
+    def tables(self, pods: pl.LazyFrame, window: Window) -> NodeTables:
+        nodes, end = self._cluster.all_nodes, self._cluster.clock.now
+        edges = _edges(end, len(nodes), window)
+        added = np.array([node.added for node in nodes], dtype=np.float64)
+        left = np.array([math.inf if node.removed is None else node.removed for node in nodes], dtype=np.float64)
+        resources = [CPU, MEMORY, *(name[:-8] for name in pods.collect_schema() if is_extended(name))]
+        room, held = {}, {}
+        for resource in resources:
+            room[resource] = _integrals(len(nodes), edges, *self._states(resource)) / _scale(resource)
+            held[resource] = _requested(pods, resource, edges, added, left)
+        loads = {}
+        for resource in (CPU, MEMORY):
+            loads[f"{resource}_requested"] = held[resource], room[resource]
+            loads[f"{resource}_used"] = self._used(resource, edges), room[resource]
+
+        table = pl.DataFrame(
+            [(node.name, node.pool, node.zone, node.added, node.removed, node.hourly_cost) for node in nodes],
+            dict.fromkeys(("name", "pool", "zone"), pl.String)
+            | dict.fromkeys(("added", "removed", "cost"), pl.Float64),
+            orient="row",
+        )
+        inside = (edges[:-1] >= window.start) & (edges[:-1] < window.until)
+        fullness = [_share(held[name][:, inside].sum(1), room[name][:, inside].sum(1)) for name in resources]
+        pools = _pools(table, window, end, np.nan_to_num(fullness).max(axis=0))
+        means = {name: _share(part.sum(axis=1), whole.sum(axis=1)) for name, (part, whole) in loads.items()}
+        table = table.with_columns(
+            pl.col("cost") * pl.Series((np.minimum(left, end) - added) / 3600),
+            *(pl.Series(name, mean, nan_to_null=True) for name, mean in means.items()),
+        )
+        return NodeTables(table.lazy(), _load_table(table["name"], edges, end, loads), pools)
+
+    def _used(self, resource: str, edges: Floats) -> Floats:
+        if self._cluster.clock.now:
+            return self._meter.of_nodes(resource, edges)
+        used = np.zeros((len(self._cluster.all_nodes), 1))
+        for node in self._cluster.nodes.values():
+            uses = (use for pod in node.pods for use in self._meter.use(pod).values())
+            used[node.id] = sum(use.cpu if resource == CPU else use.memory for use in uses) / _scale(resource)
+        return used
+
+
+def _scale(resource: str) -> int:
+    return 1000 if resource == CPU else 1
+
+
+def _edges(end: float, nodes: int, window: Window) -> Floats:
+    """A run of no length is given a second, so that its means are those of its one instant."""
+    if not end:
+        return np.array([0.0, 1.0])
+    bins = min(max(_MOST_CELLS // max(nodes, 1), _BINS[0]), _BINS[1])
+    return np.unique(np.append(np.linspace(0, end, bins + 1).round(6), np.minimum(window, end)))
+
+
+def _requested(pods: pl.LazyFrame, resource: str, edges: Floats, added: Floats, left: Floats) -> Floats:
+    spans = pods.filter(pl.col("node_id").is_not_null()).select(
+        "node_id", "scheduled", pl.col("ended").fill_null(math.inf), pl.col(f"{resource}_request").cast(pl.Float64)
+    )
+    total = np.zeros((len(added), len(edges) - 1))
+    for part in collect(spans).iter_slices(250_000):
+        ids, starts, stops, amounts = (column.to_numpy() for column in part)
+        starts = np.maximum(starts, added[ids])
+        total += _integrals(len(added), edges, ids, starts, np.clip(left[ids], starts, stops), amounts)
+    return total
+
+
+def _integrals(
+    nodes: int, edges: Floats, ids: NDArray[np.intp], starts: Floats, stops: Floats, amounts: Floats
+) -> Floats:
+    """Return the integral of amounts that last from a start to a stop, by node and between edges."""
+    bins = len(edges) - 1
+    first_part, step = np.zeros(nodes * bins), np.zeros(nodes * bins)
+    for moments, change in ((starts, amounts), (np.maximum(stops, starts), -amounts)):
+        moments = np.minimum(moments, edges[-1])
+        index = np.minimum(np.searchsorted(edges, moments, side="right") - 1, bins - 1)
+        cells = ids * bins + index
+        step += np.bincount(cells, change, len(step))
+        first_part += np.bincount(cells, change * (moments - edges[index]), len(step))
+    level = step.reshape(nodes, bins).cumsum(axis=1)
+    integrals: Floats = level * np.diff(edges) - first_part.reshape(nodes, bins)
+    return integrals
+
+
+def _share(part: Floats, whole: Floats) -> Floats:
+    shares: Floats = np.divide(part, whole, out=np.full(whole.shape, np.nan), where=whole > 1e-7)
+    return np.maximum(shares, 0).round(9)
+
+
+def _load_table(
+    names: pl.Series, edges: Floats, end: float, loads: dict[str, tuple[Floats, Floats]]
+) -> pl.LazyFrame:
+    shares = {name: _share(part, whole) for name, (part, whole) in loads.items()}
+    ids, bins = np.nonzero(~np.isnan(list(shares.values())).all(axis=0))
+    return pl.LazyFrame(
+        {"name": names.gather(ids), "time": edges[bins], "until": np.minimum(edges[bins + 1], end)}
+        | {name: pl.Series(share[ids, bins], nan_to_null=True) for name, share in shares.items()}
+    )
+
+
+def _pools(nodes: pl.DataFrame, window: Window, end: float, fullness: Floats) -> list[PoolCost]:
+    """Here `cost` is still hourly. A node is idle as far as even its most requested resource is free."""
+    stop = pl.col("removed").fill_null(end).clip(upper_bound=window.until)
+    hours = (stop - pl.col("added").clip(window.start)).clip(0) / 3600
+    there = (hours > 0) | (pl.col("removed").is_null() & (pl.col("added") <= window.until))
+    nodes = nodes.with_columns(hours=hours, idle=pl.Series(np.maximum(1 - fullness, 0))).filter(there)
+    pools = []
+    for group in nodes.partition_by("pool"):
+        costs = group["cost"] * group["hours"]
+        priced = costs.count() > 0
+        pools.append(
+            PoolCost(
+                pool=group["pool"][0],
+                nodes=len(group),
+                node_hours=math.fsum(group["hours"]),
+                cost=math.fsum(costs.drop_nulls()) if priced else None,
+                idle_cost=math.fsum((costs * group["idle"]).drop_nulls()) if priced else None,
+            )
+        )
+    return pools

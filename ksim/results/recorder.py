@@ -1,0 +1,146 @@
+"""Watches a cluster, and makes a Result of what has happened so far."""
+
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+
+import numpy as np
+import polars as pl
+
+from ksim.api.quantity import CPU, MEMORY, is_extended
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.draws import Floats
+from ksim.cluster.protocols import Meter
+from ksim.cluster.records import Action
+from ksim.results import summary
+from ksim.results.columns import collect
+from ksim.results.digest import workload_digest
+from ksim.results.events import EventLog, actions_table
+from ksim.results.expect import judge, window_of
+from ksim.results.jobs import JobLog
+from ksim.results.nodes import NodeLog
+from ksim.results.pods import PodLog
+from ksim.results.query import in_window, statistics_of
+from ksim.results.result import Result
+from ksim.results.statistics import Window
+from ksim.results.summary import MOST_LISTED, ActionRow, Metrics, Summary, Waiting
+from ksim.results.tables import Tables, of_owners, of_pods, of_spans, series_table
+from ksim.results.words import duration
+from ksim.results.workloads import WorkloadLog
+
+_STEPS = (0.01, 0.1, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
+_USUAL_SAMPLES = 1000
+_MOST_SAMPLES = 1_000_000
+
+
+class Recorder:
+    def __init__(self, cluster: Cluster, meter: Meter) -> None:
+        self._cluster, self._meter = cluster, meter
+        self._pods = PodLog(cluster)
+        self._jobs = JobLog(cluster)
+        self._workloads = WorkloadLog(cluster, meter)
+        self._nodes = NodeLog(cluster, meter)
+        self._events = EventLog(cluster)
+        self._actions: dict[Action, None] = {}
+        cluster.on.action.append(self._actions.setdefault)
+
+    def result(self, partial: bool = False, plugins: Iterable[Mapping[str, str]] = ()) -> Result:
+        """Return the run so far. Asking changes nothing, and running on does not change the answer."""
+        cluster = self._cluster
+        spec, end = cluster.scenario.spec, cluster.clock.now
+        window, warnings = window_of(spec.measure), list(cluster.warnings)
+        if window.start > end and not partial:
+            warnings.append("The run ended before `measure.from`, so the summary counts no pod and no job.")
+        pods = self._pods.table()
+        nodes = self._nodes.tables(pods, window)
+        sources = {
+            "pods": pods.drop("node_id", "prebound"),
+            "jobs": self._jobs.table(),
+            "workloads": self._workloads.table(),
+            "nodes": nodes.nodes,
+            "node_load": nodes.load,
+            "actions": actions_table(list(self._actions)),
+        }
+        tables = Tables({**sources, "events": self._events.table(pods)}, end, partial)
+        of_rows = summary.row_metrics(tables, window)
+        of_time = self._add_series(tables, window, _sample_times(end, spec.measure.step, warnings))
+        stuck = [Waiting(what=one.what, since=one.since, why=one.why) for ask in cluster.on.stuck for one in ask()]
+        verdicts = [judge(expectation, tables, spec.measure) for expectation in spec.expect]
+        report = Summary(
+            format=summary.FORMAT,
+            ksim=version("ksim-kubernetes"),
+            seed=cluster.seed,
+            plugins=[dict(plugin) for plugin in plugins],
+            workload=workload_digest(cluster.scenario),
+            duration=end,
+            window={"from": window.start, "until": window.stop(end)},
+            partial=partial,
+            passed=all(verdict["passed"] for verdict in verdicts),
+            counts=summary.counts(tables, window, of_rows, len(stuck)),
+            metrics=of_rows | of_time | _of_owners_and_nodes(tables, window),
+            priority_classes=summary.by_priority_class(tables, window, of_rows),
+            workloads=summary.workloads(tables, window),
+            cost=summary.cost(nodes.pools),
+            stuck=stuck[:MOST_LISTED],
+            actions=_listed(list(self._actions)),
+            expectations=verdicts,
+            warnings=warnings,
+        )
+        return Result(tables, report, window, cluster.scenario)
+
+    def _add_series(self, tables: Tables, window: Window, times: Floats) -> Metrics:
+        """Add the tables `series` and `metrics`, and return the statistics of the latter."""
+        requested = {name.removesuffix("_request") for name in tables.columns("pods") if is_extended(name)}
+        resources = [CPU, MEMORY, *sorted(requested | self._nodes.extended_resources())]
+        stored = {"ready_nodes": self._nodes.ready()}
+        stored |= {f"{name}_allocatable": self._nodes.allocatable(name) for name in resources}
+        stored |= {f"{name}_used": self._meter.of_cluster(name) for name in (CPU, MEMORY)}
+        counts = ["pending_pods", "running_pods", "ready_nodes"]
+        amounts = [f"{name}_{what}" for name in resources for what in ("allocatable", "requested", "used")]
+        samples, metrics = {"time": times}, Metrics()
+        for column in counts + amounts:
+            series = stored.get(column) or of_pods(tables["pods"], column)
+            if series is None:
+                series = stored[column] = of_spans(*np.empty((3, 0)))
+            samples[column] = np.maximum(series.at(times), 0).round(9)
+            metrics |= summary.levels(tables, column, series, window)
+        tables.sources["series"] = series_table(stored)
+        tables.sources["metrics"] = pl.LazyFrame(samples).with_columns(pl.col(counts).cast(pl.Int64))
+        return metrics
+
+
+def _of_owners_and_nodes(tables: Tables, window: Window) -> Metrics:
+    metrics = summary.named("cost", statistics_of(in_window(tables, "nodes", window), "cost", ["sum"]))
+    rows = collect(tables["workloads"])
+    for column in ("desired", "ready", "serving", "cpu_wanted", "cpu_served"):
+        metrics |= summary.levels(tables, column, of_owners(rows, column), window)
+    return metrics
+
+
+def _listed(actions: list[Action]) -> list[ActionRow]:
+    """Of too many, those that were blocked come first."""
+    kept = sorted(actions, key=lambda action: action.blocker is None)[:MOST_LISTED]
+    return [
+        ActionRow(
+            name=one.name,
+            do=one.do,
+            started=one.started,
+            finished=one.finished,
+            outcome=one.outcome,
+            blocker=one.blocker,
+        )
+        for one in sorted(kept, key=lambda action: action.started)
+    ]
+
+
+def _sample_times(end: float, step: float | None, warnings: list[str]) -> Floats:
+    if step is None or end / step > _MOST_SAMPLES:
+        least = end / (_USUAL_SAMPLES if step is None else _MOST_SAMPLES)
+        coarser = next((one for one in _STEPS if one >= least), np.ceil(least / 86400) * 86400)
+        if step is not None:
+            warnings.append(
+                f"`measure.step` would give over {_MOST_SAMPLES:,} rows of `metrics`, "
+                f"so they are {duration(coarser)} apart instead."
+            )
+        step = coarser
+    times = (np.arange(int(end / step) + 1, dtype=np.float64) * step).round(6)
+    return np.append(times[times < end], end)

@@ -1,0 +1,236 @@
+"""The summary: what `ksim run --json` prints, and `summary.json` holds."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+import numpy as np
+import polars as pl
+
+from ksim.api.metrics import Statistic
+from ksim.cluster.draws import Floats
+from ksim.cluster.series import Series
+from ksim.results.columns import collect
+from ksim.results.expect import Verdict
+from ksim.results.nodes import PoolCost
+from ksim.results.query import count, in_window, reaches, statistics_of
+from ksim.results.statistics import Window, over_time
+from ksim.results.tables import Tables
+
+FORMAT = 1
+
+Metrics = dict[str, float | None]
+
+_SPREAD: tuple[Statistic, ...] = ("mean", "p50", "p95", "p99", "max")
+LEVELS: tuple[Statistic, ...] = ("mean", "min", "max")
+_PODS: Mapping[str, Sequence[Statistic]] = {
+    "scheduled": ["count"],
+    "pending_seconds": _SPREAD,
+    "restarts": ["sum"],
+    "oom_kills": ["sum"],
+    "throttled_seconds": ["sum"],
+}
+_JOBS: Mapping[str, Sequence[Statistic]] = {
+    "finished": ["count"],
+    "work_seconds": ["sum"],
+    "completion_seconds": _SPREAD,
+    "slowdown": _SPREAD,
+    "preemptions": ["sum"],
+    "needless_preemptions": ["sum"],
+    "lost_cpu_seconds": ["sum"],
+    "lost_gpu_seconds": ["sum"],
+}
+MOST_LISTED = 100
+
+Span = TypedDict("Span", {"from": float, "until": float})
+
+
+class Shortfall(Span):
+    """A time in which fewer replicas served than were desired."""
+
+    least_serving: int
+    desired: int
+    recovered: bool
+
+
+class Workload(TypedDict):
+    namespace: str
+    owner: str
+    desired: int
+    ready: int
+    serving: int
+    reached_desired: float | None
+    metrics: Metrics
+    seconds_below_desired: float
+    times_below_desired: int
+    below_desired: list[Shortfall]
+
+
+class Counts(TypedDict):
+    pods: int
+    pods_never_scheduled: int
+    pods_by_reason: dict[str, int]
+    jobs: int
+    jobs_unfinished: int
+    jobs_failed: int
+    nodes: int
+    actions: int
+    stuck: int
+
+
+class Cost(TypedDict):
+    node_hours: float
+    cost: float | None
+    idle_cost: float | None
+    pools: list[PoolCost]
+
+
+class Waiting(TypedDict):
+    what: str
+    since: float
+    why: str
+
+
+class ActionRow(TypedDict):
+    name: str | None
+    do: str
+    started: float
+    finished: float | None
+    outcome: str
+    blocker: str | None
+
+
+class Summary(TypedDict):
+    format: int
+    ksim: str
+    seed: int
+    plugins: list[dict[str, str]]
+    workload: str
+    duration: float
+    window: Span
+    partial: bool
+    passed: bool
+    counts: Counts
+    metrics: Metrics
+    priority_classes: dict[str, Metrics]
+    workloads: list[Workload]
+    cost: Cost
+    stuck: list[Waiting]
+    actions: list[ActionRow]
+    expectations: list[Verdict]
+    warnings: list[str]
+
+
+def row_metrics(tables: Tables, window: Window, where: pl.Expr | None = None) -> Metrics:
+    """Return the usual metrics of pods and jobs."""
+    metrics: Metrics = {}
+    for table, columns in (("pods", _PODS), ("jobs", _JOBS)):
+        rows = in_window(tables, table, window)
+        rows = collect((rows if where is None else rows.filter(where)).select(*columns)).lazy()
+        metrics[f"{table}.count"] = count(rows)
+        for column, statistics in columns.items():
+            metrics |= named(column, statistics_of(rows, column, statistics))
+    return metrics
+
+
+def named(column: str, values: Mapping[Statistic, float | None]) -> Metrics:
+    return {f"{column}.{statistic}": value for statistic, value in values.items()}
+
+
+def levels(tables: Tables, column: str, series: Series | None, window: Window) -> Metrics:
+    known = series is not None and reaches(tables, window)
+    return named(column, over_time(series, window, tables.end, LEVELS) if known and series else dict.fromkeys(LEVELS))
+
+
+def by_priority_class(tables: Tables, window: Window, overall: Metrics) -> dict[str, Metrics]:
+    """Highest first. Pods with no class go under an empty name."""
+    name = pl.col("priority_class").fill_null("")
+    pods = in_window(tables, "pods", window).group_by(name).agg(pl.col("priority").max())
+    names = collect(pods).sort("priority", "priority_class", descending=[True, False])["priority_class"].to_list()
+    jobs = collect(in_window(tables, "jobs", window).select(name.unique().sort())).to_series()
+    names += [one for one in jobs if one not in names]
+    if len(names) == 1:
+        return {names[0]: dict(overall)}
+    return {one: row_metrics(tables, window, name == one) for one in names}
+
+
+def counts(tables: Tables, window: Window, metrics: Metrics, stuck: int) -> Counts:
+    pods, scheduled, jobs, finished = (
+        int(metrics[f"{name}.count"] or 0) for name in ("pods", "scheduled", "jobs", "finished")
+    )
+    reasons = in_window(tables, "pods", window).select("reason").drop_nulls().group_by("reason").len()
+    failed = count(in_window(tables, "jobs", window).filter(pl.col("outcome") == "failed"))
+    return Counts(
+        pods=pods,
+        pods_never_scheduled=pods - scheduled,
+        pods_by_reason=dict(sorted(collect(reasons).iter_rows())),
+        jobs=jobs,
+        jobs_unfinished=jobs - finished - failed,
+        jobs_failed=failed,
+        nodes=count(in_window(tables, "nodes", window)),
+        actions=count(tables["actions"]),
+        stuck=stuck,
+    )
+
+
+def cost(pools: list[PoolCost]) -> Cost:
+    costs = [pool["cost"] for pool in pools if pool["cost"] is not None]
+    return Cost(
+        node_hours=sum(pool["node_hours"] for pool in pools),
+        cost=sum(costs) if costs else None,
+        idle_cost=sum(pool["idle_cost"] or 0 for pool in pools) if costs else None,
+        pools=pools,
+    )
+
+
+def workloads(tables: Tables, window: Window) -> list[Workload]:
+    """The table must be by owner, and then by time."""
+    rows = collect(tables["workloads"].select("namespace", "owner", "time", "desired", "ready", "serving"))
+    owners = rows.group_by("namespace", "owner", maintain_order=True).len()
+    numbers = rows.drop("namespace", "owner").cast(pl.Float64).to_numpy().T
+    blocks = np.split(numbers, owners["len"].cum_sum().to_numpy(), axis=1)
+    return [
+        _workload(tables, window, namespace, owner, block)
+        for (namespace, owner, _), block in zip(owners.iter_rows(), blocks, strict=False)
+    ]
+
+
+def _workload(tables: Tables, window: Window, namespace: str, owner: str, block: Floats) -> Workload:
+    times, desired, ready, serving = block
+    metrics: Metrics = {}
+    for column, values in (("desired", desired), ("ready", ready), ("serving", serving)):
+        metrics |= levels(tables, column, Series(times, values), window)
+    # Wanting none is not yet being up, unless it never wants more.
+    full = np.flatnonzero((serving >= desired) & ((desired > 0) | ~desired.any()))
+    spans = _shortfalls(block[:, full[0] :], window, tables.end) if len(full) else []
+    longest = sorted(spans, key=lambda span: span["from"] - span["until"])[:MOST_LISTED]
+    return Workload(
+        namespace=namespace,
+        owner=owner,
+        desired=int(desired[-1]),
+        ready=int(ready[-1]),
+        serving=int(serving[-1]),
+        reached_desired=float(times[full[0]]) if len(full) else None,
+        metrics=metrics,
+        seconds_below_desired=round(sum(span["until"] - span["from"] for span in spans), 6),
+        times_below_desired=len(spans),
+        below_desired=sorted(longest, key=lambda span: span["from"]),
+    )
+
+
+def _shortfalls(block: Floats, window: Window, end: float) -> list[Shortfall]:
+    times, desired, _, serving = block
+    stops = np.append(times[1:], np.inf)
+    below = (serving < desired) & (stops > window.start) & (times < window.until)
+    spans: list[Shortfall] = []
+    for first, after in np.flatnonzero(np.diff(below, prepend=False, append=False)).reshape(-1, 2):
+        worst = first + int(serving[first:after].argmin())
+        spans.append(
+            {
+                "from": max(float(times[first]), window.start),
+                "until": min(float(stops[after - 1]), window.stop(end)),
+                "least_serving": int(serving[worst]),
+                "desired": int(desired[worst]),
+                "recovered": bool(after < len(times) and serving[after] >= desired[after]),
+            }
+        )
+    return spans

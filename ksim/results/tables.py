@@ -1,0 +1,119 @@
+"""A run's tables, whether just made or read back, and the exact series that follow from them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from ksim.api.metrics import follows_pods
+from ksim.cluster.draws import Floats
+from ksim.cluster.series import Series
+from ksim.results.columns import collect
+
+ORDER = {
+    "pods": ["uid"],
+    "jobs": ["submitted"],
+    "workloads": ["time"],
+    "nodes": [],
+    "actions": [],
+    "events": ["time"],
+    "metrics": [],
+    "node_load": [],
+    "series": [],
+}
+"""Every table, and what its rows are sorted by when they are shown or saved."""
+
+_MILLI = 1000
+
+
+@dataclass
+class Tables:
+    sources: dict[str, pl.LazyFrame | Callable[[], pl.LazyFrame]] = field(repr=False)
+    end: float
+    partial: bool
+
+    def __getitem__(self, name: str) -> pl.LazyFrame:
+        """Return its rows in no order that can be relied on, except within one owner of `workloads`."""
+        source = self.sources[name]
+        if not isinstance(source, pl.LazyFrame):
+            source = self.sources[name] = source()
+        return source
+
+    def whole(self, name: str) -> pl.DataFrame:
+        rows = collect(self[name])
+        return rows.sort(ORDER[name], maintain_order=True) if ORDER[name] else rows
+
+    def columns(self, name: str) -> list[str]:
+        return self[name].collect_schema().names()
+
+    def series(self, column: str) -> Series | None:
+        """Return a column of `metrics` at every instant, or None if the run has no such column."""
+        rows = collect(self["series"].filter(pl.col("name") == column).select("time", "value", "slope"))
+        if not rows.is_empty():
+            slopes = rows["slope"].to_numpy() if rows["slope"].count() else None
+            return Series(rows["time"].to_numpy(), rows["value"].to_numpy(), slopes)
+        return of_pods(self["pods"], column) if follows_pods(column) else None
+
+
+def series_table(series: Mapping[str, Series]) -> pl.LazyFrame:
+    """What the pods' own rows cannot tell."""
+    return pl.concat(
+        pl.LazyFrame(
+            {"time": one.times, "value": one.values} | ({} if one.slopes is None else {"slope": one.slopes})
+        ).select(
+            pl.lit(name).alias("name"),
+            pl.col("time", "value").cast(pl.Float64),
+            slope=pl.lit(None, pl.Float64) if one.slopes is None else pl.col("slope"),
+        )
+        for name, one in series.items()
+    )
+
+
+def of_pods(pods: pl.LazyFrame, column: str) -> Series | None:
+    """Return how many of these pods wait or run, or what they hold, at every instant."""
+    resource, _, what = column.rpartition("_")
+    start, stop, amount = pl.col("started"), pl.col("ended"), pl.lit(1.0)
+    if column == "pending_pods":
+        start, stop = pl.col("created"), pl.coalesce("scheduled", "ended")
+    elif column != "running_pods":
+        if f"{resource}_request" not in pods.collect_schema():
+            return None
+        start, amount = pl.col("scheduled" if what == "requested" else "started"), pl.col(f"{resource}_request")
+    # Whole numbers add up and cancel exactly.
+    scale = 1 if resource == "memory" else _MILLI
+    spans = pods.select(start=start, stop=stop.fill_null(np.inf), amount=(amount.cast(pl.Float64) * scale).round())
+    held = collect(spans.filter((pl.col("start") < pl.col("stop")) & (pl.col("amount") > 0)))
+    steps = of_spans(held["start"].to_numpy(), held["stop"].to_numpy(), held["amount"].to_numpy())
+    return Series(steps.times, steps.values / scale)
+
+
+def of_spans(starts: Floats, stops: Floats, amounts: Floats) -> Series:
+    """Add up amounts that each last from a start to a stop, which may be infinity."""
+    stopped = np.isfinite(stops)
+    times = np.concatenate([[0.0], starts, stops[stopped]])
+    order = np.argsort(times)
+    times = times[order]
+    values = np.concatenate([[0.0], amounts, -amounts[stopped]])[order]
+    del order
+    np.cumsum(values, out=values)
+    settled = np.append(times[1:] != times[:-1], True)
+    return Series(times[settled], values[settled])
+
+
+def of_owners(rows: pl.DataFrame, column: str) -> Series | None:
+    """Sum a column of `workloads` over the owners in these rows. It begins with the first of them."""
+    if rows.is_empty():
+        return None
+    owner, slope = ("namespace", "owner"), pl.col(f"{column}_slope") if "cpu" in column else pl.lit(0.0)
+    rows = rows.select(*owner, "time", value=pl.col(column).cast(pl.Float64), slope=slope)
+    reached = pl.col("value").shift() + pl.col("slope").shift() * pl.col("time").diff()
+    changes = rows.select(
+        "time",
+        jump=pl.col("value") - reached.fill_null(0).over(owner),
+        turn=pl.col("slope") - pl.col("slope").shift().fill_null(0).over(owner),
+    ).sort(pl.all())
+    times, jumps, turns = (one.to_numpy() for one in changes)
+    total = Series.of_changes(times, jumps, turns if turns.any() else None)
+    skip = int(times[0] > 0)
+    return Series(total.times[skip:], total.values[skip:], None if total.slopes is None else total.slopes[skip:])

@@ -1,0 +1,57 @@
+"""Numbers as people read them."""
+
+import math
+
+from ksim.api.metrics import MetricUnit, parse_metric
+
+_SPANS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+_BYTES = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+
+
+def number(value: float) -> str:
+    """Three significant digits, or all those before the point."""
+    if abs(value) >= 100 or value == round(value):
+        return f"{value:,.0f}"
+    return f"{value:.3g}"
+
+
+def duration(seconds: float, parts: int = 2) -> str:
+    """As a Scenario writes it, in at most this many units: `1h30m`."""
+    if abs(seconds) < 59.95:
+        return f"{number(seconds * 1000)}ms" if 0 < seconds < 0.1 else f"{number(seconds)}s"
+    spans = [(unit, size) for unit, size in _SPANS if size <= round(seconds)][:parts]
+    left, text = round(seconds / spans[-1][1]) * spans[-1][1], ""
+    for unit, size in _SPANS:
+        whole, left = divmod(left, size)
+        text += f"{whole}{unit}" if whole else ""
+    return text
+
+
+def moment(seconds: float) -> str:
+    """A time of the run, to the second."""
+    return duration(seconds, len(_SPANS))
+
+
+def size(amount: float) -> str:
+    power = min(int(math.log2(max(amount, 1))) // 10, len(_BYTES) - 1)
+    return f"{number(amount / 1024**power)} {_BYTES[power]}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.095 or 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def plural(amount: float, noun: str) -> str:
+    return f"{number(amount)} {noun}{'' if amount == 1 else 's'}"
+
+
+def in_unit(value: float | None, unit: MetricUnit) -> str:
+    if value is None:
+        return "none"
+    if unit == "cores":
+        return plural(value, "core")
+    return {"seconds": moment, "bytes": size, "share": percent}.get(unit, number)(value)
+
+
+def of_metric(metric: str, value: float | None) -> str:
+    return in_unit(value, parse_metric(metric).unit)

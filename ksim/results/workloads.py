@@ -1,0 +1,95 @@
+"""The `workloads` table: a row for each instant at which a long-running owner changed."""
+
+from array import array
+from collections import defaultdict
+
+import numpy as np
+import polars as pl
+
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.draws import Floats
+from ksim.cluster.protocols import Meter
+from ksim.cluster.records import Pod, TopOwner
+from ksim.results.columns import decode
+
+_COUNTS = ("desired", "ready", "serving")
+_CPU = ("cpu_wanted", "cpu_served", "cpu_wanted_slope", "cpu_served_slope")
+
+
+class _Tally:
+    __slots__ = ("history", "ready", "serving")
+
+    def __init__(self) -> None:
+        self.ready = self.serving = 0
+        self.history = array("d")
+        """Time, desired, ready and serving, over and over."""
+
+
+class WorkloadLog:
+    def __init__(self, cluster: Cluster, meter: Meter) -> None:
+        self._cluster, self._meter = cluster, meter
+        self._tallies: dict[TopOwner, _Tally] = defaultdict(_Tally)
+        cluster.on.desired.append(self._desired)
+
+    def _desired(self, top: TopOwner) -> None:
+        if not self._tallies:
+            # Only now do pods begin to pay for this table.
+            for pod in self._cluster.pods.values():
+                tally = self._tallies[pod.top]
+                tally.ready += pod.ready
+                tally.serving += pod.serving
+            self._cluster.on.pod_ready.append(self._ready)
+            self._cluster.on.pod_serving.append(self._serving)
+        self._note(top, self._tallies[top])
+
+    def _ready(self, pod: Pod) -> None:
+        tally = self._tallies[top := pod.top]
+        tally.ready += 1 if pod.ready else -1
+        if top.desired is not None:
+            self._note(top, tally)
+
+    def _serving(self, pod: Pod) -> None:
+        tally = self._tallies[top := pod.top]
+        tally.serving += 1 if pod.serving else -1
+        if top.desired is not None:
+            self._note(top, tally)
+
+    def _note(self, top: TopOwner, tally: _Tally) -> None:
+        now, history = self._cluster.clock.now, tally.history
+        if history and history[-4] == now:
+            del history[-4:]
+        history.extend((now, top.desired or 0, tally.ready, tally.serving))
+
+    def table(self) -> pl.LazyFrame:
+        """Return it by owner, and then by time."""
+        tops = [top for top, tally in self._tallies.items() if tally.history]
+        tops.sort(key=lambda top: (top.namespace, top.label))
+        names = ["time", *_COUNTS, *_CPU]
+        blocks = [self._rows(top) for top in tops]
+        rows = np.concatenate([np.empty((len(names), 0)), *blocks], axis=1)
+        codes = np.repeat(np.arange(len(tops), dtype=np.uint32), [block.shape[1] for block in blocks])
+        owners = [(top.namespace, top.label) for top in tops]
+        return pl.LazyFrame({"top": codes, **dict(zip(names, rows, strict=True))}).select(
+            "time",
+            *(
+                column.alias(name)
+                for name, column in decode("top", owners, {"namespace": pl.String, "owner": pl.String}).items()
+            ),
+            pl.col(_COUNTS).cast(pl.Int64),
+            *_CPU,
+        )
+
+    def _rows(self, top: TopOwner) -> Floats:
+        history = np.array(self._tallies[top].history).reshape(-1, 4).T
+        wanted, served = self._meter.of_owner(top)
+        times = np.unique(np.concatenate([history[0], wanted.times, served.times]))
+        times = times[(times >= history[0, 0]) & (times <= self._cluster.clock.now)]
+        counts = history[1:, np.searchsorted(history[0], times, side="right") - 1]
+        cpu = np.maximum([wanted.at(times), served.at(times)], 0).round(9)
+        slopes = np.array([wanted.slope_at(times), served.slope_at(times)])
+        rows = np.vstack([times, counts, cpu, slopes])
+        foreseen = rows[1:, :-1].copy()
+        foreseen[3:5] += slopes[:, :-1] * np.diff(times)
+        changed = np.abs(rows[1:, 1:] - foreseen)
+        keep = (changed[:5] > 1e-8).any(axis=0) | (changed[5:] > 1e-15).any(axis=0)
+        return rows[:, np.append(True, keep)]
