@@ -78,7 +78,11 @@ class ArrivalTemplate:
         filled = self.raw
         for hole, value in zip(self.holes, values, strict=True):
             filled = _with(filled, hole.path, hole.written(int(value)))
-        return (Job if self.kind == "Job" else Pod).model_validate(filled)
+        return self.model_of(filled).model_validate(filled)
+
+    @staticmethod
+    def model_of(raw: Tree) -> type[Pod] | type[Job]:
+        return Job if raw.get("kind") == "Job" else Pod
 
     def at(self, u: float) -> Pod | Job:
         """Return the object in which every hole got the draw `u`."""

@@ -1,0 +1,183 @@
+"""Checks that names in one part of the input mean something in another."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ksim.api.base import KubeObject
+from ksim.api.data import UsageSeries
+from ksim.api.errors import InputError, suggest
+from ksim.api.fields import FieldError, FieldPath
+from ksim.api.match import Match
+from ksim.api.pod import Pod
+from ksim.api.scenario import ScenarioSpec
+from ksim.api.scheduling import SYSTEM_PRIORITIES, PriorityClass
+from ksim.api.templates import Tree
+from ksim.api.units import ObjectRef
+from ksim.inputs import trees
+from ksim.inputs.documents import Document
+from ksim.inputs.notes import Notes
+from ksim.inputs.owners import Owners
+
+Loaded = Sequence[tuple[Document, KubeObject]]
+
+
+class _PodMaker(NamedTuple):
+    owner: str
+    namespace: str
+    tree: Tree
+    generated: bool = False
+    """Its name will have more letters than `owner` shows."""
+
+    def is_named(self, reference: ObjectRef) -> bool:
+        owner = reference.owner[: len(self.owner)] if self.generated else reference.owner
+        return owner == self.owner and reference.namespace in (None, self.namespace)
+
+    @property
+    def containers(self) -> list[str]:
+        found = (item for at in trees.pod_templates(self.tree) for _, item in trees.containers(self.tree, at))
+        return [str(trees.name_of(container)) for container in found]
+
+
+def check_references(
+    scenario: Document, spec: ScenarioSpec, loaded: Loaded, usage: list[tuple[UsageSeries, str]], notes: Notes
+) -> None:
+    _check_unique_names(scenario)
+    applied = [
+        (Document(trees.get(scenario.tree, *path), scenario.place_of(path)), item)
+        for number, event in enumerate(spec.events)
+        for index, item in enumerate(event.objects)
+        for path in [("events", number, "objects", index)]
+    ]
+    everything = [*loaded, *applied]
+    classes = {*SYSTEM_PRIORITIES, *(item.name for _, item in everything if type(item) is PriorityClass)}
+    _check_default_class(loaded)
+    _check_classes_of_objects(everything, classes, notes)
+    _check_classes_of_streams(scenario, spec, classes)
+    matches = [(path, match) for path, match in _matches(spec) if match.model_fields_set]
+    if matches or usage:
+        makers = list(_pod_makers(spec, everything))
+        classes.update(_classes_of_dumped_pods(loaded))
+        for path, match in matches:
+            with scenario.blamed(*path):
+                _check_match(match, makers, classes)
+        _check_usage(usage, makers)
+
+
+def _check_unique_names(scenario: Document) -> None:
+    for section in ("nodePools", "arrivals", "events", "behaviors", "patches", "expect"):
+        seen = set()
+        for path, item in trees.items(scenario.tree, section):
+            name = trees.name_of(item)
+            if name is not None and name in seen:
+                raise scenario.error(path, f"two items of `{section}` are named {name!r}. Rename one.")
+            seen.add(name)
+
+
+def _check_default_class(loaded: Loaded) -> None:
+    defaults = [(doc, item) for doc, item in loaded if type(item) is PriorityClass and item.global_default]
+    if len(defaults) > 1 and not defaults[1][1].metadata.uid:
+        message = f"{defaults[0][1].name!r} is the default already, and there can be only one. Remove this."
+        raise defaults[1][0].error(("globalDefault",), message)
+
+
+def _no_class(name: str, classes: set[str]) -> str:
+    return f"the input has no PriorityClass {name!r}. Add it, or name another. {suggest(name, classes)}"
+
+
+def _check_classes_of_objects(loaded: Loaded, classes: set[str], notes: Notes) -> None:
+    for document, item in loaded:
+        if type(item) is Pod:
+            name = item.spec.priority_class_name
+            if name and name not in classes and not (item.metadata.uid and item.spec.priority is not None):
+                raise document.error(("spec", "priorityClassName"), _no_class(name, classes))
+            continue
+        for template in trees.pod_templates(document.tree):
+            name = trees.get(document.tree, *template, "spec", "priorityClassName")
+            if name and str(name) not in classes:
+                notes.warn(
+                    f"The input has no PriorityClass {name!r}, so new pods are refused for", document.label
+                )
+
+
+def _check_classes_of_streams(scenario: Document, spec: ScenarioSpec, classes: set[str]) -> None:
+    for index, stream in enumerate(spec.arrivals):
+        for key, name in stream.priority_classes.items():
+            if name not in classes:
+                raise scenario.error(("arrivals", index, "priorityClasses", key), _no_class(name, classes))
+        for sample in stream.template.samples() if stream.template else ():
+            pod, path = (
+                (sample, ()) if isinstance(sample, Pod) else (sample.spec.template, ("spec", "template"))
+            )
+            if (name := pod.spec.priority_class_name) and name not in classes:
+                field = ("arrivals", index, "template", *path, "spec", "priorityClassName")
+                raise scenario.error(field, _no_class(name, classes))
+
+
+def _classes_of_dumped_pods(loaded: Loaded) -> set[str]:
+    return {item.spec.priority_class_name for _, item in loaded if type(item) is Pod} - {""}
+
+
+def _matches(spec: ScenarioSpec) -> Iterator[tuple[FieldPath, Match]]:
+    for section in ("behaviors", "patches", "expect"):
+        for index, item in enumerate(getattr(spec, section)):
+            yield (section, index, "match"), item.match
+
+
+def _pod_makers(spec: ScenarioSpec, loaded: Loaded) -> Iterator[_PodMaker]:
+    owners = Owners(item for _, item in loaded)
+    for document, item in loaded:
+        if type(item) is Pod or any(True for _ in trees.pod_templates(document.tree)):
+            top = owners.top(item)
+            yield _PodMaker(top, item.namespace, document.tree, generated=not item.name)
+            if top.startswith("Node/"):
+                yield _PodMaker(f"Pod/{item.name}", item.namespace, document.tree)
+    for stream in spec.arrivals:
+        if stream.template is None:
+            yield _PodMaker(
+                stream.owner, "default", {"kind": "Pod", "spec": {"containers": [{"name": "main"}]}}
+            )
+        else:
+            for namespace in dict.fromkeys(sample.namespace for sample in stream.template.samples()):
+                yield _PodMaker(stream.owner, namespace, stream.template.raw)
+
+
+def _narrow(
+    makers: list[_PodMaker], owner: ObjectRef | None, namespace: str | None, container: str | None
+) -> None:
+    """Raise a FieldError for the first condition that leaves no pod."""
+    if owner is not None:
+        known, makers = makers, [maker for maker in makers if maker.is_named(owner)]
+        if not makers:
+            names = {
+                f"{m.owner.replace('/', f'/{m.namespace}/')}" if owner.namespace else m.owner for m in known
+            }
+            raise FieldError(("owner",), f"no pod has the owner {owner}. {suggest(str(owner), names)}")
+    among = f" of {owner}" if owner else ""
+    if namespace is not None:
+        known, makers = makers, [maker for maker in makers if maker.namespace == namespace]
+        if not makers:
+            advice = suggest(namespace, {maker.namespace for maker in known})
+            raise FieldError(("namespace",), f"no pod{among} is in the namespace {namespace!r}. {advice}")
+    if container is not None and not any(container in maker.containers for maker in makers):
+        advice = suggest(container, {name for maker in makers for name in maker.containers})
+        raise FieldError(("container",), f"no pod{among} has a container {container!r}. {advice}")
+
+
+def _check_match(match: Match, makers: list[_PodMaker], classes: set[str]) -> None:
+    _narrow(makers, match.owner, match.namespace, match.container)
+    if match.priority_class and match.priority_class not in classes:
+        raise FieldError(("priorityClass",), _no_class(match.priority_class, classes))
+
+
+def _check_usage(usage: list[tuple[UsageSeries, str]], makers: list[_PodMaker]) -> None:
+    by_owner: dict[str, list[_PodMaker]] = {}
+    for maker in makers if usage else ():
+        by_owner.setdefault(maker.owner, []).append(maker)
+    for series, where in usage:
+        kind, _, name = series.owner.partition("/")
+        try:
+            _narrow(
+                by_owner.get(series.owner, makers), ObjectRef(kind, name), series.namespace, series.container
+            )
+        except FieldError as error:
+            raise InputError(f"{where}: column {error.path[0]}: {error}") from None

@@ -1,0 +1,78 @@
+"""JSON to plain trees: one value, or several in a row as `jq` prints them."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from ksim.api.fields import FieldPath
+from ksim.inputs import limits
+from ksim.inputs.syntax import Clash, Malformed, Stream
+
+_SPACE = re.compile(r"\s*")
+_SEPARATOR = re.compile(r"[\s,:]*")
+# Looking for duplicate keys halves the parser's speed, and nobody edits a larger file by hand.
+_LARGEST_HAND_MADE = 4 * 2**20
+
+
+def _text(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data))
+
+
+def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
+    match = pattern.match(text, position)
+    return match.end() if match else position
+
+
+def read_json(data: bytes) -> Stream:
+    stream = Stream()
+
+    def noting_clashes(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        tree = dict(pairs)
+        if len(tree) < len(pairs):
+            stream.clashes += [Clash(len(stream.documents), None, k) for k, v in pairs if tree[k] != v]
+        return tree
+
+    decoder = json.JSONDecoder(object_pairs_hook=noting_clashes if len(data) < _LARGEST_HAND_MADE else None)
+    try:
+        text, position = _text(data), 0
+        while (position := _skip(_SPACE, text, position)) < len(text):
+            document, position = decoder.raw_decode(text, position)
+            stream.documents.append(document)
+    except json.JSONDecodeError as error:
+        raise Malformed(
+            error.lineno, f"this is not valid JSON: {error.msg} (column {error.colno})."
+        ) from None
+    except UnicodeDecodeError:
+        raise Malformed(None, "this is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    except ValueError:
+        raise Malformed(None, "a number has thousands of digits. Shorten it.") from None
+    except RecursionError:
+        raise Malformed(None, limits.TOO_DEEP) from None
+    return stream
+
+
+def _members(text: str, position: int, *, keyed: bool) -> Iterator[tuple[str | int, int]]:
+    """Yield the key or index of each member from `position` on, and where its value starts."""
+    decode = json.JSONDecoder().raw_decode
+    index = 0
+    while (position := _skip(_SEPARATOR, text, position)) < len(text) and text[position] not in "]}":
+        key: str | int = index
+        if keyed:
+            key, position = decode(text, position)
+            position = _skip(_SEPARATOR, text, position)
+        yield key, position
+        position = decode(text, position)[1]
+        index += 1
+
+
+def line_in_json(data: bytes, address: FieldPath) -> int:
+    """Return the line of the deepest part of `address` that is there. It begins with a document's index."""
+    text = _text(data)
+    found, members = 0, _members(text, 0, keyed=False)
+    for wanted in address:
+        start = next((position for key, position in members if key == wanted), None)
+        if start is None:
+            break
+        found = start
+        members = _members(text, start + 1, keyed=text[start] == "{") if text[start] in "[{" else iter(())
+    return text.count("\n", 0, found) + 1

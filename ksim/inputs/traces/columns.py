@@ -1,0 +1,75 @@
+"""What the readers of traces share."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields
+
+import numpy as np
+
+from ksim.api.data import Ints, Objects, TraceJobs
+from ksim.api.distributions import Floats
+from ksim.api.fields import quote
+from ksim.api.quantity import parse_amount
+from ksim.api.units import parse_number
+from ksim.inputs.tables import Table
+
+WHOLE_GPU = 1000
+
+
+def with_unit(text: str, unit: str) -> str:
+    """Give a bare number the unit of its column."""
+    return text + unit if text[-1].isdigit() else text
+
+
+def amounts(table: Table, column: str, resource: str, unit: str = "", *, empty: float | None = None) -> Ints:
+    def parse(text: str) -> int:
+        parse_amount(resource, text)  # So that a mistake is quoted as it was written.
+        return parse_amount(resource, with_unit(text, unit))
+
+    return table.numbers(column, parse, empty=empty).astype(np.int64)
+
+
+def counts(
+    table: Table, column: str, *, least: int = 0, most: int = 2**31, empty: float | None = None
+) -> Ints:
+    def parse(text: str) -> float:
+        number = parse_number(text)
+        if not (number.is_integer() and least <= number <= most):
+            raise ValueError(f"got {quote(text)}. Write a whole number from {least} to {most}.")
+        return number
+
+    return table.numbers(column, parse, empty=empty).astype(np.int64)
+
+
+def objects(values: Iterable[object]) -> Objects:
+    return np.fromiter(values, dtype=object)
+
+
+def gpu_models(table: Table, column: str) -> Objects:
+    return objects(tuple(dict.fromkeys(filter(None, text.split("|")))) for text in table.texts(column))
+
+
+def names(table: Table, column: str) -> Objects:
+    """A name that comes again gets a number, and a row with none is called by its place."""
+    taken: dict[str, int] = {}
+    for row, text in enumerate(table.texts(column)):
+        name = given = text or f"job-{row}"
+        while name in taken:
+            taken[given] += 1
+            name = f"{given}-{taken[given]}"
+        taken[name] = 1
+    return objects(taken)
+
+
+def span(table: Table, start: Floats, end: Floats, end_column: str) -> Floats:
+    table.refuse(end < start, end_column, "the job ends before it starts. Mend the times, or remove the row.")
+    return np.round(end - start, 6)
+
+
+def select(jobs: TraceJobs, rows: Ints) -> TraceJobs:
+    def pick(column: Mapping[str, Ints] | Ints) -> object:
+        return (
+            {key: part[rows] for key, part in column.items()} if isinstance(column, Mapping) else column[rows]
+        )
+
+    build: Callable[..., TraceJobs] = TraceJobs
+    return build(**{field.name: pick(getattr(jobs, field.name)) for field in fields(jobs)})

@@ -1,0 +1,46 @@
+"""Turns a trace as recorded into the jobs that one stream replays."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from ksim.api.arrivals import Arrivals, JobTrace
+from ksim.api.data import TraceJobs
+from ksim.api.fields import FieldError
+from ksim.api.quantity import EPHEMERAL_STORAGE
+from ksim.api.units import LONGEST_DURATION
+from ksim.inputs.notes import Notes
+from ksim.inputs.traces.columns import select
+from ksim.inputs.traces.dlrm import RDMA
+
+
+def for_replay(
+    jobs: TraceJobs, stream: Arrivals, trace: JobTrace, offered: Collection[str], notes: Notes
+) -> TraceJobs:
+    """`offered` names the resources that the input gives some node."""
+    for name in stream.priority_classes:
+        if name not in jobs.service_class:
+            notes.warn(f"The trace of {stream.owner} has no class by a name in `priorityClasses`", name)
+    kept = jobs.arrival >= trace.from_
+    if not kept.any():
+        raise FieldError(
+            ("from",), f"the trace's last job arrives at {jobs.arrival.max():.0f}s. Start before that."
+        )
+    unknown = np.isnan(jobs.runtime)
+    if not unknown.all() and (left_out := int((kept & unknown).sum())):
+        notes.warn(
+            "Jobs whose runtime is unknown are left out of a replay", f"{left_out:,} of {stream.owner}"
+        )
+        kept &= ~unknown
+    rows = np.flatnonzero(kept)
+    jobs = select(jobs, rows[np.lexsort((jobs.name[rows].astype(str), jobs.arrival[rows]))])
+    if (jobs.arrival - trace.from_ > LONGEST_DURATION * trace.speed).any():
+        raise FieldError(("speed",), "the replay would take over 100 years. Raise this.")
+    requests = dict(jobs.requests)
+    # This trace has no node list, and a pool that says nothing of disks or network cards means no limit on them.
+    for resource in (RDMA, EPHEMERAL_STORAGE) if trace.format == "alibaba-dlrm" else ():
+        if resource not in offered:
+            del requests[resource]
+            notes.warn(f"No pool gives these resources, so {stream.owner} does not ask for them", resource)
+    return replace(jobs, arrival=np.round((jobs.arrival - trace.from_) / trace.speed, 6), requests=requests)

@@ -1,0 +1,38 @@
+"""Warns of fields that would change the outcome, and that ksim does not act on."""
+
+from collections.abc import Iterator
+
+from ksim.api.templates import Tree
+from ksim.inputs import trees
+from ksim.inputs.notes import Notes
+
+_IN_TREE_DISKS = ("awsElasticBlockStore", "gcePersistentDisk", "azureDisk", "cinder", "iscsi", "rbd")
+
+
+def warn_of_fields(tree: Tree, label: str, notes: Notes) -> None:
+    for matter in _of_object(tree):
+        notes.warn(matter, label)
+    for template in trees.pod_templates(tree):
+        for matter in of_pod_spec(trees.get(tree, *template, "spec")):
+            notes.warn(matter, label)
+
+
+def of_pod_spec(spec: object) -> Iterator[str]:
+    if trees.get(spec, "resourceClaims"):
+        yield "resourceClaims are not modelled, so these pods are placed as if they had none"
+    if trees.get(spec, "readinessGates"):
+        yield "readinessGates count as met at once; put their delay in the behaviour `startup`"
+    for _, volume in trees.items(spec, "volumes"):
+        for disk in _IN_TREE_DISKS:
+            if trees.get(volume, disk):
+                yield f"A disk given inline as {disk} ties its pod to no zone and excludes no other pod"
+
+
+def _of_object(tree: Tree) -> Iterator[str]:
+    if tree["kind"] == "HorizontalPodAutoscaler":
+        for _, metric in trees.items(tree, "spec", "metrics"):
+            source = trees.get(metric, "resource") or trees.get(metric, "containerResource")
+            if trees.get(source, "name") not in ("cpu", "memory"):
+                yield f"An HPA metric of type {metric['type']} is not modelled, only CPU and memory are"
+    if tree["kind"] == "KubeSchedulerConfiguration" and tree.get("extenders"):
+        yield "Scheduler extenders are not called"
