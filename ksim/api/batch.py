@@ -1,17 +1,22 @@
 """Job and CronJob, with the API server's defaulting and validation."""
 
+import re
 from datetime import UTC, datetime
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from ksim.api.base import KubeObject, Model, ObjectMeta, Text, Timestamp
 from ksim.api.fields import FieldError, quote
 from ksim.api.selectors import LabelSelector
 from ksim.api.workloads import Count, PodTemplate
 
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+QUEUE_NAME = "kueue.x-k8s.io/queue-name"
+
+_MOST_INDEXES = 1_000_000
 _MACROS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
@@ -21,6 +26,28 @@ _MACROS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
+
+
+def parse_indexes(text: str) -> tuple[range, ...]:
+    """Read a rising list of completion indexes, such as `1,3-5`."""
+    ranges: list[range] = []
+    for part in text.split(",") if text else ():
+        match = re.fullmatch(r"(\d{1,10})(?:-(\d{1,10}))?", part.strip(), re.ASCII)
+        one = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not one or (ranges and one.start < ranges[-1].stop) or one.stop > _MOST_INDEXES:
+            raise ValueError(
+                f"{quote(text)} is not a list of indexes. Write rising ones under a million: 1,3-5."
+            )
+        ranges.append(one)
+    return tuple(ranges)
+
+
+def _check_indexes(text: str) -> str:
+    parse_indexes(text)
+    return text
+
+
+Indexes = Annotated[Text, AfterValidator(_check_indexes)]
 
 
 class OnExitCodes(Model):
@@ -51,8 +78,14 @@ class PodFailurePolicy(Model):
 
 
 class SuccessRule(Model):
-    succeeded_indexes: Text | None = None
-    succeeded_count: Count | None = None
+    succeeded_indexes: Indexes | None = None
+    succeeded_count: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.succeeded_indexes or self.succeeded_count):
+            raise ValueError("give `succeededIndexes`, `succeededCount` or both.")
+        return self
 
 
 class SuccessPolicy(Model):
@@ -110,6 +143,9 @@ class JobSpec(Model):
             )
         if self.max_failed_indexes is not None and self.backoff_limit_per_index is None:
             raise FieldError(("maxFailedIndexes",), "this needs `backoffLimitPerIndex`.")
+        rules = self.pod_failure_policy.rules if self.pod_failure_policy else ()
+        if self.backoff_limit_per_index is None and any(rule.action == "FailIndex" for rule in rules):
+            raise FieldError(("podFailurePolicy",), "the action FailIndex needs `backoffLimitPerIndex`.")
         return self
 
 
@@ -123,7 +159,8 @@ class JobCondition(Model):
 class JobStatus(Model):
     succeeded: Count = 0
     failed: Count = 0
-    completed_indexes: Text = ""
+    completed_indexes: Indexes = ""
+    failed_indexes: Indexes = ""
     start_time: Timestamp | None = None
     completion_time: Timestamp | None = None
     conditions: tuple[JobCondition, ...] = ()

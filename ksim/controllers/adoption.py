@@ -1,0 +1,54 @@
+"""Pods with no owner join the first workload that selects them."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from ksim.cluster.clock import Phase, Waker
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.records import Pod, Record
+
+Accepts = Callable[[Pod], bool]
+
+
+class Adoption:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._adopters: dict[str, dict[Record[Any], Accepts | None]] = defaultdict(dict)
+        self._orphans: list[Pod] = []
+        self._look_at_all = False
+        # Before the controllers, which would otherwise create the pods that they are about to adopt.
+        self._waker = Waker(cluster.clock, Phase.KUBELET, self._adopt, lambda: "the adoption of pods")
+
+    def offer(self, record: Record[Any], accepts: Accepts | None = None) -> None:
+        """Let it adopt the pods that match its selector and that it accepts, now and later."""
+        if record.stand_in:
+            return
+        if not self._adopters:
+            self._cluster.on.pod_created.append(self._on_created)
+        self._adopters[record.namespace][record] = accepts
+        self._look_at_all = True
+        self._waker.wake()
+
+    def _on_created(self, pod: Pod) -> None:
+        if pod.owner is None and not self._look_at_all and self._adopter(pod) is not None:
+            self._orphans.append(pod)
+            self._waker.wake()
+
+    def _adopt(self) -> None:
+        pods = list(self._cluster.pods.values()) if self._look_at_all else self._orphans
+        self._orphans, self._look_at_all = [], False
+        for pod in pods:
+            if pod.owner is None and pod.active and (record := self._adopter(pod)) is not None:
+                self._cluster.set_owner(pod, record)
+                if record.on_pod is not None:
+                    record.on_pod(pod)
+
+    def _adopter(self, pod: Pod) -> Record[Any] | None:
+        rules = pod.template.rules
+        if rules.namespace in self._adopters:
+            for record, accepts in self._adopters[rules.namespace].items():
+                selected = record.selector is not None and record.selector.matches(rules.labels)
+                if selected and not record.deleted and (accepts is None or accepts(pod)):
+                    return record
+        return None

@@ -1,0 +1,281 @@
+"""Rolls a Deployment from one ReplicaSet to the next."""
+
+from dataclasses import dataclass
+
+from ksim.api.base import ObjectMeta
+from ksim.api.workloads import POD_TEMPLATE_HASH, Deployment, ReplicaSet, ReplicatedSpec
+from ksim.cluster.apiserver.edits import scaled
+from ksim.cluster.clock import Hold, rounded
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.records import Record, Stuck
+from ksim.controllers.base import Controller, Manager, Queue, condition_of, counted
+from ksim.controllers.deletion_order import DeletionOrder
+from ksim.controllers.replica_set import ReplicaSetManager
+
+_ANNOTATION = "deployment.kubernetes.io/"
+
+
+@dataclass(slots=True, eq=False)
+class _Revision:
+    """A ReplicaSet, with what upstream keeps in its annotations."""
+
+    pods: ReplicaSetManager[ReplicaSet]
+    number: int
+    desired: int | None
+    """The Deployment's replicas when this was last scaled."""
+    most: int | None
+    """The same, with the surge."""
+
+    @property
+    def record(self) -> Record[ReplicaSet]:
+        return self.pods.record
+
+    @property
+    def replicas(self) -> int:
+        return self.pods.replicas
+
+    @property
+    def available(self) -> int:
+        # A scale-down that is yet to be carried out takes the unavailable pods first.
+        return min(len(self.pods.available), self.pods.replicas)
+
+
+class DeploymentManager(Manager[Deployment]):
+    def __init__(
+        self,
+        cluster: Cluster,
+        record: Record[Deployment],
+        queue: Queue,
+        replica_sets: Controller[ReplicaSetManager[ReplicaSet]],
+    ) -> None:
+        super().__init__(cluster, record, queue)
+        self._replica_sets = replica_sets
+        self._order = DeletionOrder(cluster, record)
+        self._revisions: list[_Revision] = []
+        """Oldest first."""
+        self._new: _Revision | None = None
+        self._counts = (0, 0, 0)
+        self._progressed: float | None = None
+        """When the rollout last moved. None once it is complete."""
+        self._timed_out = False
+
+    def on_object(self) -> None:
+        spec = self.record.obj.spec
+        self._replicas = self.record.replicas = spec.replicas
+        self._rolling = spec.strategy.type == "RollingUpdate"
+        self._surge = self._unavailable = 0
+        if self._rolling:
+            update = spec.strategy.rolling_update
+            self._surge = update.max_surge.of(spec.replicas, round_up=True)
+            unavailable = update.max_unavailable.of(spec.replicas, round_up=False)
+            self._unavailable = min(unavailable if unavailable or self._surge else 1, spec.replicas)
+
+    def sync(self) -> None:
+        self.cluster.set_desired(self.record.top, self._replicas)
+        self._find_revisions()
+        before = [one.replicas for one in self._revisions]
+        rescaled = any(one.replicas and one.desired not in (None, self._replicas) for one in self._revisions)
+        if rescaled or self.record.obj.spec.paused:
+            self._rescale()
+        elif self._rolling:
+            self._roll()
+        else:
+            self._recreate()
+        if rescaled or before != [one.replicas for one in self._revisions]:
+            self.queue.add(self)
+        self._track_progress()
+
+    def clean_up(self) -> None:
+        super().clean_up()
+        self.cluster.set_desired(self.record.top, 0)
+
+    def _wake(self) -> None:
+        self.queue.add(self)
+
+    # Revisions
+
+    def _find_revisions(self) -> None:
+        if list(self.record.children) != [one.record for one in self._revisions]:
+            known = {one.record: one for one in self._revisions}
+            self._revisions = [known.get(child) or self._adopt(child) for child in self.record.children]
+        digest = self.record.obj.template_digest
+        new = next((one for one in self._revisions if one.record.obj.template_digest == digest), None)
+        if new is not self._new:
+            self._begin(new)
+        if new is not None:
+            new.pods.set_min_ready(self.record.obj.spec.min_ready_seconds)
+
+    def _adopt(self, record: Record[ReplicaSet]) -> _Revision:
+        given = record.obj.metadata.annotations
+        texts = (given.get(_ANNOTATION + key, "") for key in ("revision", "desired-replicas", "max-replicas"))
+        number, desired, most = (int(text) if text.isdecimal() else None for text in texts)
+        pods = self._replica_sets.managers[record]
+        pods.order = self._order
+        return _Revision(pods, number or 0, desired, most)
+
+    def _begin(self, new: _Revision | None) -> None:
+        """An old template that comes back becomes the latest revision, which is all that a rollback is."""
+        self._new = new
+        self._note_progress()
+        if new is not None:
+            new.number = max(one.number for one in self._revisions) + 1
+
+    def _create_revision(self) -> _Revision:
+        obj, store = self.record.obj, self.cluster.store
+        suffix = obj.template_digest
+        while store.get(ReplicaSet, obj.namespace, f"{obj.name}-{suffix}"):
+            suffix += "b"
+        label = {POD_TEMPLATE_HASH: suffix}
+        template, selector = obj.spec.template, obj.spec.selector
+        metadata = template.metadata.model_copy(update={"labels": {**template.metadata.labels, **label}})
+        spec = ReplicatedSpec.model_construct(
+            selector=type(selector)(
+                match_labels={**selector.match_labels, **label}, match_expressions=selector.match_expressions
+            ),
+            template=template.model_copy(update={"metadata": metadata}),
+            min_ready_seconds=obj.spec.min_ready_seconds,
+            replicas=0,
+        )
+        own = ObjectMeta(name=f"{obj.name}-{suffix}", namespace=obj.namespace, labels=metadata.labels)
+        record = store.apply(ReplicaSet(kind="ReplicaSet", metadata=own, spec=spec), owner=self.record)
+        new = self._adopt(record)
+        self._revisions.append(new)
+        self._begin(new)
+        return new
+
+    def _old(self) -> list[_Revision]:
+        return [one for one in self._revisions if one is not self._new]
+
+    def _scale(self, revision: _Revision, replicas: int) -> None:
+        revision.desired, revision.most = self._replicas, self._replicas + self._surge
+        before, record = revision.replicas, revision.record
+        if replicas != before:
+            obj = scaled(record.obj, replicas)
+            if revision is self._new:
+                seconds = {"min_ready_seconds": self.record.obj.spec.min_ready_seconds}
+                obj = obj.model_copy(update={"spec": obj.spec.model_copy(update=seconds)})
+            self.cluster.store.apply(obj)
+            way = "up" if replicas > before else "down"
+            message = f"Scaled {way} replica set {record.name} from {before} to {replicas}"
+            self.cluster.record(self.record, "ScalingReplicaSet", message)
+
+    def _prune_history(self) -> None:
+        old = sorted(self._old(), key=lambda one: one.number)
+        for one in old[: max(len(old) - self.record.obj.spec.revision_history_limit, 0)]:
+            if not (one.replicas or one.pods.active):
+                self._revisions.remove(one)
+                self.cluster.delete(one.record)
+
+    # Strategies
+
+    def _roll(self) -> None:
+        new = self._new or self._create_revision()
+        total = sum(one.replicas for one in self._revisions)
+        size = min(self._replicas, new.replicas + max(self._replicas + self._surge - total, 0))
+        if size != new.replicas:
+            self._scale(new, size)
+            return
+        floor = self._replicas - self._unavailable
+        room = total - floor - (new.replicas - new.available)
+        if room <= 0:
+            return
+        spare = sum(one.available for one in self._revisions) - floor
+        for old in self._old():
+            if step := min(room, old.replicas - old.available):
+                room -= step
+                self._scale(old, old.replicas - step)
+        for old in self._old():
+            if (step := min(spare, old.replicas)) > 0:
+                spare -= step
+                self._scale(old, old.replicas - step)
+
+    def _recreate(self) -> None:
+        for old in self._old():
+            self._scale(old, 0)
+        if not any(old.pods.active or old.pods.leaving for old in self._old()):
+            self._scale(self._new or self._create_revision(), self._replicas)
+
+    def _rescale(self) -> None:
+        active = [one for one in self._revisions if one.replicas]
+        new = self._new
+        if len(active) <= 1:
+            for one in active or ([new] if new else self._revisions[-1:]):
+                self._scale(one, self._replicas)
+        elif new is not None and new.replicas == new.available == new.desired == self._replicas:
+            for old in self._old():
+                self._scale(old, 0)
+        else:
+            sizes = self._proportions(active) if self._rolling else {one: one.replicas for one in active}
+            for one, size in sizes.items():
+                self._scale(one, size)
+
+    def _proportions(self, active: list[_Revision]) -> dict[_Revision, int]:
+        """Resize each in proportion. The largest goes first, and takes what is left over."""
+        total = sum(one.replicas for one in active)
+        allowed = self._replicas + self._surge if self._replicas else 0
+        left = allowed - total
+        limit = min if left > 0 else max
+        sizes = {}
+        for one in sorted(reversed(active) if left > 0 else active, key=lambda one: -one.replicas):
+            share = int(one.replicas * allowed / (one.most or total) + 0.5) - one.replicas
+            step = limit(share, left) if left else 0
+            sizes[one] = one.replicas + step
+            left -= step
+        largest = next(iter(sizes))
+        sizes[largest] = max(sizes[largest] + left, 0)
+        return sizes
+
+    # Progress
+
+    def _track_progress(self) -> None:
+        new, spec = self._new, self.record.obj.spec
+        updated, available = (len(new.pods.active), new.available) if new else (0, 0)
+        old = self._old()
+        outdated = sum(len(one.pods.active) for one in old)
+        counts = (updated, -outdated, sum(one.available for one in self._revisions))
+        complete = new is not None and not outdated and updated == available == self._replicas
+        if spec.paused or any(now > before for now, before in zip(counts, self._counts, strict=True)):
+            self._note_progress()
+        self._counts = counts
+        if complete:
+            self._progressed = None
+        if complete or spec.paused:
+            self._prune_history()
+        # A Deployment at rest has no need to hear of its pods.
+        for one in self._revisions:
+            one.pods.on_change = None if complete else self._wake
+        if self._progressed is not None and not (spec.paused or self._timed_out):
+            self._watch_deadline(self._progressed + spec.progress_deadline_seconds)
+
+    def _note_progress(self) -> None:
+        self._progressed, self._timed_out = self.clock.now, False
+
+    def _watch_deadline(self, deadline: float) -> None:
+        if self.clock.now < rounded(deadline):
+            self.queue.add_at(self, deadline, Hold.BACKGROUND)
+            return
+        self._timed_out = True
+        late = f'ReplicaSet "{self._new.record.name}"' if self._new else f'Deployment "{self.record.name}"'
+        self.cluster.record(self.record, "ProgressDeadlineExceeded", f"{late} has timed out progressing.")
+
+    def stuck(self) -> Stuck | None:
+        old = [pod for one in self._old() for pod in (*one.pods.active, *one.pods.leaving)]
+        new, since = self._new, self._progressed or 0.0
+        if self.record.obj.spec.paused:
+            behind = old or (new is None and self._replicas)
+            return Stuck(str(self), since, "its rollout is paused") if behind else None
+        if not self._rolling and old:
+            why = f"Recreate waits for {counted(len(old), 'old pod')} to stop"
+            return Stuck(str(self), since, f"{why}, such as {old[0].name}, which is {condition_of(old[0])}")
+        if new is None or not any(one.replicas for one in self._old()):
+            return None
+        waited = next((pod for pod in new.pods.active if pod not in new.pods.available), None)
+        cause = (
+            f"{waited.name}, which is {condition_of(waited)}" if waited else "a pod that cannot be created"
+        )
+        late = ", past its progress deadline" if self._timed_out else ""
+        why = (
+            f"its rollout stands at {new.available} of {self._replicas} new pods available{late}. With "
+            f"maxSurge {self._surge} and maxUnavailable {self._unavailable}, it waits for {cause}"
+        )
+        return Stuck(str(self), since, why)

@@ -1,0 +1,93 @@
+"""Keeps each ReplicaSet and ReplicationController at its desired number of active pods."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+from ksim.api.workloads import ReplicaSet, ReplicationController
+from ksim.cluster.apiserver.admission import Forbidden
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.records import Pod, Record
+from ksim.cluster.template import Template
+from ksim.controllers.adoption import Adoption
+from ksim.controllers.base import Queue, WorkloadManager
+from ksim.controllers.deletion_order import DeletionOrder
+
+R = TypeVar("R", ReplicaSet, ReplicationController)
+
+
+class ReplicaSetManager(WorkloadManager[R]):
+    def __init__(self, cluster: Cluster, record: Record[R], queue: Queue, adoption: Adoption) -> None:
+        super().__init__(cluster, record, queue)
+        self.replicas = 0
+        self.active: dict[Pod, None] = {}
+        self.available: dict[Pod, None] = {}
+        self.leaving: dict[Pod, None] = {}
+        """Terminating pods that have not ended."""
+        self.on_change: Callable[[], object] | None = None
+        """Its Deployment's watcher, during a rollout."""
+        self.order: DeletionOrder | None = None
+        """Made at the first scale-down, unless its Deployment has given it one."""
+        self._digest = record.obj.template_digest
+        self._prefix = f"{record.name}-"
+        if record.owner is None:
+            adoption.offer(record)
+
+    @cached_property
+    def template(self) -> Template:
+        given = self.record.obj.spec.template
+        return Template.of(self.record.namespace, given.metadata, given.spec)
+
+    def on_object(self) -> None:
+        record: Record[Any] = self.record
+        self.replicas = record.replicas = record.obj.spec.replicas
+        self.set_min_ready(record.obj.spec.min_ready_seconds)
+        if record.obj.template_digest != self._digest:
+            self._digest = record.obj.template_digest
+            vars(self).pop("template", None)
+
+    def on_pod(self, pod: Pod) -> None:
+        if pod.ended is not None:
+            self.active.pop(pod, None)
+            self.leaving.pop(pod, None)
+        elif pod.terminating is not None:
+            self.active.pop(pod, None)
+            self.leaving[pod] = None
+        else:
+            self.active[pod] = None
+        if self.track_availability(pod):
+            self.available[pod] = None
+        else:
+            self.available.pop(pod, None)
+        if self.order is not None:
+            self.order.note(pod)
+        if len(self.active) != self.replicas:
+            self.queue.add(self)
+        if self.on_change is not None:
+            self.on_change()
+
+    def sync(self) -> None:
+        if self.record.owner is None:
+            self.cluster.set_desired(self.record.top, self.replicas)
+        surplus = len(self.active) - self.replicas
+        if surplus > 0:
+            for pod in self._victims(surplus):
+                self.cluster.delete_pod(pod, reason="ScaledDown")
+        try:
+            for _ in range(-surplus):
+                self.create(self.template, self._prefix)
+        except Forbidden as refusal:
+            self.refused(f"Error creating: {refusal}")
+        else:
+            self.accepted()
+
+    def clean_up(self) -> None:
+        super().clean_up()
+        if self.record.owner is None:
+            self.cluster.set_desired(self.record.top, 0)
+
+    def _victims(self, count: int) -> list[Pod]:
+        if count == len(self.active):
+            return list(self.active)
+        self.order = self.order or DeletionOrder(self.cluster, self.record)
+        return self.order.take(self.record, count)
