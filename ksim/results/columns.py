@@ -37,7 +37,9 @@ def decode(code: str, rows: Sequence[Sequence[object]], schema: Schema) -> dict[
 
 
 def attributes(records: Sequence[object], schema: Schema) -> dict[str, pl.Series]:
-    return {name: pl.Series(list(map(attrgetter(name), records)), dtype=kind) for name, kind in schema.items()}
+    return {
+        name: pl.Series(list(map(attrgetter(name), records)), dtype=kind) for name, kind in schema.items()
+    }
 
 
 def collect(frame: pl.LazyFrame) -> pl.DataFrame:

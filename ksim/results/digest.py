@@ -12,7 +12,9 @@ from ksim.api.loaded import Scenario
 
 def workload_digest(scenario: Scenario) -> str:
     # From the input, since when a Job submits its next piece of work depends on the cluster.
-    streams = [dict(stream) | {"trace": scenario.traces.get(stream.name)} for stream in scenario.spec.arrivals]
+    streams = [
+        dict(stream) | {"trace": scenario.traces.get(stream.name)} for stream in scenario.spec.arrivals
+    ]
     work = [(one.match, one.runtime) for one in scenario.spec.behaviors if one.runtime is not None]
     digest = hashlib.sha256()
     for part in _parts([streams, work]):
@@ -27,7 +29,9 @@ def _parts(value: object) -> Iterator[bytes]:
         value = [type(value).__name__, {one.name: getattr(value, one.name) for one in fields(value)}]
     if isinstance(value, Mapping):
         # The values of `env` are dropped from saved input, and have no bearing.
-        value = sorted(((str(key), item) for key, item in value.items() if key != "env"), key=lambda pair: pair[0])
+        value = sorted(
+            ((str(key), item) for key, item in value.items() if key != "env"), key=lambda pair: pair[0]
+        )
     if isinstance(value, np.ndarray):
         yield repr(value.tolist()).encode() if value.dtype == object else value.tobytes()
     elif isinstance(value, list | tuple):

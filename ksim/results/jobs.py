@@ -62,7 +62,9 @@ class JobLog:
             (top.namespace, top.label, priority_class or None, outcome or "unfinished")
             for top, priority_class, outcome in self._traits.values
         ]
-        succeeded = decode("traits", [(row[-1] == "succeeded",) for row in traits], {"yes": pl.Boolean})["yes"]
+        succeeded = decode("traits", [(row[-1] == "succeeded",) for row in traits], {"yes": pl.Boolean})[
+            "yes"
+        ]
         took = seconds_between(pl.col("submitted"), pl.coalesce("closed", self._cluster.clock.now))
         return (
             pl.concat([*self._batches, rest], rechunk=False)

@@ -77,7 +77,9 @@ class NodeLog:
         return ids.astype(np.intp), starts, stops, amounts
 
     def extended_resources(self) -> set[str]:
-        allocatables = [one.allocatable for one in self._past] + [one.allocatable for one in self._cluster.all_nodes]
+        allocatables = [one.allocatable for one in self._past] + [
+            one.allocatable for one in self._cluster.all_nodes
+        ]
         return set(filter(is_extended, set().union(*allocatables)))
 
     def ready(self) -> Series:
@@ -91,7 +93,9 @@ class NodeLog:
         nodes, end = self._cluster.all_nodes, self._cluster.clock.now
         edges = _edges(end, len(nodes), window)
         added = np.array([node.added for node in nodes], dtype=np.float64)
-        left = np.array([math.inf if node.removed is None else node.removed for node in nodes], dtype=np.float64)
+        left = np.array(
+            [math.inf if node.removed is None else node.removed for node in nodes], dtype=np.float64
+        )
         resources = [CPU, MEMORY, *(name[:-8] for name in pods.collect_schema() if is_extended(name))]
         room, held = {}, {}
         for resource in resources:
@@ -142,7 +146,10 @@ def _edges(end: float, nodes: int, window: Window) -> Floats:
 
 def _requested(pods: pl.LazyFrame, resource: str, edges: Floats, added: Floats, left: Floats) -> Floats:
     spans = pods.filter(pl.col("node_id").is_not_null()).select(
-        "node_id", "scheduled", pl.col("ended").fill_null(math.inf), pl.col(f"{resource}_request").cast(pl.Float64)
+        "node_id",
+        "scheduled",
+        pl.col("ended").fill_null(math.inf),
+        pl.col(f"{resource}_request").cast(pl.Float64),
     )
     total = np.zeros((len(added), len(edges) - 1))
     for part in collect(spans).iter_slices(250_000):

@@ -94,7 +94,10 @@ class PodLog:
                 "place": self._places.encode(map(attrgetter("node_name", "node"), pods)),
                 "fate": self._fates.encode(fates),
             }
-            | {f"{name}_request": pl.Series([one[name] for one in requests], dtype=pl.Int64) for name in resources}
+            | {
+                f"{name}_request": pl.Series([one[name] for one in requests], dtype=pl.Int64)
+                for name in resources
+            }
         )
 
     def table(self) -> pl.LazyFrame:
@@ -120,5 +123,3 @@ class PodLog:
             )
             .select(*COLUMNS, *extended, "node_id", "prebound")
         )
-
-

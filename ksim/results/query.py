@@ -89,11 +89,17 @@ def _events(rows: pl.LazyFrame, tables: Tables, match: RowMatch) -> pl.LazyFrame
         rows = rows.filter(_equal(kind="Node", name=match.node))
     if (owner := match.owner) is None:
         return rows
-    pods = tables["pods"].filter(_holds(RowMatch.model_construct(owner=owner))).select("namespace", "name", kind=pl.lit("Pod"))
+    pods = (
+        tables["pods"]
+        .filter(_holds(RowMatch.model_construct(owner=owner)))
+        .select("namespace", "name", kind=pl.lit("Pod"))
+    )
     of_its_pods = rows.join(pods, on=["kind", "namespace", "name"], how="semi", maintain_order="left")
     if owner.kind == "Pod":
         return of_its_pods
-    return pl.concat([rows.filter(_equal(kind=owner.kind, name=owner.name, namespace=owner.namespace)), of_its_pods])
+    return pl.concat(
+        [rows.filter(_equal(kind=owner.kind, name=owner.name, namespace=owner.namespace)), of_its_pods]
+    )
 
 
 def _holds(match: RowMatch) -> pl.Expr:
@@ -110,7 +116,9 @@ def _holds(match: RowMatch) -> pl.Expr:
 
 
 def _equal(**wanted: str | None) -> pl.Expr:
-    return pl.all_horizontal(True, *(pl.col(name) == text for name, text in wanted.items() if text is not None))
+    return pl.all_horizontal(
+        True, *(pl.col(name) == text for name, text in wanted.items() if text is not None)
+    )
 
 
 def _value_of(rows: pl.LazyFrame, tables: Tables, metric: Metric, window: Window) -> float | None:

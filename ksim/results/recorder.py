@@ -1,5 +1,6 @@
 """Watches a cluster, and makes a Result of what has happened so far."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 
@@ -11,6 +12,7 @@ from ksim.cluster.cluster import Cluster
 from ksim.cluster.draws import Floats
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Action
+from ksim.inputs import write_resolved
 from ksim.results import summary
 from ksim.results.columns import collect
 from ksim.results.digest import workload_digest
@@ -63,7 +65,9 @@ class Recorder:
         tables = Tables({**sources, "events": self._events.table(pods)}, end, partial)
         of_rows = summary.row_metrics(tables, window)
         of_time = self._add_series(tables, window, _sample_times(end, spec.measure.step, warnings))
-        stuck = [Waiting(what=one.what, since=one.since, why=one.why) for ask in cluster.on.stuck for one in ask()]
+        stuck = [
+            Waiting(what=one.what, since=one.since, why=one.why) for ask in cluster.on.stuck for one in ask()
+        ]
         verdicts = [judge(expectation, tables, spec.measure) for expectation in spec.expect]
         report = Summary(
             format=summary.FORMAT,
@@ -72,6 +76,7 @@ class Recorder:
             plugins=[dict(plugin) for plugin in plugins],
             workload=workload_digest(cluster.scenario),
             duration=end,
+            measure={"from": spec.measure.from_, "until": spec.measure.until},
             window={"from": window.start, "until": window.stop(end)},
             partial=partial,
             passed=all(verdict["passed"] for verdict in verdicts),
@@ -85,7 +90,7 @@ class Recorder:
             expectations=verdicts,
             warnings=warnings,
         )
-        return Result(tables, report, window, cluster.scenario)
+        return Result(tables, report, functools.partial(write_resolved, cluster.scenario, seed=cluster.seed))
 
     def _add_series(self, tables: Tables, window: Window, times: Floats) -> Metrics:
         """Add the tables `series` and `metrics`, and return the statistics of the latter."""

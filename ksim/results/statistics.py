@@ -63,7 +63,9 @@ def over_time(series: Series, window: Window, end: float, statistics: Iterable[S
         return dict.fromkeys(statistics)
     start, stop = max(window.start, series.times[0]), window.stop(end)
     first = int(np.searchsorted(series.times, start, side="right")) - 1
-    last = max(int(np.searchsorted(series.times, stop, "right" if stop < window.until else "left")), first + 1)
+    last = max(
+        int(np.searchsorted(series.times, stop, "right" if stop < window.until else "left")), first + 1
+    )
     edges = np.append(series.times[first:last], stop)
     edges[0] = start
     lengths = np.diff(edges)

@@ -106,6 +106,8 @@ class Summary(TypedDict):
     plugins: list[dict[str, str]]
     workload: str
     duration: float
+    measure: dict[str, float | None]
+    """`from` and `until` as the Scenario gave them."""
     window: Span
     partial: bool
     passed: bool
@@ -138,14 +140,18 @@ def named(column: str, values: Mapping[Statistic, float | None]) -> Metrics:
 
 def levels(tables: Tables, column: str, series: Series | None, window: Window) -> Metrics:
     known = series is not None and reaches(tables, window)
-    return named(column, over_time(series, window, tables.end, LEVELS) if known and series else dict.fromkeys(LEVELS))
+    return named(
+        column, over_time(series, window, tables.end, LEVELS) if known and series else dict.fromkeys(LEVELS)
+    )
 
 
 def by_priority_class(tables: Tables, window: Window, overall: Metrics) -> dict[str, Metrics]:
     """Highest first. Pods with no class go under an empty name."""
     name = pl.col("priority_class").fill_null("")
     pods = in_window(tables, "pods", window).group_by(name).agg(pl.col("priority").max())
-    names = collect(pods).sort("priority", "priority_class", descending=[True, False])["priority_class"].to_list()
+    names = (
+        collect(pods).sort("priority", "priority_class", descending=[True, False])["priority_class"].to_list()
+    )
     jobs = collect(in_window(tables, "jobs", window).select(name.unique().sort())).to_series()
     names += [one for one in jobs if one not in names]
     if len(names) == 1:

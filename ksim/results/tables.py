@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -36,13 +37,14 @@ class Tables:
     def __getitem__(self, name: str) -> pl.LazyFrame:
         """Return its rows in no order that can be relied on, except within one owner of `workloads`."""
         source = self.sources[name]
-        if not isinstance(source, pl.LazyFrame):
-            source = self.sources[name] = source()
-        return source
+        return source if isinstance(source, pl.LazyFrame) else source()
 
     def whole(self, name: str) -> pl.DataFrame:
         rows = collect(self[name])
         return rows.sort(ORDER[name], maintain_order=True) if ORDER[name] else rows
+
+    def write(self, name: str, path: Path) -> None:
+        self.whole(name).write_parquet(path)
 
     def columns(self, name: str) -> list[str]:
         return self[name].collect_schema().names()
@@ -79,10 +81,15 @@ def of_pods(pods: pl.LazyFrame, column: str) -> Series | None:
     elif column != "running_pods":
         if f"{resource}_request" not in pods.collect_schema():
             return None
-        start, amount = pl.col("scheduled" if what == "requested" else "started"), pl.col(f"{resource}_request")
+        start, amount = (
+            pl.col("scheduled" if what == "requested" else "started"),
+            pl.col(f"{resource}_request"),
+        )
     # Whole numbers add up and cancel exactly.
     scale = 1 if resource == "memory" else _MILLI
-    spans = pods.select(start=start, stop=stop.fill_null(np.inf), amount=(amount.cast(pl.Float64) * scale).round())
+    spans = pods.select(
+        start=start, stop=stop.fill_null(np.inf), amount=(amount.cast(pl.Float64) * scale).round()
+    )
     held = collect(spans.filter((pl.col("start") < pl.col("stop")) & (pl.col("amount") > 0)))
     steps = of_spans(held["start"].to_numpy(), held["stop"].to_numpy(), held["amount"].to_numpy())
     return Series(steps.times, steps.values / scale)
@@ -116,4 +123,6 @@ def of_owners(rows: pl.DataFrame, column: str) -> Series | None:
     times, jumps, turns = (one.to_numpy() for one in changes)
     total = Series.of_changes(times, jumps, turns if turns.any() else None)
     skip = int(times[0] > 0)
-    return Series(total.times[skip:], total.values[skip:], None if total.slopes is None else total.slopes[skip:])
+    return Series(
+        total.times[skip:], total.values[skip:], None if total.slopes is None else total.slopes[skip:]
+    )

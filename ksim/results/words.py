@@ -8,6 +8,11 @@ _SPANS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _BYTES = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
+def printable(text: str) -> str:
+    """Show control characters in a user's text, so that none acts on a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
 def number(value: float) -> str:
     """Three significant digits, or all those before the point."""
     if abs(value) >= 100 or value == round(value):

@@ -73,7 +73,9 @@ class WorkloadLog:
             "time",
             *(
                 column.alias(name)
-                for name, column in decode("top", owners, {"namespace": pl.String, "owner": pl.String}).items()
+                for name, column in decode(
+                    "top", owners, {"namespace": pl.String, "owner": pl.String}
+                ).items()
             ),
             pl.col(_COUNTS).cast(pl.Int64),
             *_CPU,

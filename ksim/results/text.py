@@ -1,0 +1,266 @@
+"""The summary as a person reads it."""
+
+import io
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from ksim.results.expect import Verdict
+from ksim.results.summary import Metrics, Summary, Workload
+from ksim.results.words import duration, moment, number, of_metric, percent, plural, printable
+
+Row = Sequence[str | Text]
+
+_MOST_ROWS = 8
+_HELD = ("requested", "used")
+
+
+def render(summary: Summary) -> RenderableType:
+    parts: list[RenderableType] = [_headline(summary), _grid(list(_totals(summary)), first="bold")]
+    sections = (_classes, _workloads, _pools, _actions, _stuck, _warnings, _expectations)
+    for section in sections:
+        if (part := section(summary)) is not None:
+            parts += ["", part]
+    return Group(*parts)
+
+
+def as_html(summary: Summary) -> str:
+    console = Console(file=io.StringIO(), record=True, width=100, force_jupyter=False)
+    console.print(render(summary))
+    return console.export_html(inline_styles=True, code_format='<pre style="line-height:1.3">{code}</pre>')
+
+
+def _text(content: str | Text, style: str = "") -> Text:
+    return content if isinstance(content, Text) else Text(printable(content), style)
+
+
+def _headline(summary: Summary) -> Text:
+    window, end = summary["window"], summary["duration"]
+    text = _text(f"Simulated {moment(end)} with seed {summary['seed']}", "bold")
+    if window != {"from": 0, "until": end}:
+        text.append(f", measured from {moment(window['from'])} to {moment(window['until'])}", "not bold")
+    if summary["partial"]:
+        text.append("  PARTIAL: the run had not ended", "yellow")
+    return text
+
+
+def _grid(rows: Sequence[Row], first: str = "") -> Table:
+    table = Table.grid(padding=(0, 2))
+    for index in range(len(rows[0])):
+        table.add_column(style="" if index else first, overflow="fold")
+    for row in rows:
+        table.add_row(*map(_text, row))
+    return table
+
+
+def _section(title: str, rows: Sequence[Row], total: int = 0, style: str = "bold") -> RenderableType | None:
+    if not rows:
+        return None
+    return Group(Text(title, style), Padding(_grid(rows), (0, 0, 0, 2), expand=False), *_more(total, rows))
+
+
+def _table(heads: Sequence[str], rows: Sequence[Row], total: int = 0) -> RenderableType:
+    table = Table(box=None, pad_edge=False)
+    for index, head in enumerate(heads):
+        table.add_column(head, justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(_text, row))
+    return Group(table, *_more(total, rows))
+
+
+def _more(total: int, shown: Sequence[Row]) -> list[Text]:
+    return [Text(f"  and {total - len(shown):,} more", "dim")] if total > len(shown) else []
+
+
+def _listed(*parts: tuple[float | None, str]) -> list[str]:
+    """Say only what happened."""
+    return [words.format(number(amount)) for amount, words in parts if amount]
+
+
+def _totals(summary: Summary) -> Iterator[Row]:
+    counts, metrics, cost = summary["counts"], summary["metrics"], summary["cost"]
+    notes = _listed((counts["pods_never_scheduled"], "{} never scheduled"))
+    notes += [f"{number(pods)} {reason}" for reason, pods in counts["pods_by_reason"].items()]
+    yield "Pods", ", ".join([f"{counts['pods']:,} created", *notes])
+    if metrics["pending_seconds.max"]:
+        longest = number(metrics["pending_pods.max"] or 0)
+        yield "Pending", f"{_spread(metrics, 'pending_seconds')}; up to {longest} at once"
+    if counts["jobs"]:
+        notes = _listed((counts["jobs_failed"], "{} failed"), (counts["jobs_unfinished"], "{} unfinished"))
+        yield "Jobs", ", ".join([f"{counts['jobs']:,} submitted", *notes])
+    if metrics["slowdown.max"] is not None:
+        yield "Slowdown", _spread(metrics, "slowdown")
+    if trouble := list(_trouble(metrics)):
+        yield "Disruption", ", ".join(trouble)
+    least, most = (number(metrics[f"ready_nodes.{name}"] or 0) for name in ("min", "max"))
+    notes = [f"{least if least == most else f'{least} to {most}'} ready"]
+    notes += _listed((cost["node_hours"], "{} node-hours"))
+    if cost["cost"]:
+        notes.append(f"cost {cost['cost']:,.2f} ({percent((cost['idle_cost'] or 0) / cost['cost'])} idle)")
+    if cost["cost"] is not None and any(pool["cost"] is None for pool in cost["pools"]):
+        notes.append("some nodes have no price")
+    yield "Nodes", ", ".join(notes)
+    yield from _resources(metrics)
+
+
+def _spread(metrics: Metrics, column: str) -> str:
+    show = duration if column.endswith("_seconds") else number
+    return ", ".join(
+        f"{name} {show(metrics[f'{column}.{name}'] or 0)}" for name in ("mean", "p50", "p99", "max")
+    )
+
+
+def _trouble(metrics: Metrics) -> Iterator[str]:
+    for column, noun in (
+        ("preemptions", "job preemption"),
+        ("restarts", "restart"),
+        ("oom_kills", "OOM kill"),
+    ):
+        if amount := metrics[f"{column}.sum"]:
+            yield plural(amount, noun)
+    if throttled := metrics["throttled_seconds.sum"]:
+        yield f"{duration(throttled)} throttled"
+    for column, noun in (("lost_cpu_seconds", "core-hour"), ("lost_gpu_seconds", "GPU-hour")):
+        if lost := metrics[f"{column}.sum"]:
+            yield f"{plural(lost / 3600, noun)} lost"
+
+
+def _resources(metrics: Metrics) -> Iterator[Row]:
+    for name, room in metrics.items():
+        resource, found, _ = name.partition("_allocatable.mean")
+        if found and room:
+            requested, used = (percent((metrics[f"{resource}_{what}.mean"] or 0) / room) for what in _HELD)
+            label = {"cpu": "CPU", "memory": "Memory"}.get(resource, resource)
+            yield label, f"{requested} requested and {used} used, of {of_metric(name, room)} on average"
+
+
+def _classes(summary: Summary) -> RenderableType | None:
+    classes = summary["priority_classes"]
+    if len(classes) < 2:
+        return None
+    heads = {"pods.count": "Pods", "pending_seconds.p50": "Pending p50", "pending_seconds.p99": "p99"}
+    if summary["counts"]["jobs"]:
+        heads |= {"slowdown.p50": "Slowdown p50", "slowdown.p99": "p99", "preemptions.sum": "Preempted"}
+    rows = [
+        [name or "(none)", *(_brief(metric, metrics[metric]) for metric in heads)]
+        for name, metrics in list(classes.items())[:_MOST_ROWS]
+    ]
+    return _table(["Priority class", *heads.values()], rows, len(classes))
+
+
+def _brief(metric: str, value: float | None) -> str:
+    return "-" if value is None else duration(value) if "_seconds" in metric else number(value)
+
+
+def _workloads(summary: Summary) -> RenderableType | None:
+    owners = summary["workloads"]
+    if not owners:
+        return None
+    short = [one for one in owners if one["times_below_desired"] or one["reached_desired"] is None]
+    if not short:
+        return Text.assemble(
+            ("Workloads", "bold"), f"  {len(owners):,} reached the desired replicas and kept them"
+        )
+    short.sort(key=lambda one: (one["serving"] >= one["desired"], -one["seconds_below_desired"]))
+    several = len({one["namespace"] for one in owners}) > 1
+    rows = [
+        (f"{one['owner']} in {one['namespace']}" if several else one["owner"], _shortfall(one))
+        for one in short[:_MOST_ROWS]
+    ]
+    return _section(
+        f"Workloads below their desired replicas: {len(short):,} of {len(owners):,}", rows, len(short)
+    )
+
+
+def _shortfall(owner: Workload) -> Text:
+    at_end = f"{owner['serving']} of {owner['desired']} serving at the end"
+    if owner["reached_desired"] is None:
+        return Text(f"never got there: {at_end}", "red")
+    worst = min(owner["below_desired"], key=lambda span: span["least_serving"])
+    depth = f"down to {worst['least_serving']} of {worst['desired']}"
+    took = duration(owner["seconds_below_desired"])
+    if owner["times_below_desired"] == 1:
+        text = Text(f"for {took} from {moment(worst['from'])}, {depth}")
+    else:
+        text = Text(f"{owner['times_below_desired']:,} times, for {took} in all, {depth}")
+    if owner["serving"] < owner["desired"]:
+        text.append(f"; {at_end}", "red")
+    return text
+
+
+def _pools(summary: Summary) -> RenderableType | None:
+    pools = summary["cost"]["pools"]
+    if len(pools) < 2 or summary["cost"]["cost"] is None:
+        return None
+    rows = [
+        [
+            pool["pool"] or "(none)",
+            number(pool["node_hours"]),
+            *("-" if amount is None else f"{amount:,.2f}" for amount in (pool["cost"], pool["idle_cost"])),
+        ]
+        for pool in pools[:_MOST_ROWS]
+    ]
+    return _table(["Pool", "Node-hours", "Cost", "Idle cost"], rows, len(pools))
+
+
+def _actions(summary: Summary) -> RenderableType | None:
+    telling = sorted(summary["actions"], key=lambda action: action["blocker"] is None)[:_MOST_ROWS]
+    rows: list[Row] = []
+    for action in sorted(telling, key=lambda action: action["started"]):
+        outcome, finished = action["outcome"], action["finished"]
+        if finished is not None and finished > action["started"]:
+            outcome += f" after {duration(finished - action['started'])}"
+        if action["blocker"]:
+            outcome += f": {action['blocker']}"
+        what = f"{action['do']} ({action['name']})" if action["name"] else action["do"]
+        rows.append((moment(action["started"]), what, _text(outcome, "yellow" if action["blocker"] else "")))
+    return _section("Events played", rows, summary["counts"]["actions"])
+
+
+def _stuck(summary: Summary) -> RenderableType | None:
+    by_cause: dict[str, list[str]] = {}
+    for one in summary["stuck"]:
+        by_cause.setdefault(one["why"], []).append(f"{one['what']}, since {moment(one['since'])}")
+    shown = list(by_cause.items())[:_MOST_ROWS]
+    rows = [
+        [Text.assemble(_text(first), f", and {len(rest):,} more" if rest else "", "\n  ", _text(why, "dim"))]
+        for why, (first, *rest) in shown
+    ]
+    left_out = summary["counts"]["stuck"] - sum(len(things) for _, things in shown)
+    return _section("Still waiting at the end", rows, len(rows) + left_out, "bold yellow")
+
+
+def _warnings(summary: Summary) -> RenderableType | None:
+    return _section("Warnings", [("!", warning) for warning in summary["warnings"]], style="bold yellow")
+
+
+def _expectations(summary: Summary) -> RenderableType | None:
+    verdicts = summary["expectations"]
+    held = sum(verdict["passed"] for verdict in verdicts)
+    rows = [
+        (Text("ok", "green") if one["passed"] else Text("FAILED", "bold red"), describe(one))
+        for one in verdicts
+    ]
+    return _section(f"Expectations: {held} of {len(verdicts)} hold", rows)
+
+
+def describe(verdict: Verdict) -> str:
+    """Say what was expected and what was found."""
+    metric, low, high = verdict["metric"], verdict["min"], verdict["max"]
+    numbers = [verdict["value"], low, high]
+    found, least, most = (of_metric(metric, one) for one in numbers)
+    if len({found, least, most}) < len(set(numbers)):
+        # Rounded, they would look the same.
+        found, least, most = ("none" if one is None else f"{one:,.12g}" for one in numbers)
+    wanted = least if low == high else f"{least} to {most}"
+    if low is None or high is None:
+        wanted = f"at most {most}" if low is None else f"at least {least}"
+    subject = f"{metric} ({verdict['scope']})" if verdict["scope"] else metric
+    text = f"{subject} {'has no rows' if verdict['value'] is None else f'is {found}'}, expected {wanted}"
+    if failing := [name or "(none)" for name in verdict["failing"]]:
+        more = f" and {len(failing) - 3:,} more" if len(failing) > 3 else ""
+        text += f"; broken by {', '.join(failing[:3])}{more}"
+    return f"{verdict['name']}: {text}" if verdict["name"] else text
