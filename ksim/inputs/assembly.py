@@ -27,7 +27,7 @@ from ksim.inputs.unmodelled import warn_of_fields
 
 
 class Assembly:
-    """After construction, `scenario` and `entries` hold the resolved trees, and `spec` and `objects` the models."""
+    """`scenario` and `entries` hold the resolved trees, and `spec` and `objects` their models."""
 
     def __init__(self, layers: tuple[Layer, ...], disk: Disk) -> None:
         self._layers = layers

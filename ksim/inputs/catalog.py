@@ -12,7 +12,7 @@ from ksim.inputs.notes import Notes
 
 _OWN_GROUPS = ("", "apps", "autoscaling", "batch", "extensions", "policy", "scheduling.k8s.io", "ksim")
 _NAMESAKES = ("PodTemplate", "ServiceAccount", "PodSecurityPolicy")
-_MAKES_PODS = "would make pods through its own controller, which ksim does not run. Add those pods' workloads"
+_MAKES_PODS = "would make pods through a controller that ksim does not run, so they are left out"
 _EFFECT_OF_GROUP = {
     "karpenter.sh": "is Karpenter's, which is not modelled. Describe the nodes as `nodePools` with `autoscale`",
     "karpenter.k8s.aws": "is Karpenter's, which is not modelled",

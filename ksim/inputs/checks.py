@@ -109,7 +109,7 @@ def _check_classes_of_streams(scenario: Document, spec: ScenarioSpec, classes: s
                 (sample, ()) if isinstance(sample, Pod) else (sample.spec.template, ("spec", "template"))
             )
             if (name := pod.spec.priority_class_name) and name not in classes:
-                field = ("arrivals", index, "template", *path, "spec", "priorityClassName")
+                field: FieldPath = ("arrivals", index, "template", *path, "spec", "priorityClassName")
                 raise scenario.error(field, _no_class(name, classes))
 
 

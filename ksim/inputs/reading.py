@@ -41,7 +41,7 @@ class Reader:
         """Add an input. If it was read already, it moves to the end, so that it goes over the others."""
         try:
             for source, strays in self._sources(given):
-                self._by_source[source] = self._by_source.pop(source, None) or self._read(source, strays)
+                self._by_source[source] = self._by_source.pop(source, []) or self._read(source, strays)
         except ValueError as error:
             raise InputError(str(error)) from None
 

@@ -107,8 +107,8 @@ def _find_object(path: str, store: ObjectStore) -> tuple[Document, type[KubeObje
     named: dict[str, list[tuple[Document, type[KubeObject]]]] = {}
     for entry in store.entries:
         if entry.document.tree["kind"] == kind:
-            for name in (entry.name, f"{entry.namespace}/{entry.name}"):
-                named.setdefault(name, []).append((entry.document, entry.model))
+            for known_as in (entry.name, f"{entry.namespace}/{entry.name}"):
+                named.setdefault(known_as, []).append((entry.document, entry.model))
     name = max((name for name in named if rest.startswith(f"{name}.")), key=len, default=None)
     if name is None and rest in named:
         raise ValueError(f"say which field, as in {path}.spec.replicas.")

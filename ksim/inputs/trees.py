@@ -41,7 +41,7 @@ def put(tree: Any, path: FieldPath, value: object) -> Any:
     """Return a tree with `value` at `path`, and maps for the levels that were missing. None removes."""
     if not path:
         return value
-    changed = tree.copy() if isinstance(tree, dict | list) else {}
+    changed: Any = tree.copy() if isinstance(tree, dict | list) else {}
     child = put(get(tree, path[0]), path[1:], value)
     if child is not None:
         changed[path[0]] = child
@@ -85,6 +85,6 @@ def pod_templates(tree: Tree) -> Iterator[FieldPath]:
             yield path
 
 
-def containers(tree: Tree, template: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
+def containers(tree: object, template: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
     yield from items(tree, *template, "spec", "initContainers")
     yield from items(tree, *template, "spec", "containers")

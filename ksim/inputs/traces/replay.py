@@ -38,7 +38,7 @@ def for_replay(
     if (jobs.arrival - trace.from_ > LONGEST_DURATION * trace.speed).any():
         raise FieldError(("speed",), "the replay would take over 100 years. Raise this.")
     requests = dict(jobs.requests)
-    # This trace has no node list, and a pool that says nothing of disks or network cards means no limit on them.
+    # This trace has no node list. A pool that says nothing of disks or network cards puts no limit on them.
     for resource in (RDMA, EPHEMERAL_STORAGE) if trace.format == "alibaba-dlrm" else ():
         if resource not in offered:
             del requests[resource]

@@ -1,0 +1,67 @@
+"""The `ksim` command, and its exit statuses."""
+
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from ksim.api.errors import InputError, PluginError, SimulationError
+from ksim.cli.options import Status
+from ksim.cli.terminal import complain, say
+
+# Each is a function in the module of the same name.
+_COMMANDS = ("run", "explain", "validate", "sweep", "size", "compare", "plot", "report", "example", "schema")
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit status: 0 done, 1 an expectation failed, 2 bad input, 3 a crash.",
+)
+for _name in _COMMANDS:
+    if find_spec(f"ksim.cli.{_name}"):
+        app.command(_name)(getattr(import_module(f"ksim.cli.{_name}"), _name))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"ksim {version('ksim-kubernetes')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Simulate a Kubernetes cluster.
+
+    To begin: ksim example quickstart | ksim run -
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one command, and exit."""
+    try:
+        app(arguments, prog_name="ksim")
+    except (InputError, PluginError) as error:
+        complain(str(error))
+        sys.exit(Status.BAD_INPUT)
+    except (SimulationError, OSError) as error:
+        complain(str(error))
+        sys.exit(Status.CRASH)
+    except MemoryError:
+        complain("ksim ran out of memory. Give it more, or make the input smaller.")
+        sys.exit(Status.CRASH)
+    except Exception:
+        complain(f"ksim crashed, which is a bug. Please report it with the input.\n{traceback.format_exc()}")
+        sys.exit(Status.CRASH)
