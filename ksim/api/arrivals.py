@@ -11,6 +11,16 @@ from ksim.api.fields import FieldError, Parsed
 from ksim.api.templates import ArrivalTemplate, parse_template
 from ksim.api.units import Duration
 
+ARRIVAL = "ksim/arrival"
+"""The annotation that gives a Job's index in its stream."""
+GANG = "ksim/gang"
+"""The annotation, with the value `true`, of a Job whose pods run together."""
+GPU_MILLI = "ksim/gpu-milli"
+"""The annotation of a pod that needs only so many thousandths of its GPU."""
+CLASS_LABEL = "ksim/class"
+APP_LABEL = "app"
+"""The labels that carry a trace's service class, and its service or user."""
+
 
 class JobTrace(StrictModel):
     """A log of jobs. What arrived before `from` is left out, and `speed` squeezes gaps, not runtimes."""

@@ -1,0 +1,12 @@
+"""What happens to the cluster: arrivals, failures, an operator's commands, and the cloud."""
+
+from ksim.cluster.cluster import Cluster
+from ksim.world.arrivals import start_arrivals
+from ksim.world.cloud import PoolCloud
+
+__all__ = ["PoolCloud", "start_world"]
+
+
+def start_world(cluster: Cluster, cloud: PoolCloud) -> None:
+    """Set the Scenario's arrivals and events going, once the nodes and objects of time 0 are in place."""
+    start_arrivals(cluster)

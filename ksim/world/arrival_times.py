@@ -1,0 +1,79 @@
+"""When a stream's work arrives. The n-th arrival always takes the n-th draw."""
+
+import math
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from ksim.api.arrivals import Arrivals
+from ksim.api.curves import Curve
+from ksim.api.distributions import Distribution, Floats
+from ksim.api.units import LONGEST_DURATION
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.draws import Stream
+
+_BLOCK = 1024
+_MOST_ARRIVALS = 1e9
+
+
+def arrival_times(cluster: Cluster, stream: Arrivals) -> Iterator[Floats]:
+    """Yield the times in blocks, none of them empty."""
+    left = math.inf if stream.count is None else stream.count
+    until = LONGEST_DURATION if stream.until is None else stream.until
+    for block in _unbounded(cluster, stream):
+        times = np.round(block, 6)
+        kept = int(min(left, int(np.searchsorted(times, until))))
+        if kept:
+            yield times[:kept]
+        if kept < len(times):
+            return
+        left -= kept
+
+
+def check_volume(cluster: Cluster, stream: Arrivals) -> None:
+    """Refuse a stream that no run would get through."""
+    ends = (stream.until, cluster.scenario.spec.duration, LONGEST_DURATION)
+    end = max(min(one for one in ends if one is not None), stream.from_)
+    expected = 0.0
+    if stream.rate is not None:
+        expected = stream.rate.integral(end) - stream.rate.integral(stream.from_)
+    elif stream.every is not None:
+        expected = (end - stream.from_) / mean_of(stream.every)
+    expected = expected if stream.count is None else min(expected, stream.count)
+    if expected > _MOST_ARRIVALS:
+        raise cluster.scenario.error(
+            ("arrivals", stream.name),
+            f"this is about {expected:.0e} arrivals, and a run takes at most {_MOST_ARRIVALS:.0e}. "
+            "Slow the stream, or bound it with `count` or `until`.",
+        )
+
+
+def mean_of(period: Distribution) -> float:
+    """Roughly, and never 0."""
+    return max(float(period.quantile((np.arange(1000) + 0.5) / 1000).mean()), 1e-9)
+
+
+def _unbounded(cluster: Cluster, stream: Arrivals) -> Iterator[Floats]:
+    draws = cluster.stream("arrivals", stream.name, "time")
+    if stream.rate is not None:
+        return _poisson(stream.rate, stream.from_, draws)
+    if stream.every is not None:
+        return _periodic(stream.every, stream.from_, draws)
+    offsets = cluster.scenario.traces[stream.name].arrival
+    return (stream.from_ + offsets[start : start + _BLOCK] for start in range(0, len(offsets), _BLOCK))
+
+
+def _poisson(rate: Curve, start: float, draws: Stream) -> Iterator[Floats]:
+    area = rate.integral(start)
+    for first in count(0, _BLOCK):
+        areas = area - np.cumsum(np.log(draws.many(first, _BLOCK)))
+        area = float(areas[-1])
+        yield rate.time_of_integral(areas)
+
+
+def _periodic(period: Distribution, start: float, draws: Stream) -> Iterator[Floats]:
+    for first in count(0, _BLOCK):
+        offsets = np.concatenate([[0.0], np.cumsum(period.quantile(draws.many(first, _BLOCK)))])
+        yield start + offsets[:-1]
+        start += float(offsets[-1])

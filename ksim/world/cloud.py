@@ -1,0 +1,170 @@
+"""Where nodes come from: the Scenario's pools."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import simpy
+
+from ksim.api.pools import NodePool
+from ksim.api.quantity import CPU, MEMORY
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.records import Health, Node
+from ksim.world.shapes import Shape
+
+
+class Shortage(NamedTuple):
+    """Why there are no new nodes for a pool or a zone. None stands for all."""
+
+    pool: str | None
+    zone: str | None
+    why: str
+
+
+@dataclass(slots=True)
+class _Pool:
+    spec: NodePool
+    adopted: list[Node] = field(default_factory=list)
+    shapes: dict[str | None, Shape] = field(default_factory=dict)
+    """Of a new node, for each of the pool's zones."""
+    named: int = 0
+
+
+class PoolCloud:
+    """A `cluster.protocols.Cloud`."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._kubelet = cluster.scenario.spec.kubelet
+        self._pools = {spec.name: _Pool(spec) for spec in cluster.scenario.spec.node_pools}
+        self._shapes: dict[Node, Shape] = {}
+        self._given_names: set[str] = set()
+        self._shortages: dict[Shortage, None] = {}
+        self.restocked: simpy.Event = cluster.clock.event()
+        """Happens when the next shortage ends."""
+
+    def adopt(self, node: Node) -> None:
+        """Give a Node object to the first pool whose `adopt` labels it has."""
+        self._given_names.add(node.name)
+        self._shapes[node] = Shape.of(node)
+        for pool in self._pools.values():
+            if pool.spec.adopt is not None and pool.spec.adopt.items() <= node.labels.items():
+                node.pool, node.hourly_cost = pool.spec.name, pool.spec.hourly_cost
+                pool.adopted.append(node)
+                self._shapes[node] = self._shapes[node].under(pool.spec, self._kubelet)
+                return
+
+    def populate(self) -> None:
+        """Add the nodes that the pools have at time 0."""
+        for pool in self._pools.values():
+            if pool.spec.trace is not None:
+                self._populate_from_list(pool)
+            elif pool.adopted:
+                self._resize_adopted(pool)
+            else:
+                self._populate_alike(pool)
+
+    def _populate_alike(self, pool: _Pool) -> None:
+        spec = pool.spec
+        if not {CPU, MEMORY} <= spec.allocatable.keys():
+            raise self._cluster.scenario.error(
+                ("nodePools", spec.name, "adopt"),
+                "no Node in the input has these labels, or an earlier pool took them all. "
+                "Correct them, or give the pool `allocatable` with cpu and memory.",
+            )
+        shapes = self._set_zones(pool, Shape.new(spec, self._kubelet))
+        count = spec.count.of(0) if spec.count else spec.autoscale.min if spec.autoscale else 0
+        for index in range(count):
+            self._add(pool, shapes[index % len(shapes)])
+
+    def _populate_from_list(self, pool: _Pool) -> None:
+        spec, scenario = pool.spec, self._cluster.scenario
+        rows = scenario.node_lists[spec.name]
+        count = len(rows) if spec.count is None else spec.count.of(len(rows))
+        if count > len(rows) or not rows:
+            message = f"the list has {len(rows)} nodes. Write at most that many, or a share such as 10%."
+            raise scenario.error(("nodePools", spec.name, "count"), message)
+        # One order for every count, so that a larger sample holds the smaller.
+        order = np.argsort(self._cluster.stream("node list", spec.name).many(0, len(rows))).tolist()
+        self._set_zones(pool, Shape.new(spec, self._kubelet, rows[order[0]]))
+        zones = self.zones(spec.name)
+        for index, row in enumerate(sorted(order[:count])):
+            self._add(pool, Shape.new(spec, self._kubelet, rows[row]).in_zone(zones[index % len(zones)]))
+
+    def _resize_adopted(self, pool: _Pool) -> None:
+        spec, nodes = pool.spec, pool.adopted
+        found = {node.zone: self._shapes[node] for node in reversed(nodes)}
+        for zone in spec.zones or dict.fromkeys(node.zone for node in nodes):
+            pool.shapes[zone] = found.get(zone) or self._shapes[nodes[0]].in_zone(zone)
+        count = len(nodes) if spec.count is None else spec.count.of(0)
+        sizes = Counter(node.zone for node in nodes)
+        for _ in range(count - len(nodes)):
+            zone = min(pool.shapes, key=sizes.__getitem__)
+            sizes[zone] += 1
+            self.launch(spec.name, zone)
+        for _ in range(len(nodes) - count):
+            zone = max(sizes, key=sizes.__getitem__)
+            sizes[zone] -= 1
+            self.terminate(next(one for one in reversed(nodes) if one.zone == zone and one.removed is None))
+
+    @staticmethod
+    def _set_zones(pool: _Pool, shape: Shape) -> list[Shape]:
+        zones = pool.spec.zones or (shape.node("", None).zone,)
+        pool.shapes = {zone: shape.in_zone(zone) for zone in zones}
+        return list(pool.shapes.values())
+
+    def zones(self, pool: str) -> tuple[str | None, ...]:
+        return tuple(self._pools[pool].shapes)
+
+    def blueprint(self, pool: str, zone: str | None, name: str) -> Node:
+        return self._shape(pool, zone).node(name, self._pools[pool].spec)
+
+    def _shape(self, pool: str, zone: str | None) -> Shape:
+        shapes = self._pools[pool].shapes
+        return shapes.get(zone) or next(iter(shapes.values())).in_zone(zone)
+
+    def can_supply(self, pool: str, zone: str | None) -> bool:
+        return self.shortage(pool, zone) is None
+
+    def shortage(self, pool: str | None, zone: str | None) -> Shortage | None:
+        return next(
+            (one for one in self._shortages if one.pool in (None, pool) and one.zone in (None, zone)), None
+        )
+
+    def is_short(self, shortage: Shortage) -> bool:
+        return shortage in self._shortages
+
+    def set_short(self, shortage: Shortage, short: bool) -> None:
+        if short:
+            self._shortages[shortage] = None
+        elif shortage in self._shortages:
+            del self._shortages[shortage]
+            waited_for, self.restocked = self.restocked, self._cluster.clock.event()
+            waited_for.succeed()
+
+    def launch(self, pool: str, zone: str | None) -> Node:
+        return self._add(self._pools[pool], self._shape(pool, zone))
+
+    def launch_like(self, node: Node) -> Node:
+        """Add a node that is as this one was when new. It need not belong to a pool."""
+        shape = self._shapes.get(node) or Shape.of(node)
+        if node.pool is not None:
+            return self._add(self._pools[node.pool], shape)
+        return self._join(shape.node(self._cluster.generate_name(f"{node.name}-"), None), shape)
+
+    def _add(self, pool: _Pool, shape: Shape) -> Node:
+        while (name := f"{pool.spec.name}-{pool.named}") in self._given_names or name in self._cluster.nodes:
+            pool.named += 1
+        pool.named += 1
+        return self._join(shape.node(name, pool.spec), shape)
+
+    def _join(self, node: Node, shape: Shape) -> Node:
+        self._shapes[node] = shape
+        self._cluster.add_node(node)
+        return node
+
+    def terminate(self, node: Node) -> None:
+        if node.removed is None:
+            self._cluster.set_health(node, Health.FAILED)
+            self._cluster.remove_node(node)
