@@ -8,7 +8,8 @@ from ksim.api.base import KubeObject, Labels, StrictModel, Text
 from ksim.api.distributions import RandomDuration, RandomPeriod
 from ksim.api.fields import FieldError, Parsed, quote
 from ksim.api.node import Taint
-from ksim.api.units import Duration, PortionField, Reference
+from ksim.api.pools import MOST_NODES
+from ksim.api.units import Duration, Portion, PortionField, Reference
 
 Verb = Literal[
     "fail", "partition", "recover", "cordon", "uncordon", "drain", "add", "remove", "stockout",
@@ -45,6 +46,11 @@ class NodeChoice(StrictModel):
     zone: Text | None = None
     labels: Labels = Field(default_factory=dict)
     count: PortionField | None = None
+
+    @property
+    def whole_zone(self) -> bool:
+        narrowed = self.names or self.pool or self.labels or self.count not in (None, Portion(1, share=True))
+        return self.zone is not None and not narrowed
 
 
 def _parse_nodes(value: object) -> NodeChoice:
@@ -93,9 +99,13 @@ class Event(StrictModel):
     target: Reference | None = None
     replicas: NonNegativeInt | None = None
 
+    @property
+    def choice(self) -> NodeChoice:
+        return self.nodes or NodeChoice()
+
     @model_validator(mode="after")
     def _check_fields(self) -> Self:
-        given = self.model_fields_set
+        given = {field for field in self.model_fields_set if getattr(self, field) is not None}
         if len(given.intersection(_TRIGGERS)) != 1:
             raise ValueError("say when, with exactly one of `at`, `every` and `after`.")
         needed, optional = _FIELDS[self.do]
@@ -110,6 +120,21 @@ class Event(StrictModel):
             raise ValueError("`do: apply` needs `objects` or `manifests`.")
         if self.surge and self.then != "replace":
             raise FieldError(("surge",), "`surge` adds replacements first, so it needs `then: replace`.")
-        if self.do == "add" and self.nodes is not None and self.nodes.pool is None:
-            raise FieldError(("nodes",), "say which pool they join, as in {pool: general, count: 2}.")
+        if self.do == "drain" and self.for_ is not None and self.then is not None:
+            raise FieldError(("for",), "`for` uncordons the drained nodes later. Remove it or `then`.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_supply(self) -> Self:
+        choice = self.choice
+        if self.do == "add" and (choice.pool is None or choice.names or choice.labels):
+            message = (
+                "give the pool that they join, and at most a zone and a count: {pool: general, count: 2}."
+            )
+            raise FieldError(("nodes",), message)
+        if self.do == "add" and choice.count is not None and choice.count.amount > MOST_NODES:
+            raise FieldError(("nodes", "count"), f"this is too many nodes. Write at most {MOST_NODES}.")
+        if self.do == "stockout" and (choice.names or choice.labels or choice.count):
+            message = "a stockout is of a pool, a zone or both, as in {pool: general, zone: a}."
+            raise FieldError(("nodes",), message)
         return self

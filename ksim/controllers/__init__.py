@@ -14,13 +14,19 @@ from ksim.controllers.base import Controller, Queue
 from ksim.controllers.deployment import DeploymentManager
 from ksim.controllers.job import JobManager
 from ksim.controllers.job_gang import GangManager
+from ksim.controllers.node_lifecycle import NodeLifecycleController
+from ksim.controllers.pod_gc import PodGarbageCollector
 from ksim.controllers.replica_set import ReplicaSetManager
+from ksim.controllers.taint_eviction import TaintEvictionController
 
 __all__ = ["start_controllers"]
 
 
 def start_controllers(cluster: Cluster, meter: Meter, always_tick: bool = False) -> None:
     """Subscribe them all. One with no object of its kind watches no pod and sets no timer."""
+    NodeLifecycleController(cluster)
+    TaintEvictionController(cluster)
+    PodGarbageCollector(cluster)
     adoption = Adoption(cluster)
     replica_sets: Controller[ReplicaSetManager[ReplicaSet]] = Controller(
         cluster, ReplicaSet, partial(ReplicaSetManager, adoption=adoption)

@@ -2,7 +2,9 @@
 
 from ksim.cluster.cluster import Cluster
 from ksim.world.arrivals import start_arrivals
+from ksim.world.checks import EventChecker
 from ksim.world.cloud import PoolCloud
+from ksim.world.player import Player
 
 __all__ = ["PoolCloud", "start_world"]
 
@@ -10,3 +12,6 @@ __all__ = ["PoolCloud", "start_world"]
 def start_world(cluster: Cluster, cloud: PoolCloud) -> None:
     """Set the Scenario's arrivals and events going, once the nodes and objects of time 0 are in place."""
     start_arrivals(cluster)
+    if cluster.scenario.spec.events:
+        EventChecker(cluster, cloud).check()
+    Player(cluster, cloud).start()

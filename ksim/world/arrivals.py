@@ -82,7 +82,9 @@ class _BarePodSource(_Source):
 
     def _new_work(self, name: str, index: int, template: Template) -> Work:
         named, retried = template.rules.spec.priority_class_name, self._resubmitter is not None
-        return self._cluster.submit(Work(name, self._top, index, named, self._cluster.clock.now, None, retried))
+        return self._cluster.submit(
+            Work(name, self._top, index, named, self._cluster.clock.now, None, retried)
+        )
 
     def _create(self, template: Template, name: str, index: int, work: Work | None) -> None:
         try:
@@ -108,7 +110,9 @@ class _BarePodSource(_Source):
     def _report(self) -> Iterator[Stuck]:
         if self._refused:
             since, refusal = self._first_refusal
-            why = f"{self._refused} of its pods never ran, as the API server refused them. The first: {refusal}"
+            why = (
+                f"{self._refused} of its pods never ran, as the API server refused them. The first: {refusal}"
+            )
             yield Stuck(self._stream.owner, since, why)
 
 

@@ -22,7 +22,9 @@ _MORE_THAN_ALL_NODES = 2**31 - 1
 _SECTIONS = {"requests": 0, "limits": 1, "firstRequests": 2}
 
 
-def draw_values(cluster: Cluster, name: str, template: ArrivalTemplate, first: int, count: int) -> list[Values]:
+def draw_values(
+    cluster: Cluster, name: str, template: ArrivalTemplate, first: int, count: int
+) -> list[Values]:
     """Return what the arrivals from `first` on put into the template's holes."""
     columns = [
         hole.values(cluster.stream("arrivals", name, hole.key).many(first, count)).tolist()

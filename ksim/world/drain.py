@@ -1,0 +1,182 @@
+"""`kubectl drain --ignore-daemonsets --delete-emptydir-data`, for one node.
+
+kubectl asks again every 5 s when a budget refuses, and looks every second whether the pods are gone. Here a
+drain sleeps until something has changed, and then acts at the moment at which kubectl next would.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+import simpy
+
+from ksim.api.policy import PodDisruptionBudget
+from ksim.cluster.apiserver.budgets import Budget
+from ksim.cluster.apiserver.eviction import Refusal, evict
+from ksim.cluster.clock import Phase, Timer
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.grid import next_tick
+from ksim.cluster.records import Health, Node, Pod, Stuck
+from ksim.world.turn import Turn
+
+_RETRY_PERIOD = 5.0
+_POLL_PERIOD = 1.0
+_MIRROR = "kubernetes.io/config.mirror"
+
+
+class Drains:
+    """Tells the drains that are under way of the changes that they wait for."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.active: dict[Node, dict[Drain, None]] = defaultdict(dict)
+        self.refused_by: dict[Budget, dict[Drain, None]] = defaultdict(dict)
+        self._watching = False
+
+    def start(self, turn: Turn, node: Node, *, force: bool, on_change: Callable[[], object]) -> "Drain":
+        if not self._watching:
+            self._watch()
+        drain = Drain(self, turn, node, on_change)
+        self.active[node][drain] = None
+        drain.begin(force=force)
+        return drain
+
+    def forget(self, drain: "Drain") -> None:
+        del self.active[drain.node][drain]
+        if not self.active[drain.node]:
+            del self.active[drain.node]
+
+    def _watch(self) -> None:
+        self._watching = True
+        on = self._cluster.on
+        for watchers in (on.pod_created, on.pod_ready, on.pod_terminating, on.pod_ended):
+            watchers.append(self._on_pod)
+        on.pod_removed.append(self._on_removed)
+        on.pod_updated.append(self._retry_all)
+        on.desired.append(self._retry_all)
+        on.stuck.append(self._report)
+        self._cluster.store.watch(PodDisruptionBudget, self._retry_all)
+
+    def _on_pod(self, pod: Pod) -> None:
+        if self.refused_by:
+            for budget in self._cluster.budgets.covering(pod):
+                for drain in self.refused_by.pop(budget, ()):
+                    drain.retry_soon()
+
+    def _on_removed(self, pod: Pod) -> None:
+        if self.active:
+            self._on_pod(pod)
+            if pod.node in self.active:
+                for drain in self.active[pod.node]:
+                    drain.note_gone(pod)
+
+    def _retry_all(self, *_: object) -> None:
+        while self.refused_by:
+            for drain in self.refused_by.popitem()[1]:
+                drain.retry_soon()
+
+    def _report(self) -> Iterator[Stuck]:
+        for node, drains in self.active.items():
+            drain = next(iter(drains))
+            if drain.blocker and (drain.refused or node.health is not Health.UP):
+                yield Stuck(f"drain of {node}", drain.started, drain.blocker)
+
+
+class Drain:
+    def __init__(self, drains: Drains, turn: Turn, node: Node, on_change: Callable[[], object]) -> None:
+        self._drains, self._turn, self._on_change = drains, turn, on_change
+        self._clock = turn.clock
+        self.node = node
+        self.started = self._clock.now
+        self.over: simpy.Event = self._clock.event()
+        self.outcome = "done"
+        self.refused: dict[Pod, Refusal] = {}
+        self._leaving: dict[Pod, None] = {}
+        self._failure: str | None = None
+        self._deadline = self.started + (turn.event.timeout or math.inf)
+        self._retry: Timer | None = None
+        self._expiry: Timer | None = None
+
+    @property
+    def blocker(self) -> str | None:
+        """What it failed on, or else what it waits for."""
+        if self._failure is not None:
+            return self._failure
+        for pod, refusal in self.refused.items():
+            return f"pod {pod} cannot be evicted: {refusal}"
+        for pod in self._leaving:
+            down = "" if self.node.health is Health.UP else ", and its node is down"
+            return f"pod {pod} is still Terminating{down}"
+        return None
+
+    def begin(self, *, force: bool) -> None:
+        pods = [pod for pod in (*self.node.pods, *self.node.finished) if not _stays(pod)]
+        bare = next((pod for pod in pods if pod.owner is None and pod.ended is None), None)
+        if bare is not None and not force:
+            self._fail("refused", f"pod {bare} has no controller, so draining it takes `force: true`")
+            self.stop()
+            return
+        if self._deadline < math.inf:
+            self._turn.expect(self._deadline - self.started)
+            self._expiry = self._at_next(self._deadline, _POLL_PERIOD, self._expire)
+        self._evict(pods)
+
+    def _at_next(self, time: float, period: float, action: Callable[[None], object]) -> Timer:
+        return self._clock.at(next_tick(time, period, self.started), action, None, Phase.LOOPS)
+
+    def _evict(self, pods: list[Pod]) -> None:
+        self.refused = {}
+        for pod in pods:
+            refusal = None if pod.removed else evict(self._turn.cluster, pod)
+            if refusal is None:
+                self._turn.expect(pod.grace)
+                if not pod.removed:
+                    self._leaving[pod] = None
+            elif refusal.retry:
+                self.refused[pod] = refusal
+            else:
+                self._fail("refused", f"pod {pod} cannot be evicted: {refusal}")
+        for refusal in self.refused.values():
+            self._drains.refused_by[refusal.budgets[0]][self] = None
+        self._on_change()
+        self._poll_soon()
+
+    def retry_soon(self) -> None:
+        """A budget's status lags its pods, so a change at the very moment of a try is seen by the next."""
+        due = next_tick(self._clock.now + 1e-6, _RETRY_PERIOD, self.started)
+        idle = self._retry is None or not self._retry.pending
+        if idle and self.refused and due < self._deadline and not self.over.triggered:
+            self._retry = self._clock.at(due, lambda _: self._evict(list(self.refused)), None)
+
+    def note_gone(self, pod: Pod) -> None:
+        if pod in self._leaving:
+            del self._leaving[pod]
+            self._on_change()
+            self._poll_soon()
+
+    def _poll_soon(self) -> None:
+        if not self.refused and not self._leaving:
+            self._at_next(self._clock.now, _POLL_PERIOD, self.stop)
+
+    def _expire(self, _: None) -> None:
+        if self.blocker is not None and (self.refused or self._leaving):
+            self._fail("timed out", self.blocker)
+            # A refused eviction sleeps out its 5 s before it looks at the time.
+            self._at_next(self._deadline, _RETRY_PERIOD if self.refused else _POLL_PERIOD, self.stop)
+
+    def _fail(self, outcome: str, why: str) -> None:
+        if self._failure is None:
+            self.outcome, self._failure = outcome, why
+
+    def stop(self, _: None = None) -> None:
+        if not self.over.triggered:
+            for timer in (self._retry, self._expiry):
+                if timer is not None:
+                    timer.cancel()
+            self._drains.forget(self)
+            self.over.succeed()
+
+
+def _stays(pod: Pod) -> bool:
+    of_daemon_set = pod.owner is not None and pod.owner.kind == "DaemonSet" and pod.ended is None
+    return of_daemon_set or _MIRROR in pod.annotations

@@ -1,0 +1,149 @@
+"""The events that an operator plays with kubectl on objects: apply, delete, scale and restart."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ksim.api import node as node_api
+from ksim.api import pod as pod_api
+from ksim.api.base import KubeObject
+from ksim.api.kinds import KINDS
+from ksim.api.units import ObjectRef
+from ksim.cluster.apiserver.edits import restarted, scaled
+from ksim.cluster.bootstrap import apply_object
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.records import Pod, Record
+from ksim.world.cloud import PoolCloud
+from ksim.world.layers import Layers, Setting
+from ksim.world.node_verbs import NodeVerbs
+from ksim.world.turn import Turn
+
+SCALABLE = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController")
+RESTARTABLE = ("Deployment", "StatefulSet", "DaemonSet")
+
+
+def find_targets(cluster: Cluster, target: ObjectRef) -> list[Record[Any]] | list[Pod]:
+    """Without a namespace it is the one in `default`, or else those in any."""
+    if target.kind == "Pod":
+        pod = cluster.pods.get((target.namespace or "default", target.name))
+        if pod is not None or target.namespace is not None:
+            return [pod] if pod else []
+        return [pod for pod in cluster.pods.values() if pod.name == target.name]
+    found = cluster.store.find(target.kind, target.namespace or "default", target.name)
+    return found or cluster.store.find(target.kind, target.namespace, target.name)
+
+
+class ObjectVerbs:
+    def __init__(self, cluster: Cluster, cloud: PoolCloud, layers: Layers, nodes: NodeVerbs) -> None:
+        self._cluster, self._cloud, self._layers, self._nodes = cluster, cloud, layers, nodes
+
+    def apply(self, turn: Turn) -> None:
+        # Pods come last, so that admission sees what is applied with them.
+        for given in sorted(turn.event.objects, key=lambda obj: isinstance(obj, pod_api.Pod)):
+            obj = self._named(given)
+            if isinstance(obj, node_api.Node | pod_api.Pod):
+                undo = self._apply_node(obj) if isinstance(obj, node_api.Node) else self._apply_pod(obj)
+                if undo is not None and turn.undos is not None:
+                    turn.undos.append(undo)
+                continue
+            if obj.kind in SCALABLE and (replicas := _replicas_given(obj)) is not None:
+                self._layers.put(self._replicas(obj), replicas, turn.undos)
+            self._layers.put(self._object(obj), obj, turn.undos)
+
+    def _named(self, obj: KubeObject) -> KubeObject:
+        if obj.name:
+            return obj
+        name = self._cluster.generate_name(obj.metadata.generate_name)
+        return obj.model_copy(update={"metadata": obj.metadata.model_copy(update={"name": name})})
+
+    def _apply_node(self, obj: node_api.Node) -> Callable[[], object] | None:
+        existed = obj.name in self._cluster.nodes
+        apply_object(self._cluster, obj)
+        if existed:
+            return None
+        node = self._cluster.nodes[obj.name]
+        self._cloud.adopt(node)
+        self._nodes.fail_if_not_ready(node)
+        return lambda: self._cloud.terminate(node)
+
+    def _apply_pod(self, obj: pod_api.Pod) -> Callable[[], object] | None:
+        existed = (obj.namespace, obj.name) in self._cluster.pods
+        apply_object(self._cluster, obj)
+        pod = self._cluster.pods.get((obj.namespace, obj.name))
+        return None if existed or pod is None else lambda: self._cluster.delete_pod(pod, reason="Deleted")
+
+    def delete(self, turn: Turn) -> None:
+        target = turn.event.target
+        assert target is not None
+        if target.kind == "Namespace":
+            self._delete_namespace(turn, target.name)
+        elif target.kind == "Node" and target.name in self._cluster.nodes:
+            self._cloud.terminate(self._cluster.nodes[target.name])
+        elif isinstance(found := self._find(turn), Pod):
+            self._cluster.delete_pod(found, reason="Deleted")
+        elif found is not None:
+            self._layers.put(self._object(found.obj), None, turn.undos)
+
+    def _delete_namespace(self, turn: Turn, namespace: str) -> None:
+        cluster = self._cluster
+        records = [record for kind in KINDS.values() for record in cluster.store.all(kind.model)]
+        for record in records:
+            if record.namespace == namespace and record.owner is None:
+                self._layers.put(self._object(record.obj), None, turn.undos)
+        for pod in [pod for pod in cluster.pods.values() if pod.namespace == namespace]:
+            cluster.delete_pod(pod, reason="Deleted")
+
+    def scale(self, turn: Turn) -> None:
+        if isinstance(record := self._find(turn), Record):
+            self._layers.put(self._replicas(record.obj), turn.event.replicas, turn.undos)
+
+    def restart(self, turn: Turn) -> None:
+        if isinstance(record := self._find(turn), Record):
+            if getattr(record.obj.spec, "paused", False):
+                turn.outcome, turn.action.blocker = "refused", f"{record} is paused"
+            else:
+                self._cluster.store.apply(restarted(record.obj, turn.clock.now))
+
+    def _find(self, turn: Turn) -> Record[Any] | Pod | None:
+        target = turn.event.target
+        assert target is not None
+        found = find_targets(self._cluster, target)
+        if len(found) != 1:
+            turn.skip(f"{target} was in several namespaces" if found else f"there was no {target}")
+            return None
+        return found[0]
+
+    def _stored(self, like: KubeObject) -> Record[Any] | None:
+        return self._cluster.store.get(type(like), like.namespace, like.name)
+
+    def _replicas(self, like: KubeObject) -> Setting[int | None]:
+        def read() -> int | None:
+            record = self._stored(like)
+            return record.obj.spec.replicas if record else None
+
+        def write(replicas: int | None) -> None:
+            if replicas is not None and replicas != read() and (record := self._stored(like)):
+                self._cluster.store.apply(scaled(record.obj, replicas))
+
+        return Setting((type(like), like.namespace, like.name, "replicas"), read, write)
+
+    def _object(self, like: KubeObject) -> Setting[KubeObject | None]:
+        """All of an object but its replicas, which `scale` and autoscalers change on their own."""
+
+        def read() -> KubeObject | None:
+            record = self._stored(like)
+            return record.obj if record else None
+
+        def write(obj: Any) -> None:
+            record = self._stored(like)
+            if obj is not None:
+                if record is not None and record.kind in SCALABLE:
+                    obj = scaled(obj, record.obj.spec.replicas)
+                apply_object(self._cluster, obj)
+            elif record is not None:
+                self._cluster.delete(record)
+
+        return Setting((type(like), like.namespace, like.name), read, write)
+
+
+def _replicas_given(obj: Any) -> int | None:
+    return obj.spec.replicas if "replicas" in obj.spec.model_fields_set else None
