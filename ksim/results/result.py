@@ -13,6 +13,7 @@ from ksim.api.expect import Measure, Query
 from ksim.api.fields import as_field_error
 from ksim.results import query, store
 from ksim.results.expect import window_of
+from ksim.results.statistics import Window
 from ksim.results.summary import Summary
 from ksim.results.tables import ORDER, Tables
 
@@ -85,7 +86,7 @@ class Result:
         except ValueError as error:
             found = as_field_error(error)
             raise InputError(f"{'.'.join(map(str, found.path))}: {found}") from None
-        window = window_of(Measure.model_validate(self.summary["measure"]), asked.from_, asked.until)
+        window = window_in(self, asked.from_, asked.until)
         return query.value(self._tables, asked.metric, asked.match, window)
 
     def save(self, path: store.Folder) -> None:
@@ -121,6 +122,15 @@ class Result:
         from ksim.results.text import as_html
 
         return as_html(self.summary)
+
+
+def tables_of(result: Result) -> Tables:
+    """For figures, which need the exact series and only a few columns of each table."""
+    return result._tables
+
+
+def window_in(result: Result, start: float | None = None, until: float | None = None) -> Window:
+    return window_of(Measure.model_validate(result.summary["measure"]), start, until)
 
 
 def _stored(folder: Path, name: str) -> Callable[[], pl.LazyFrame]:
