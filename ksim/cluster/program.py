@@ -1,0 +1,128 @@
+"""What joins a kubelet to the programs in its containers."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from math import ceil, inf
+from typing import NamedTuple, Protocol
+
+from ksim.api.curves import Curve
+from ksim.api.quantity import CPU, MEMORY
+from ksim.cluster.records import Pod, TopOwner
+from ksim.cluster.size import Container, Size
+
+MAY_CROSS = 2**62
+"""The peak of a container that may cross a limit of its own. No node has that much, so it keeps watch."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Shape:
+    """How use changes with time. Many containers share one."""
+
+    resource: str
+    curve: Curve
+    by_age: bool
+    """Whether the curve starts with the container, rather than with the run."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Load:
+    """The CPU that is wanted of a whole owner from `since` on: `amount` times the shape, in millicores."""
+
+    top: TopOwner
+    amount: float
+    shape: Shape
+    since: float
+
+
+class Pace(NamedTuple):
+    """The CPU that a container gets and wants from now, in millicores, each with its change per second."""
+
+    served: float
+    served_slope: float
+    wanted: float
+    wanted_slope: float
+    until: float
+    """If anything moves, another pace is given by then."""
+
+
+class Host(Protocol):
+    """A container, as its program sees it."""
+
+    @property
+    def restarts(self) -> int: ...
+
+    def exited(self, code: int) -> None:
+        """The program came to its end."""
+
+
+class Process(Protocol):
+    """One run of a program that can end by itself."""
+
+    def set_pace(self, pace: Pace | None) -> None:
+        """With None, it gets all the CPU that it wants."""
+
+    def stop(self, *, graceful: bool) -> None:
+        """Stop its work, as on SIGTERM or SIGKILL. Only the first call counts."""
+
+
+def peak_of(amount: float, shape: Shape | None, limit: float, size: Size, resource: str) -> int:
+    """Return the most that a container can use, or MAY_CROSS."""
+    peak = amount if shape is None else amount * shape.curve.bounds[1]
+    return MAY_CROSS if peak > limit or resource in size.pod_limits else ceil(peak)
+
+
+class Conduct:
+    """What one container does. `cpu` and `memory` are millicores and bytes, or factors of their shapes."""
+
+    __slots__ = (
+        "cpu",
+        "cpu_limit",
+        "cpu_peak",
+        "cpu_shape",
+        "launch",
+        "load",
+        "memory",
+        "memory_limit",
+        "memory_peak",
+        "memory_shape",
+        "shutdown",
+        "spec",
+        "startup",
+    )
+
+    def __init__(
+        self,
+        spec: Container,
+        size: Size,
+        cpu: tuple[float, Shape | None],
+        memory: tuple[float, Shape | None],
+        load: Load | None,
+        startup: float,
+        shutdown: float,
+        launch: Callable[[Pod, Host], Process | None],
+    ) -> None:
+        self.spec = spec
+        self.cpu, self.cpu_shape = cpu
+        self.memory, self.memory_shape = memory
+        self.cpu_limit = spec.limits.get(CPU) or inf
+        self.memory_limit = spec.limits.get(MEMORY) or inf
+        self.cpu_peak = peak_of(self.cpu, self.cpu_shape, self.cpu_limit, size, CPU)
+        self.memory_peak = peak_of(self.memory, self.memory_shape, self.memory_limit, size, MEMORY)
+        self.load = load
+        """If set, `cpu` is what the container would want if its pod were the only Ready one."""
+        self.startup, self.shutdown = startup, shutdown
+        self.launch = launch
+        """Starts the program. It returns None for one that runs for ever."""
+
+
+class Repertoire(Protocol):
+    """All the programs of a run."""
+
+    def conducts(self, pod: Pod) -> Sequence[Conduct]:
+        """Return one for each of the pod's containers, in starting order."""
+
+    def loads(self, top: TopOwner) -> Collection[Load]:
+        """Return what is wanted of an owner as a whole."""
+
+    def expect(self, pod: Pod, time: float) -> None:
+        """Keep a run without `duration` going until then, unless such pods may come for ever."""

@@ -1,0 +1,61 @@
+"""Hands each node's kubelet what the control plane and the world do to it."""
+
+from ksim.cluster.clock import Phase, Waker
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.program import Repertoire
+from ksim.cluster.records import Health, Node, Pod
+from ksim.cluster.workqueue import WorkQueue
+from ksim.kubelet.kubelet import Kubelet, Shared
+from ksim.kubelet.meter import Meter
+
+
+class Kubelets:
+    def __init__(self, cluster: Cluster, programs: Repertoire) -> None:
+        self._shared = shared = Shared(cluster, programs)
+        self._kubelets: list[Kubelet] = []
+        """By node id."""
+        self.meter = Meter(cluster, programs, shared.log, self._kubelets)
+        self._bound: list[Pod] = []
+        self._resumed: list[Pod] = []
+        self._waker = Waker(cluster.clock, Phase.KUBELET, self._add_pods, lambda: str(self._bound[0]))
+        self._deleted = WorkQueue[Pod](cluster.clock, self._terminate, Phase.KUBELET)
+        self._changed = WorkQueue[Kubelet](cluster.clock, Kubelet.sync_health, Phase.KUBELET)
+        on = cluster.on
+        on.node_added.append(self._on_node_added)
+        on.node_health.append(self._on_health)
+        on.node_removed.append(self._on_health)
+        on.pod_bound.append(self._on_bound)
+        on.pod_terminating.append(self._deleted.add)
+        on.pod_ended.append(self._on_ended)
+
+    def _on_node_added(self, node: Node) -> None:
+        self._kubelets.append(Kubelet(self._shared, node))
+        if node.health is not Health.UP:
+            self._on_health(node)
+
+    def _on_health(self, node: Node) -> None:
+        kubelet = self._kubelets[node.id]
+        kubelet.note_health()
+        self._changed.add(kubelet)
+
+    def _on_bound(self, pod: Pod) -> None:
+        (self._bound if pod.started is None else self._resumed).append(pod)
+        self._waker.wake()
+
+    def _add_pods(self) -> None:
+        pods, self._bound = self._bound, []
+        if self._resumed:  # What a dump shows as running was there first.
+            pods, self._resumed = self._resumed + pods, []
+        for pod in pods:
+            if pod.node is not None and pod.ended is None:
+                self._kubelets[pod.node.id].add_pod(pod)
+
+    def _terminate(self, pod: Pod) -> None:
+        if pod.node is not None and pod.ended is None:
+            self._kubelets[pod.node.id].terminate(pod)
+
+    def _on_ended(self, pod: Pod) -> None:
+        if pod.node is not None:
+            worker = self._kubelets[pod.node.id].workers.pop(pod, None)
+            if worker is not None:
+                worker.discard()

@@ -1,0 +1,172 @@
+"""What containers use, now and so far. Asking changes nothing."""
+
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from ksim.api.quantity import CPU
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.draws import Floats
+from ksim.cluster.program import Repertoire, Shape
+from ksim.cluster.protocols import Use
+from ksim.cluster.records import Pod, TopOwner
+from ksim.cluster.series import Series
+from ksim.kubelet.kubelet import Kubelet
+from ksim.kubelet.pod_worker import PodWorker
+from ksim.kubelet.spans import Pieces, Unrolled, add_flat, add_moving, series
+from ksim.kubelet.use_log import END, FIRST, OWNER, SECOND, START, UseLog
+
+_BEYOND = 1e-6
+"""Use that goes on is read a tick past the present, so that a series ends on its present value."""
+
+
+class Rows(NamedTuple):
+    """The tables of a `UseLog`."""
+
+    flat: Floats
+    short: Floats
+    curved: dict[Shape, Floats]
+
+
+def _table(*parts: "array[float]") -> Floats:
+    return np.concatenate([np.frombuffer(part) for part in parts]).reshape(-1, 6)
+
+
+def _by_owner(rows: Floats) -> Iterator[tuple[int, Floats]]:
+    rows = rows[np.argsort(rows[:, OWNER], kind="stable")]
+    owners, firsts = np.unique(rows[:, OWNER], return_index=True)
+    return zip(owners.astype(int).tolist(), np.split(rows, firsts[1:]), strict=False)
+
+
+class Reading:
+    """The log with the running containers added, at one moment."""
+
+    def __init__(self, log: UseLog, kubelets: Sequence[Kubelet], now: float) -> None:
+        self.now = now
+        live = UseLog()
+        for kubelet in kubelets:
+            for worker in kubelet.workers.values():
+                for container in worker.running:
+                    live.add(container, now + _BEYOND)
+        shapes = dict.fromkeys([*log.curved, *live.curved])
+        curved = {one: _table(log.curved.get(one, array("d")), live.curved[one]) for one in shapes}
+        self.rows = Rows(_table(log.flat, live.flat), _table(log.short, live.short), curved)
+
+    @cached_property
+    def by_owner(self) -> dict[int, Rows]:
+        flat, short, none = (
+            dict(_by_owner(self.rows.flat)),
+            dict(_by_owner(self.rows.short)),
+            np.empty((0, 6)),
+        )
+        curved: dict[int, dict[Shape, Floats]] = {}
+        for shape, rows in self.rows.curved.items():
+            for owner, own in _by_owner(rows):
+                curved.setdefault(owner, {})[shape] = own
+        owners = dict.fromkeys([*flat, *curved])
+        return {one: Rows(flat.get(one, none), short.get(one, none), curved.get(one, {})) for one in owners}
+
+    def series(self, pieces: list[Pieces], resource: str) -> Series:
+        times, values, slopes = series(pieces)
+        kept, unit = np.searchsorted(times, self.now, side="right"), _unit(resource)
+        return Series(times[:kept], values[:kept] / unit, None if slopes is None else slopes[:kept] / unit)
+
+
+def _unit(resource: str) -> float:
+    return 1000.0 if resource == CPU else 1.0
+
+
+def _flat(rows: Rows, resource: str) -> Pieces:
+    return Pieces(rows.flat[:, START], rows.flat[:, END], rows.flat[:, FIRST if resource == CPU else SECOND])
+
+
+def _curved(rows: Rows, resource: str) -> dict[Shape, Pieces]:
+    return {
+        one: Unrolled(one.curve).pieces(own) for one, own in rows.curved.items() if one.resource == resource
+    }
+
+
+def _unserved(rows: Rows) -> Pieces:
+    return Pieces(rows.short[:, START], rows.short[:, END], -rows.short[:, FIRST], -rows.short[:, SECOND])
+
+
+class Meter:
+    """Implements `cluster.protocols.Meter`."""
+
+    def __init__(
+        self, cluster: Cluster, programs: Repertoire, log: UseLog, kubelets: Sequence[Kubelet]
+    ) -> None:
+        self._clock, self._programs, self._log, self._kubelets = cluster.clock, programs, log, kubelets
+        self._latest: tuple[tuple[float, int], Reading] | None = None
+
+    def _worker(self, pod: Pod) -> PodWorker | None:
+        return None if pod.node is None else self._kubelets[pod.node.id].workers.get(pod)
+
+    def use(self, pod: Pod) -> Mapping[str, Use]:
+        worker, now = self._worker(pod), self._clock.now
+        running = worker.running if worker else ()
+        return {
+            one.name: Use(one.wanted(now)[0] - one.shortfall(now)[0], one.memory(now)[0]) for one in running
+        }
+
+    def steady_until(self, pod: Pod) -> float:
+        worker, now = self._worker(pod), self._clock.now
+        if worker is None:
+            return inf
+        until = worker.kubelet.cgroups.next_change
+        for one in worker.containers:
+            if one.timer is not None and one.timer.pending:
+                until = min(until, one.timer.due)
+            if one.running:
+                if one.wanted(now)[1] != one.shortfall(now)[1] or one.memory(now)[1]:
+                    return now
+                shapes = (one.conduct.cpu_shape, one.conduct.memory_shape)
+                until = min(until, *(one.next_break(shape, now) for shape in shapes))
+        return until
+
+    def throttled(self, pod: Pod) -> float:
+        worker = self._worker(pod)
+        since = worker.throttled_since if worker else None
+        return pod.throttled_seconds + (0.0 if since is None else self._clock.now - since)
+
+    def _reading(self) -> Reading:
+        state = (self._clock.now, self._log.version)
+        if self._latest is None or self._latest[0] != state:
+            self._latest = state, Reading(self._log, self._kubelets, self._clock.now)
+        return self._latest[1]
+
+    def of_cluster(self, resource: str) -> Series:
+        reading = self._reading()
+        pieces = [_flat(reading.rows, resource), *_curved(reading.rows, resource).values()]
+        return reading.series([*pieces, _unserved(reading.rows)] if resource == CPU else pieces, resource)
+
+    def of_owner(self, top: TopOwner) -> tuple[Series, Series]:
+        reading, none = self._reading(), np.empty((0, 6))
+        rows = reading.by_owner.get(top.id, Rows(none, none, {}))
+        flat, curved = _flat(rows, CPU), _curved(rows, CPU)
+        served = reading.series([flat, *curved.values(), _unserved(rows)], CPU)
+        loads = self._programs.loads(top)
+        if not loads and not len(rows.short):
+            return served, served
+        for load in loads:  # A load is wanted whole, whether or not any pod is there to take it.
+            whole = np.array([[0, 0, load.since, reading.now + _BEYOND, load.amount, 0.0]])
+            curved[load.shape] = Unrolled(load.shape.curve).pieces(whole)
+        return reading.series([flat, *curved.values()], CPU), served
+
+    def of_nodes(self, resource: str, edges: Floats) -> Floats:
+        reading = self._reading()
+        rows, table = reading.rows, np.zeros((len(self._kubelets), max(len(edges) - 1, 0)))
+        if not table.size:
+            return table
+        edges = np.minimum(edges, reading.now)
+        add_flat(table, rows.flat, _flat(rows, resource).value, edges)
+        for shape, own in rows.curved.items():
+            if shape.resource == resource:
+                add_moving(table, own, Unrolled(shape.curve), edges)
+        if resource == CPU:
+            add_moving(table, rows.short, None, edges)
+        return np.maximum(table, 0.0) / _unit(resource)
