@@ -17,6 +17,7 @@ COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 QUEUE_NAME = "kueue.x-k8s.io/queue-name"
 
 _MOST_INDEXES = 1_000_000
+_STEPPED = re.compile(r"^\*(?=/(?!1$))")
 _MACROS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
@@ -204,6 +205,10 @@ class CronJobSpec(Model):
         advice = 'Write five fields, such as "*/5 * * * *".'
         if len(schedule.split()) != 5:
             raise ValueError(f"{quote(given)} is not a schedule. {advice}")
+        # Upstream takes a day given as */N for a restriction, as CronSim takes a range.
+        minute, hour, day, month, weekday = schedule.split()
+        day, weekday = _STEPPED.sub("1-31", day), _STEPPED.sub("0-6", weekday)
+        schedule = f"{minute} {hour} {day} {month} {weekday}"
         try:
             CronSim(schedule, datetime.fromtimestamp(0, UTC))
         except CronSimError as error:

@@ -7,13 +7,75 @@ from pydantic import Field, model_validator
 from ksim.api.base import KubeObject, Model, Text
 from ksim.api.fields import FieldError
 from ksim.api.pod import PodTemplateSpec
-from ksim.api.quantity import CountOrShare, IntOrPercent
+from ksim.api.quantity import CountOrShare, IntOrPercent, parse_amount
 from ksim.api.secrecy import digest, without_env
 from ksim.api.selectors import LabelSelector
 from ksim.api.storage import PersistentVolumeClaim
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 POD_TEMPLATE_HASH = "pod-template-hash"
+REVISION = "controller-revision-hash"
+POD_NAME = "statefulset.kubernetes.io/pod-name"
+POD_INDEX = "apps.kubernetes.io/pod-index"
+
+# What the API server fills in. A manifest and its dump differ in these, yet are one revision.
+_DEFAULTS: dict[str, object] = {
+    "apiVersion": "v1",
+    "defaultMode": 420,
+    "dnsPolicy": "ClusterFirst",
+    "failureThreshold": 3,
+    "periodSeconds": 10,
+    "protocol": "TCP",
+    "restartPolicy": "Always",
+    "schedulerName": "default-scheduler",
+    "scheme": "HTTP",
+    "successThreshold": 1,
+    "terminationGracePeriodSeconds": 30,
+    "terminationMessagePath": "/dev/termination-log",
+    "terminationMessagePolicy": "File",
+    "timeoutSeconds": 1,
+}
+
+
+def _essence(tree: object) -> object:
+    """Return it without defaults and empty values, and with one spelling for each quantity."""
+    if isinstance(tree, list):
+        return [_essence(item) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    kept = {
+        key: _amounts(value) if key in ("requests", "limits") else _essence(value)
+        for key, value in tree.items()
+        if not _is_default(tree, key, value)
+    }
+    return {key: value for key, value in kept.items() if value not in ({}, [], "", None)}
+
+
+def _is_default(tree: dict[str, object], key: str, value: object) -> bool:
+    if key == "imagePullPolicy":
+        name = str(tree.get("image")).rpartition("/")[2]
+        return value == ("Always" if ":" not in name or name.endswith(":latest") else "IfNotPresent")
+    if key == "serviceAccount":
+        return "serviceAccountName" in tree
+    # For an init container, Always is no default: it makes a sidecar.
+    return _DEFAULTS.get(key) == value and not (key == "restartPolicy" and "name" in tree)
+
+
+def _amounts(given: object) -> object:
+    try:
+        return (
+            {key: parse_amount(key, value) for key, value in given.items()}
+            if isinstance(given, dict)
+            else given
+        )
+    except ValueError:
+        return given
+
+
+def ordinal_of(stateful_set: str, pod: str) -> int | None:
+    """Return the number in a pod's name, if the name is one that this StatefulSet gives."""
+    prefix, _, number = pod.rpartition("-")
+    return int(number) if prefix == stateful_set and number.isdecimal() and len(number) < 11 else None
 
 
 class PodTemplate(PodTemplateSpec):
@@ -29,7 +91,7 @@ class PodTemplate(PodTemplateSpec):
         if isinstance(metadata, dict) and isinstance(labels := metadata.get("labels", {}), dict):
             kept = {key: value for key, value in labels.items() if key != POD_TEMPLATE_HASH}
             metadata = [kept, metadata.get("annotations") or {}]
-        return given | {"digest": digest(without_env([metadata, given.get("spec")]))}
+        return given | {"digest": digest(without_env([metadata, _essence(given.get("spec"))]))}
 
 
 class WorkloadSpec(Model):
@@ -184,3 +246,7 @@ class DaemonSetSpec(WorkloadSpec):
 
 class DaemonSet(Workload):
     spec: DaemonSetSpec
+
+
+class StandIn(KubeObject):
+    """Made up for an owner of a dump's pods that ksim has no controller for. It has that owner's `kind`."""

@@ -4,19 +4,24 @@ from collections import Counter
 from functools import partial
 
 from ksim.api.arrivals import GANG
-from ksim.api.batch import Job
-from ksim.api.workloads import Deployment, ReplicaSet, ReplicationController
+from ksim.api.batch import CronJob, Job
+from ksim.api.workloads import DaemonSet, Deployment, ReplicaSet, ReplicationController, StandIn, StatefulSet
+from ksim.cluster.apiserver.quota import Quotas
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Record, TopOwner
 from ksim.controllers.adoption import Adoption
 from ksim.controllers.base import Controller, Queue
+from ksim.controllers.cron_job import CronJobManager
+from ksim.controllers.daemon_set import DaemonSetManager
 from ksim.controllers.deployment import DeploymentManager
 from ksim.controllers.job import JobManager
 from ksim.controllers.job_gang import GangManager
 from ksim.controllers.node_lifecycle import NodeLifecycleController
 from ksim.controllers.pod_gc import PodGarbageCollector
 from ksim.controllers.replica_set import ReplicaSetManager
+from ksim.controllers.stand_in import StandInManager
+from ksim.controllers.stateful_set import StatefulSetManager
 from ksim.controllers.taint_eviction import TaintEvictionController
 
 __all__ = ["start_controllers"]
@@ -34,6 +39,10 @@ def start_controllers(cluster: Cluster, meter: Meter, always_tick: bool = False)
     Controller(cluster, ReplicationController, partial(ReplicaSetManager, adoption=adoption))
     Controller(cluster, Deployment, partial(DeploymentManager, replica_sets=replica_sets))
     Controller(cluster, Job, partial(_manage_job, drawn=Counter()))
+    Controller(cluster, StatefulSet, partial(StatefulSetManager, adoption=adoption, quotas=Quotas(cluster)))
+    Controller(cluster, DaemonSet, partial(DaemonSetManager, adoption=adoption))
+    Controller(cluster, StandIn, StandInManager)
+    cluster.store.watch(Job, Controller(cluster, CronJob, CronJobManager).wake_owner)
 
 
 def _manage_job(cluster: Cluster, record: Record[Job], queue: Queue, drawn: Counter[TopOwner]) -> JobManager:

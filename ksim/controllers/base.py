@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
-from ksim.api.workloads import Workload
-from ksim.cluster.apiserver.admission import Forbidden
+from ksim.api.workloads import REVISION, Workload
+from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.clock import Timer, rounded
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import K, Pod, Record, Stuck, Work
@@ -24,6 +24,7 @@ class Manager(ABC, Generic[K]):
         self.cluster, self.clock, self.record, self.queue = cluster, cluster.clock, record, queue
         self.refusal: Stuck | None = None
         """Why its pods cannot be created, while that lasts."""
+        self._desired: int | None = None
 
     def __str__(self) -> str:
         return str(self.record)
@@ -40,6 +41,15 @@ class Manager(ABC, Generic[K]):
         """Called in place of `sync` once the object is deleted."""
         self.queue.cancel(self)
         self.queue.forget(self)
+        if self._desired:
+            self.want(0)
+
+    def want(self, replicas: int) -> None:
+        """State its share of what its top owner desires. An operator's workloads have one top owner."""
+        if replicas != self._desired:
+            top = self.record.top
+            self.cluster.set_desired(top, (top.desired or 0) - (self._desired or 0) + replicas)
+            self._desired = replicas
 
     def stuck(self) -> Stuck | None:
         return self.refusal
@@ -102,6 +112,26 @@ class WorkloadManager(Manager[W]):
         return False
 
 
+class RevisionedManager(WorkloadManager[W]):
+    """For the kinds that tell old pods from new by the label controller-revision-hash."""
+
+    def __init__(self, cluster: Cluster, record: Record[W], queue: Queue) -> None:
+        super().__init__(cluster, record, queue)
+        # In a dump, the first template has the name that the real controller gave it.
+        self._first_digest = record.obj.template_digest
+        self._first = record.obj.spec.template.metadata.labels.get(REVISION, self._first_digest)
+        self.revision = self._first
+
+    def on_object(self) -> None:
+        digest = self.record.obj.template_digest
+        self.revision = self._first if digest == self._first_digest else digest
+        self.set_min_ready(self.record.obj.spec.min_ready_seconds)
+
+    def revision_of(self, pod: Pod) -> str:
+        """A pod with no label, such as an adopted one, is of the first revision."""
+        return pod.template.rules.labels.get(REVISION, self._first)
+
+
 class Controller(Generic[M]):
     """Gives each object of a kind a manager, and syncs those that went stale."""
 
@@ -109,7 +139,7 @@ class Controller(Generic[M]):
         self, cluster: Cluster, kind: type[K], manage: Callable[[Cluster, Record[K], Queue], M]
     ) -> None:
         self.managers: dict[Record[Any], M] = {}
-        queue: Queue = WorkQueue(cluster.clock, _sync)
+        self._queue = queue = Queue(cluster.clock, _sync)
 
         def on_object(record: Record[K]) -> None:
             if record.deleted:
@@ -123,6 +153,10 @@ class Controller(Generic[M]):
 
         cluster.store.watch(kind, on_object)
         cluster.on.stuck.append(self._stuck)
+
+    def wake_owner(self, child: Record[Any]) -> None:
+        if child.owner is not None and child.owner in self.managers:
+            self._queue.add(self.managers[child.owner])
 
     def _stuck(self) -> Iterator[Stuck]:
         return filter(None, (manager.stuck() for manager in self.managers.values()))

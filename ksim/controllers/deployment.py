@@ -71,7 +71,7 @@ class DeploymentManager(Manager[Deployment]):
             self._unavailable = min(unavailable if unavailable or self._surge else 1, spec.replicas)
 
     def sync(self) -> None:
-        self.cluster.set_desired(self.record.top, self._replicas)
+        self.want(self._replicas)
         self._find_revisions()
         before = [one.replicas for one in self._revisions]
         rescaled = any(one.replicas and one.desired not in (None, self._replicas) for one in self._revisions)
@@ -85,19 +85,16 @@ class DeploymentManager(Manager[Deployment]):
             self.queue.add(self)
         self._track_progress()
 
-    def clean_up(self) -> None:
-        super().clean_up()
-        self.cluster.set_desired(self.record.top, 0)
-
     def _wake(self) -> None:
         self.queue.add(self)
 
     # Revisions
 
     def _find_revisions(self) -> None:
-        if list(self.record.children) != [one.record for one in self._revisions]:
+        children = [child for child in self.record.children if isinstance(child.obj, ReplicaSet)]
+        if children != [one.record for one in self._revisions]:
             known = {one.record: one for one in self._revisions}
-            self._revisions = [known.get(child) or self._adopt(child) for child in self.record.children]
+            self._revisions = [known.get(child) or self._adopt(child) for child in children]
         digest = self.record.obj.template_digest
         new = next((one for one in self._revisions if one.record.obj.template_digest == digest), None)
         if new is not self._new:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ksim.api.arrivals import ARRIVAL
 from ksim.api.batch import COMPLETION_INDEX, QUEUE_NAME, CronJob, Job, JobCondition
-from ksim.cluster.apiserver.admission import Forbidden
+from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.clock import Hold, rounded
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import SUCCEEDED, Pod, Record, Stuck, TopOwner, Work
@@ -147,7 +147,11 @@ class JobManager(Manager[Job]):
         return self._spec.pod_replacement_policy == "Failed"
 
     def _fail(self, pod: Pod, index: int, now: float) -> None:
-        if not self._tally.fail(index, pod, now):
+        # Upstream dates the failure of a deleted pod that was not Ready from when it stopped being so.
+        unready = pod.ended is None and not pod.ready and pod.start_time is not None
+        if not self._tally.fail(
+            index, pod, max(pod.ready_changed, pod.start_time or 0.0) if unready else now
+        ):
             self._hopeless.append(index)
 
     def _dismiss(self, pods: list[Pod], reason: str) -> None:

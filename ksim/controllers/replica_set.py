@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ksim.api.workloads import ReplicaSet, ReplicationController
-from ksim.cluster.apiserver.admission import Forbidden
+from ksim.api.workloads import Deployment, ReplicaSet, ReplicationController
+from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, Record
 from ksim.cluster.template import Template
@@ -30,7 +30,8 @@ class ReplicaSetManager(WorkloadManager[R]):
         """Made at the first scale-down, unless its Deployment has given it one."""
         self._digest = record.obj.template_digest
         self._prefix = f"{record.name}-"
-        if record.owner is None:
+        self._alone = record.owner is None or not isinstance(record.owner.obj, Deployment)
+        if self._alone:
             adoption.offer(record)
 
     @cached_property
@@ -67,8 +68,8 @@ class ReplicaSetManager(WorkloadManager[R]):
             self.on_change()
 
     def sync(self) -> None:
-        if self.record.owner is None:
-            self.cluster.set_desired(self.record.top, self.replicas)
+        if self._alone:
+            self.want(self.replicas)
         surplus = len(self.active) - self.replicas
         if surplus > 0:
             for pod in self._victims(surplus):
@@ -80,11 +81,6 @@ class ReplicaSetManager(WorkloadManager[R]):
             self.refused(f"Error creating: {refusal}")
         else:
             self.accepted()
-
-    def clean_up(self) -> None:
-        super().clean_up()
-        if self.record.owner is None:
-            self.cluster.set_desired(self.record.top, 0)
 
     def _victims(self, count: int) -> list[Pod]:
         if count == len(self.active):

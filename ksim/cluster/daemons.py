@@ -1,0 +1,55 @@
+"""What a DaemonSet's pods look like, and which nodes get one."""
+
+from ksim.api.node import MEMORY_PRESSURE, NOT_READY, UNREACHABLE, UNSCHEDULABLE
+from ksim.api.placement import NodeAffinity, Toleration
+from ksim.api.selectors import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
+from ksim.api.workloads import DaemonSet
+from ksim.cluster.records import Node
+from ksim.cluster.rules import NodeRules, Rules, node_rules
+from ksim.cluster.template import Template
+
+_NO_EXECUTE = (NOT_READY, UNREACHABLE)
+_NO_SCHEDULE = (
+    "node.kubernetes.io/disk-pressure",
+    MEMORY_PRESSURE,
+    "node.kubernetes.io/pid-pressure",
+    UNSCHEDULABLE,
+)
+_NO_NETWORK = "node.kubernetes.io/network-unavailable"
+
+
+def daemon_template(obj: DaemonSet) -> Template:
+    """Return its template with the tolerations that the controller adds, not yet pinned to a node."""
+    given = obj.spec.template
+    template = Template.of(obj.namespace, given.metadata, given.spec)
+    no_schedule = (*_NO_SCHEDULE, _NO_NETWORK) if given.spec.host_network else _NO_SCHEDULE
+    added = [Toleration(key=key, operator="Exists", effect="NoExecute") for key in _NO_EXECUTE]
+    added += [Toleration(key=key, operator="Exists", effect="NoSchedule") for key in no_schedule]
+    replaced = [(one.key, one.operator, one.effect) for one in added]
+    nodes = template.rules.nodes
+    kept = [one for one in nodes.tolerations if (one.key, one.operator, one.effect) not in replaced]
+    return template.with_node_rules(node_rules(nodes.selector, nodes.affinity, (*kept, *added)))
+
+
+def daemon_fit(rules: Rules, node: Node) -> tuple[bool, bool]:
+    """Return whether the node should get a daemon pod, and whether one that it has may stay."""
+    if rules.spec.node_name not in ("", node.name) or not rules.nodes.selects(node.name, node.labels):
+        return False, False
+    if not node.taints or not rules.nodes.untolerated(node.taints, "NoExecute", "NoSchedule"):
+        return True, True
+    return False, not rules.nodes.untolerated(node.taints, "NoExecute")
+
+
+def pinned(template: Template, node_name: str) -> Template:
+    """Replace its required node affinity with one that names the node."""
+    nodes = template.rules.nodes
+    field = NodeSelectorRequirement(key="metadata.name", operator="In", values=(node_name,))
+    required = NodeSelector(node_selector_terms=(NodeSelectorTerm(match_fields=(field,)),))
+    affinity = NodeAffinity(required=required, preferred=nodes.affinity.preferred if nodes.affinity else ())
+    return template.with_node_rules(NodeRules(nodes.selector, affinity, nodes.tolerations))
+
+
+def pinned_node(affinity: NodeAffinity | None) -> str:
+    """Return the name that `pinned` put in, or the empty string."""
+    terms = affinity.required.node_selector_terms if affinity and affinity.required else ()
+    return next((one.values[0] for term in terms for one in term.match_fields if one.operator == "In"), "")

@@ -1,0 +1,102 @@
+"""Creates a CronJob's Jobs on its schedule."""
+
+import math
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta, timezone
+from heapq import merge
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim
+
+from ksim.api.batch import CronJob, CronJobSpec, Job
+from ksim.cluster.clock import Hold
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.records import Record, Stuck
+from ksim.controllers.base import Manager, Queue
+
+
+def _scheduled_time(spec: CronJobSpec, start: float, *, backwards: bool) -> float:
+    """Return the first time after `start`, or the last before it, in seconds since 1970.
+
+    Upstream skips a time that summer time leaves out, and runs one twice that it repeats. CronSim does
+    neither, so it is asked once for each of the zone's offsets.
+    """
+    zone, moment = ZoneInfo(spec.time_zone), datetime.fromtimestamp(start, UTC)
+    seasons = ((moment + timedelta(days)).astimezone(zone) for days in range(-270, 271, 90))
+    offsets = sorted({season.utcoffset() or timedelta() for season in seasons})
+    runs = (CronSim(spec.schedule, moment.astimezone(timezone(one)), reverse=backwards) for one in offsets)
+    real: Iterator[float] = (
+        time.timestamp()
+        for time in merge(*runs, reverse=backwards)
+        if time.astimezone(zone).utcoffset() == time.utcoffset()
+    )
+    return next(real, -math.inf if backwards else math.inf)
+
+
+class CronJobManager(Manager[CronJob]):
+    def __init__(self, cluster: Cluster, record: Record[CronJob], queue: Queue) -> None:
+        super().__init__(cluster, record, queue)
+        last = record.obj.status.last_schedule_time
+        self._last = cluster.epoch + record.created if last is None else last
+        """The time of its last run, by the wall clock."""
+        self._next = math.inf
+        self._delayed: Stuck | None = None
+
+    def on_object(self) -> None:
+        self._next = _scheduled_time(self.record.obj.spec, self._last, backwards=False)
+
+    def sync(self) -> None:
+        spec, epoch = self.record.obj.spec, self.cluster.epoch
+        self._prune_history("Complete", spec.successful_jobs_history_limit)
+        self._prune_history("Failed", spec.failed_jobs_history_limit)
+        self._delayed = None
+        if spec.suspend:
+            return
+        # A float as large as the wall clock has no room for exact microseconds.
+        now, upcoming = epoch + self.clock.now + 2e-6, self._next
+        if now >= upcoming:
+            # Of the times that were missed, only the latest runs.
+            due = _scheduled_time(spec, math.floor(now) + 1, backwards=True)
+            upcoming = _scheduled_time(spec, due, backwards=False)
+            in_time = spec.starting_deadline_seconds is None or now < due + spec.starting_deadline_seconds
+            if in_time and self._make_room(due):
+                self._run(due)
+                self._last, self._next = due, upcoming
+        if upcoming < math.inf:
+            self.queue.add_at(self, upcoming - epoch, Hold.BACKGROUND)
+
+    def _make_room(self, due: float) -> bool:
+        policy = self.record.obj.spec.concurrency_policy
+        if policy == "Allow":
+            return True
+        active = [job for job in self._jobs() if job.obj.status.finished is None]
+        if active and policy == "Forbid":
+            message = "Not starting job because prior execution is running and concurrency policy is Forbid"
+            self.cluster.record(self.record, "JobAlreadyActive", message)
+            why = f"with concurrencyPolicy Forbid, its next run waits for {active[0]} to finish"
+            self._delayed = Stuck(str(self), max(due - self.cluster.epoch, 0.0), why)
+            return False
+        for job in active:
+            self.cluster.delete(job)
+            self.cluster.record(self.record, "SuccessfulDelete", f"Deleted job {job.name}")
+        return True
+
+    def _run(self, due: float) -> None:
+        record, store, given = self.record, self.cluster.store, self.record.obj.spec.job_template
+        name = f"{record.name}-{int(due) // 60}"
+        if store.get(Job, record.namespace, name) is None:
+            changes = {"name": name, "namespace": record.namespace, "uid": ""}
+            job = Job(kind="Job", metadata=given.metadata.model_copy(update=changes), spec=given.spec)
+            store.apply(job, owner=record)
+            self.cluster.record(record, "SuccessfulCreate", f"Created job {name}")
+
+    def _jobs(self) -> list[Record[Job]]:
+        return [child for child in self.record.children if isinstance(child.obj, Job)]
+
+    def _prune_history(self, outcome: str, limit: int) -> None:
+        over = [job for job in self._jobs() if (end := job.obj.status.finished) and end.type == outcome]
+        for job in sorted(over, key=lambda job: job.created)[: max(len(over) - limit, 0)]:
+            self.cluster.delete(job)
+
+    def stuck(self) -> Stuck | None:
+        return self._delayed
