@@ -1,33 +1,28 @@
-"""Turns batches of records into narrow, typed columns, and widens them again when asked."""
+"""Packs rows into narrow, typed columns, and widens them again when asked."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from itertools import count
-from operator import attrgetter
-from typing import Generic, TypeVar
+import copy
+import struct
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple, Self, TypeVar
 
+import numpy as np
 import polars as pl
 
 T = TypeVar("T", bound=Hashable)
 
 Schema = Mapping[str, type[pl.DataType]]
 
-BATCH = 1024
-"""Few enough for the records to be still in the processor's cache."""
+BATCH = 8192
+NEVER = float("nan")
+"""Packed in place of None. It becomes null."""
 
 
-class Codes(Generic[T]):
-    """Numbers distinct values, so that a row holds four bytes in place of several texts."""
+class Codes(dict[T, int]):
+    """Numbers distinct values as they are looked up, so that a row holds four bytes in place of some texts."""
 
-    def __init__(self) -> None:
-        self._codes: dict[T, int] = defaultdict(count().__next__)
-
-    def encode(self, values: Iterable[T]) -> pl.Series:
-        return pl.Series(list(map(self._codes.__getitem__, values)), dtype=pl.UInt32)
-
-    @property
-    def values(self) -> list[T]:
-        return list(self._codes)
+    def __missing__(self, value: T) -> int:
+        code = self[value] = len(self)
+        return code
 
 
 def decode(code: str, rows: Sequence[Sequence[object]], schema: Schema) -> dict[str, pl.Expr]:
@@ -36,10 +31,47 @@ def decode(code: str, rows: Sequence[Sequence[object]], schema: Schema) -> dict[
     return {column.name: pl.lit(column).gather(pl.col(code)) for column in lookup}
 
 
-def attributes(records: Sequence[object], schema: Schema) -> dict[str, pl.Series]:
-    return {
-        name: pl.Series(list(map(attrgetter(name), records)), dtype=kind) for name, kind in schema.items()
-    }
+class Rows:
+    """To add a row, append to `packed` and to each of `texts`. Call `flush` when there are BATCH of them."""
+
+    def __init__(self, numbers: Mapping[str, str], texts: Sequence[str]) -> None:
+        """`numbers` gives each column's type as a letter that `struct` and NumPy both know."""
+        self.pack = struct.Struct("=" + "".join(numbers.values())).pack
+        self.packed: list[bytes] = []
+        self.texts: dict[str, list[str | None]] = {name: [] for name in texts}
+        self._layout = np.dtype(list(numbers.items()))
+        self._batches: list[pl.DataFrame] = []
+
+    def flush(self) -> None:
+        rows = np.frombuffer(b"".join(self.packed), self._layout)
+        columns = [pl.Series(name, rows[name].copy(), nan_to_null=True) for name in self._layout.names or ()]
+        columns += [pl.Series(name, texts, pl.String) for name, texts in self.texts.items()]
+        self._batches.append(pl.DataFrame(columns))
+        for buffer in (self.packed, *self.texts.values()):
+            buffer.clear()
+
+    def fork(self) -> Self:
+        """Return the same rows, to add to without changing these."""
+        other = copy.copy(self)
+        other.packed, other._batches = self.packed.copy(), self._batches.copy()
+        other.texts = {name: texts.copy() for name, texts in self.texts.items()}
+        return other
+
+    def frame(self) -> pl.DataFrame:
+        self.flush()
+        return pl.concat(self._batches, rechunk=False)
+
+
+class Narrow(NamedTuple):
+    """A table as its packed rows, and what widens them. Sorting is far cheaper before than after."""
+
+    rows: pl.DataFrame
+    derived: Mapping[str, pl.Expr]
+    columns: Sequence[str]
+
+    def wide(self, order: Sequence[str] = (), more: Sequence[str] = ()) -> pl.LazyFrame:
+        rows = self.rows.sort(order, maintain_order=True) if order else self.rows
+        return rows.lazy().with_columns(**self.derived).select(*self.columns, *more)
 
 
 def collect(frame: pl.LazyFrame) -> pl.DataFrame:

@@ -17,7 +17,7 @@ from ksim.cluster.size import Amounts
 from ksim.cluster.watches import NodeBefore
 from ksim.results.columns import collect
 from ksim.results.statistics import Window
-from ksim.results.tables import of_spans
+from ksim.results.tables import extended_requests, of_spans
 
 _MOST_CELLS = 120_000
 _BINS = (8, 120)
@@ -60,46 +60,55 @@ class NodeLog:
             self._past.append(_State(node.id, since, now, before.allocatable, before.ready == "True"))
             self._changed[node] = now
 
-    def _states(self, resource: str | None) -> tuple[NDArray[np.intp], Floats, Floats, Floats]:
-        """Return node, start, stop and amount: of a resource, or with None, 1 for being ready."""
-        states = self._past + [
+    def history(self) -> "NodeHistory":
+        present = [
             _State(
                 node.id,
                 self._changed.get(node, node.added),
-                math.inf if node.removed is None else node.removed,
+                _left(node),
                 node.allocatable,
                 node.ready == "True",
             )
             for node in self._cluster.all_nodes
         ]
-        rows = [(*one[:3], one.allocatable[resource] if resource else one.ready) for one in states]
-        ids, starts, stops, amounts = np.array(rows, dtype=np.float64).reshape(-1, 4).T
-        return ids.astype(np.intp), starts, stops, amounts
+        return NodeHistory(self._cluster, self._meter, self._past + present)
+
+
+def _left(node: Node) -> float:
+    return math.inf if node.removed is None else node.removed
+
+
+class NodeHistory:
+    def __init__(self, cluster: Cluster, meter: Meter, states: list[_State]) -> None:
+        self._cluster, self._meter = cluster, meter
+        spans = np.array([(one.node, one.start, one.stop, one.ready) for one in states], dtype=np.float64)
+        ids, self._starts, self._stops, self._ready = spans.reshape(-1, 4).T
+        self._ids = ids.astype(np.intp)
+        self._allocatables = [one.allocatable for one in states]
 
     def extended_resources(self) -> set[str]:
-        allocatables = [one.allocatable for one in self._past] + [
-            one.allocatable for one in self._cluster.all_nodes
-        ]
-        return set(filter(is_extended, set().union(*allocatables)))
+        return set(filter(is_extended, set().union(*self._allocatables)))
 
     def ready(self) -> Series:
-        return of_spans(*self._states(None)[1:])
+        return of_spans(self._starts, self._stops, self._ready)
 
     def allocatable(self, resource: str) -> Series:
-        total = of_spans(*self._states(resource)[1:])
+        total = of_spans(self._starts, self._stops, self._amounts(resource))
         return Series(total.times, total.values / _scale(resource))
+
+    def _amounts(self, resource: str) -> Floats:
+        return np.array([one.get(resource, 0) for one in self._allocatables], dtype=np.float64)
 
     def tables(self, pods: pl.LazyFrame, window: Window) -> NodeTables:
         nodes, end = self._cluster.all_nodes, self._cluster.clock.now
         edges = _edges(end, len(nodes), window)
         added = np.array([node.added for node in nodes], dtype=np.float64)
-        left = np.array(
-            [math.inf if node.removed is None else node.removed for node in nodes], dtype=np.float64
-        )
-        resources = [CPU, MEMORY, *(name[:-8] for name in pods.collect_schema() if is_extended(name))]
+        left = np.array([_left(node) for node in nodes], dtype=np.float64)
+        resources = [CPU, MEMORY, *extended_requests(pods)]
         room, held = {}, {}
         for resource in resources:
-            room[resource] = _integrals(len(nodes), edges, *self._states(resource)) / _scale(resource)
+            amounts = self._amounts(resource) / _scale(resource)
+            room[resource] = _integrals(len(nodes), edges, self._ids, self._starts, self._stops, amounts)
             held[resource] = _requested(pods, resource, edges, added, left)
         loads = {}
         for resource in (CPU, MEMORY):
@@ -145,7 +154,7 @@ def _edges(end: float, nodes: int, window: Window) -> Floats:
 
 
 def _requested(pods: pl.LazyFrame, resource: str, edges: Floats, added: Floats, left: Floats) -> Floats:
-    spans = pods.filter(pl.col("node_id").is_not_null()).select(
+    spans = pods.filter(pl.col("node_id") >= 0).select(
         "node_id",
         "scheduled",
         pl.col("ended").fill_null(math.inf),

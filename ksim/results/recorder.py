@@ -7,7 +7,7 @@ from importlib.metadata import version
 import numpy as np
 import polars as pl
 
-from ksim.api.quantity import CPU, MEMORY, is_extended
+from ksim.api.quantity import CPU, MEMORY
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.draws import Floats
 from ksim.cluster.protocols import Meter
@@ -19,13 +19,13 @@ from ksim.results.digest import workload_digest
 from ksim.results.events import EventLog, actions_table
 from ksim.results.expect import judge, window_of
 from ksim.results.jobs import JobLog
-from ksim.results.nodes import NodeLog
+from ksim.results.nodes import NodeHistory, NodeLog
 from ksim.results.pods import PodLog
 from ksim.results.query import in_window, statistics_of
 from ksim.results.result import Result
 from ksim.results.statistics import Window
 from ksim.results.summary import MOST_LISTED, ActionRow, Metrics, Summary, Waiting
-from ksim.results.tables import Tables, of_owners, of_pods, of_spans, series_table
+from ksim.results.tables import Tables, extended_requests, of_owners, of_pods, of_spans, series_table
 from ksim.results.words import duration
 from ksim.results.workloads import WorkloadLog
 
@@ -37,7 +37,7 @@ _MOST_SAMPLES = 1_000_000
 class Recorder:
     def __init__(self, cluster: Cluster, meter: Meter) -> None:
         self._cluster, self._meter = cluster, meter
-        self._pods = PodLog(cluster)
+        self._pods = PodLog(cluster, meter)
         self._jobs = JobLog(cluster)
         self._workloads = WorkloadLog(cluster, meter)
         self._nodes = NodeLog(cluster, meter)
@@ -52,19 +52,18 @@ class Recorder:
         window, warnings = window_of(spec.measure), list(cluster.warnings)
         if window.start > end and not partial:
             warnings.append("The run ended before `measure.from`, so the summary counts no pod and no job.")
-        pods = self._pods.table()
-        nodes = self._nodes.tables(pods, window)
-        sources = {
-            "pods": pods.drop("node_id", "prebound"),
-            "jobs": self._jobs.table(),
+        pods, history = self._pods.table(), self._nodes.history()
+        nodes = history.tables(pods.wide(more=["node_id"]), window)
+        tables = Tables({"pods": pods, "jobs": self._jobs.table()}, end, partial)
+        tables.sources |= {
             "workloads": self._workloads.table(),
             "nodes": nodes.nodes,
             "node_load": nodes.load,
             "actions": actions_table(list(self._actions)),
+            "events": self._events.table(pods.wide(more=["prebound"])),
         }
-        tables = Tables({**sources, "events": self._events.table(pods)}, end, partial)
         of_rows = summary.row_metrics(tables, window)
-        of_time = self._add_series(tables, window, _sample_times(end, spec.measure.step, warnings))
+        of_time = self._add_series(tables, history, window, _sample_times(end, spec.measure.step, warnings))
         stuck = [
             Waiting(what=one.what, since=one.since, why=one.why) for ask in cluster.on.stuck for one in ask()
         ]
@@ -92,12 +91,15 @@ class Recorder:
         )
         return Result(tables, report, functools.partial(write_resolved, cluster.scenario, seed=cluster.seed))
 
-    def _add_series(self, tables: Tables, window: Window, times: Floats) -> Metrics:
+    def _add_series(self, tables: Tables, nodes: NodeHistory, window: Window, times: Floats) -> Metrics:
         """Add the tables `series` and `metrics`, and return the statistics of the latter."""
-        requested = {name.removesuffix("_request") for name in tables.columns("pods") if is_extended(name)}
-        resources = [CPU, MEMORY, *sorted(requested | self._nodes.extended_resources())]
-        stored = {"ready_nodes": self._nodes.ready()}
-        stored |= {f"{name}_allocatable": self._nodes.allocatable(name) for name in resources}
+        resources = [
+            CPU,
+            MEMORY,
+            *sorted(nodes.extended_resources().union(extended_requests(tables["pods"]))),
+        ]
+        stored = {"ready_nodes": nodes.ready()}
+        stored |= {f"{name}_allocatable": nodes.allocatable(name) for name in resources}
         stored |= {f"{name}_used": self._meter.of_cluster(name) for name in (CPU, MEMORY)}
         counts = ["pending_pods", "running_pods", "ready_nodes"]
         amounts = [f"{name}_{what}" for name in resources for what in ("allocatable", "requested", "used")]

@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from ksim.api.metrics import follows_pods
+from ksim.api.quantity import is_extended
 from ksim.cluster.draws import Floats
 from ksim.cluster.series import Series
-from ksim.results.columns import collect
+from ksim.results.columns import Narrow, collect
 
 ORDER = {
     "pods": ["uid"],
@@ -26,25 +27,37 @@ ORDER = {
 """Every table, and what its rows are sorted by when they are shown or saved."""
 
 _MILLI = 1000
+_ROW_GROUP = 65_536
 
 
 @dataclass
 class Tables:
-    sources: dict[str, pl.LazyFrame | Callable[[], pl.LazyFrame]] = field(repr=False)
+    sources: dict[str, pl.LazyFrame | Narrow | Callable[[], pl.LazyFrame]] = field(repr=False)
     end: float
     partial: bool
 
     def __getitem__(self, name: str) -> pl.LazyFrame:
         """Return its rows in no order that can be relied on, except within one owner of `workloads`."""
         source = self.sources[name]
+        if isinstance(source, Narrow):
+            return source.wide()
         return source if isinstance(source, pl.LazyFrame) else source()
 
+    def _ordered(self, name: str) -> pl.LazyFrame:
+        source, order = self.sources[name], ORDER[name]
+        if isinstance(source, Narrow):
+            return source.wide(order)
+        return self[name].sort(order, maintain_order=True) if order else self[name]
+
     def whole(self, name: str) -> pl.DataFrame:
-        rows = collect(self[name])
-        return rows.sort(ORDER[name], maintain_order=True) if ORDER[name] else rows
+        return collect(self._ordered(name))
 
     def write(self, name: str, path: Path) -> None:
-        self.whole(name).write_parquet(path)
+        try:
+            with path.open("wb") as file:
+                self._ordered(name).sink_parquet(file, compression_level=1, row_group_size=_ROW_GROUP)
+        except pl.exceptions.ComputeError as error:
+            raise OSError(f"{path.name} could not be written: {error}") from None
 
     def columns(self, name: str) -> list[str]:
         return self[name].collect_schema().names()
@@ -70,6 +83,10 @@ def series_table(series: Mapping[str, Series]) -> pl.LazyFrame:
         )
         for name, one in series.items()
     )
+
+
+def extended_requests(pods: pl.LazyFrame) -> list[str]:
+    return [name.removesuffix("_request") for name in pods.collect_schema() if is_extended(name)]
 
 
 def of_pods(pods: pl.LazyFrame, column: str) -> Series | None:
