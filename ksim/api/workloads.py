@@ -1,10 +1,11 @@
 """The kinds that keep pods running, with the API server's defaulting and validation."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ksim.api.base import KubeObject, Model, Text
+from ksim.api.base import KubeObject, Model, ObjectMeta, Text
 from ksim.api.fields import FieldError
 from ksim.api.pod import PodTemplateSpec
 from ksim.api.quantity import CountOrShare, IntOrPercent, parse_amount
@@ -92,6 +93,11 @@ class PodTemplate(PodTemplateSpec):
             kept = {key: value for key, value in labels.items() if key != POD_TEMPLATE_HASH}
             metadata = [kept, metadata.get("annotations") or {}]
         return given | {"digest": digest(without_env([metadata, _essence(given.get("spec"))]))}
+
+    def with_labels(self, labels: Mapping[str, str]) -> Self:
+        """Add the labels that a controller adds, which do not make another revision."""
+        metadata = self.metadata.model_copy(update={"labels": {**self.metadata.labels, **labels}})
+        return self.model_copy(update={"metadata": metadata})
 
 
 class WorkloadSpec(Model):
@@ -183,6 +189,22 @@ class DeploymentSpec(ReplicatedSpec):
 
 class Deployment(Workload):
     spec: DeploymentSpec
+
+    def replica_set(self, suffix: str, replicas: int, template: PodTemplate | None = None) -> ReplicaSet:
+        """Return the ReplicaSet for its template, or for an older one."""
+        label, given = {POD_TEMPLATE_HASH: suffix}, self.spec.selector
+        template = (template or self.spec.template).with_labels(label)
+        spec = ReplicatedSpec.model_construct(
+            selector=LabelSelector(
+                match_labels={**given.match_labels, **label}, match_expressions=given.match_expressions
+            ),
+            template=template,
+            min_ready_seconds=self.spec.min_ready_seconds,
+            replicas=replicas,
+        )
+        name, labels = f"{self.name}-{suffix}", template.metadata.labels
+        metadata = ObjectMeta(name=name, namespace=self.namespace, labels=labels)
+        return ReplicaSet.model_construct(kind="ReplicaSet", metadata=metadata, spec=spec)
 
 
 class StatefulSetRollingUpdate(Model):

@@ -202,7 +202,8 @@ class DaemonSetManager(RevisionedManager[DaemonSet]):
         pod = next((pod for pod, available in self._pods.get(name, {}).items() if not available), None)
         cause = f"{pod.name}, which is {condition_of(pod)}" if pod else f"a pod on {name}"
         rule = "maxSurge" if self._surges else "maxUnavailable"
-        why = f"its rollout has {counted(len(self._outdated), 'node')} to go. With {rule} {self._allowance}, it waits for {cause}"
+        left = counted(len(self._outdated), "node")
+        why = f"its rollout has {left} to go. With {rule} {self._allowance}, it waits for {cause}"
         return Stuck(str(self), self._moved, why)
 
 

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from ksim.api.base import ObjectMeta
-from ksim.api.workloads import POD_TEMPLATE_HASH, Deployment, ReplicaSet, ReplicatedSpec
+from ksim.api.workloads import Deployment, ReplicaSet
 from ksim.cluster.apiserver.edits import scaled
 from ksim.cluster.clock import Hold, rounded
 from ksim.cluster.cluster import Cluster
@@ -122,19 +121,7 @@ class DeploymentManager(Manager[Deployment]):
         suffix = obj.template_digest
         while store.get(ReplicaSet, obj.namespace, f"{obj.name}-{suffix}"):
             suffix += "b"
-        label = {POD_TEMPLATE_HASH: suffix}
-        template, selector = obj.spec.template, obj.spec.selector
-        metadata = template.metadata.model_copy(update={"labels": {**template.metadata.labels, **label}})
-        spec = ReplicatedSpec.model_construct(
-            selector=type(selector)(
-                match_labels={**selector.match_labels, **label}, match_expressions=selector.match_expressions
-            ),
-            template=template.model_copy(update={"metadata": metadata}),
-            min_ready_seconds=obj.spec.min_ready_seconds,
-            replicas=0,
-        )
-        own = ObjectMeta(name=f"{obj.name}-{suffix}", namespace=obj.namespace, labels=metadata.labels)
-        record = store.apply(ReplicaSet(kind="ReplicaSet", metadata=own, spec=spec), owner=self.record)
+        record = store.apply(obj.replica_set(suffix, 0), owner=self.record)
         new = self._adopt(record)
         self._revisions.append(new)
         self._begin(new)

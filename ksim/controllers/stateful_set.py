@@ -8,7 +8,7 @@ from ksim.api.workloads import POD_INDEX, POD_NAME, REVISION, StatefulSet, ordin
 from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.apiserver.quota import Quotas
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.records import Pod, Record, Stuck
+from ksim.cluster.records import FAILED, Pod, Record, Stuck
 from ksim.cluster.size import Size
 from ksim.cluster.template import Template
 from ksim.controllers.adoption import Adoption
@@ -138,7 +138,7 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
         return not self._condemned
 
     def _blocked_removal(self) -> int | None:
-        """An unavailable pod is removed only if none below it is unavailable too. Return what is waited for."""
+        """Return what is waited for. An unavailable pod goes only if all below it are available."""
         highest = self._condemned[-1]
         if self._pods[highest].terminating is not None:
             return highest
@@ -167,10 +167,9 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
     def _fill(self, ordinal: int) -> None:
         record, name = self.record, f"{self.record.name}-{ordinal}"
         if finished := self._pods.get(ordinal):
-            message = f"StatefulSet {record.namespace}/{record.name} is recreating {finished.phase.lower()} Pod {name}"
-            self.cluster.record(
-                record, f"Recreating{finished.phase.replace('Succeeded', 'Terminated')}Pod", message
-            )
+            how = "failed" if finished.phase == FAILED else "terminated"
+            message = f"StatefulSet {record.namespace}/{record.name} is recreating {how} Pod {name}"
+            self.cluster.record(record, f"Recreating{how.title()}Pod", message)
             self.cluster.delete_pod(finished)
         revision = self._current if ordinal < self._partition and self._current is not None else self.revision
         labels = {REVISION: revision, POD_NAME: name, POD_INDEX: str(ordinal)}
