@@ -1,6 +1,7 @@
 """Streams of new work. Each draws in blocks, and keeps one timer."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import lru_cache
@@ -12,20 +13,20 @@ from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Stuck, Work
 from ksim.cluster.template import Template
 from ksim.world.arrival_times import arrival_times, check_volume
-from ksim.world.resubmit import Resubmitter
 from ksim.world.stamps import KEPT, PodStamp, TraceStamp, Values, draw_values
+from ksim.world.submitter import Submitter, create_together
 
 
 def start_arrivals(cluster: Cluster) -> None:
     streams = cluster.scenario.spec.arrivals
-    resubmitter = Resubmitter(cluster) if any(stream.resubmit for stream in streams) else None
+    followed = any(stream.resubmit or (stream.gang and stream.trace) for stream in streams)
+    submitter = Submitter(cluster) if followed else None
     for stream in streams:
         check_volume(cluster, stream)
-        follower = resubmitter if stream.resubmit else None
         if stream.template is None:
-            _TraceSource(cluster, stream, follower).start()
+            _TraceSource(cluster, stream, submitter).start()
         elif stream.template.kind == "Pod":
-            _PodSource(cluster, stream, stream.template, follower).start()
+            _PodSource(cluster, stream, stream.template, submitter).start()
         else:
             _JobSource(cluster, stream, stream.template).start()
 
@@ -72,56 +73,57 @@ class _Source(ABC):
 
 class _BarePodSource(_Source):
     def __init__(
-        self, cluster: Cluster, stream: Arrivals, namespace: str, resubmitter: Resubmitter | None
+        self, cluster: Cluster, stream: Arrivals, namespace: str, submitter: Submitter | None
     ) -> None:
         super().__init__(cluster, stream, namespace)
-        self._resubmitter = resubmitter
+        self._submitter = submitter
         self._refused = 0
         self._first_refusal = (0.0, "")
         cluster.on.stuck.append(self._report)
 
-    def _new_work(self, name: str, index: int, template: Template) -> Work:
-        named, retried = template.rules.spec.priority_class_name, self._resubmitter is not None
-        return self._cluster.submit(
-            Work(name, self._top, index, named, self._cluster.clock.now, None, retried)
-        )
-
-    def _create(self, template: Template, name: str, index: int, work: Work | None) -> None:
+    def _submit(
+        self, template: Template, job: str, index: int, seconds: float | None = None, pods: int = 1
+    ) -> None:
+        """Create a job's pod, or the pods of a gang."""
+        cluster, retried = self._cluster, self._stream.resubmit
+        named = template.rules.spec.priority_class_name
+        work = cluster.submit(Work(job, self._top, index, named, cluster.clock.now, seconds, retried))
+        names = [job]
+        if pods > 1:
+            work.gang, work.members = pods, {}
+            names = [f"{job}-{member}" for member in range(pods)]
         try:
-            pod = self._cluster.create_pod(template, name, self._top, None, work, index, True)
+            created = create_together(cluster, template, names, work)
         except Forbidden as refusal:
-            self._note_refusal(str(refusal), name, work)
+            self._note_refusal(str(refusal))
+            cluster.close_work(work, "failed")
             return
-        if work is not None:
-            work.priority_class = pod.template.rules.priority_class
-            if self._resubmitter is not None:
-                self._resubmitter.follow(pod, template, work)
+        work.priority_class = created[0].template.rules.priority_class
+        if self._submitter is not None and (retried or pods > 1):
+            self._submitter.follow(template, work, created)
 
-    def _note_refusal(self, refusal: str, name: str, work: Work | None) -> None:
+    def _note_refusal(self, refusal: str) -> None:
         if not self._refused:
             self._first_refusal = (self._cluster.clock.now, refusal)
         self._refused += 1
         # Without the pod's name, so that repeats fold into one row.
-        message = refusal.replace(f'"{name}"', f'"{self.name}-"')
+        message = re.sub('^pods ".*?"', lambda _: f'pods "{self.name}-"', refusal)
         self._cluster.record(self, "FailedCreate", f"Error creating: {message}")
-        if work is not None:
-            self._cluster.close_work(work, "failed")
 
     def _report(self) -> Iterator[Stuck]:
         if self._refused:
             since, refusal = self._first_refusal
-            why = (
-                f"{self._refused} of its pods never ran, as the API server refused them. The first: {refusal}"
-            )
+            why = f"{self._refused} arrivals never ran, as the API server refused them. The first: {refusal}"
             yield Stuck(self._stream.owner, since, why)
 
 
 class _PodSource(_BarePodSource):
     def __init__(
-        self, cluster: Cluster, stream: Arrivals, template: ArrivalTemplate, resubmitter: Resubmitter | None
+        self, cluster: Cluster, stream: Arrivals, template: ArrivalTemplate, submitter: Submitter | None
     ) -> None:
-        super().__init__(cluster, stream, template.typical.namespace, resubmitter)
+        super().__init__(cluster, stream, template.typical.namespace, submitter)
         self._written = template
+        self._resubmit = stream.resubmit
         self._template = PodStamp(template).template
         self._values: list[Values] = []
 
@@ -130,14 +132,18 @@ class _PodSource(_BarePodSource):
 
     def _arrive(self, row: int) -> None:
         index, template = self._first + row, self._template(self._values[row])
-        name = f"{self.name}-{index}"
-        work = None if self._resubmitter is None else self._new_work(name, index, template)
-        self._create(template, name, index, work)
+        if self._resubmit:
+            self._submit(template, f"{self.name}-{index}", index)
+            return
+        try:
+            self._cluster.create_pod(template, f"{self.name}-{index}", self._top, None, None, index, True)
+        except Forbidden as refusal:
+            self._note_refusal(str(refusal))
 
 
 class _TraceSource(_BarePodSource):
-    def __init__(self, cluster: Cluster, stream: Arrivals, resubmitter: Resubmitter | None) -> None:
-        super().__init__(cluster, stream, "default", resubmitter)
+    def __init__(self, cluster: Cluster, stream: Arrivals, submitter: Submitter | None) -> None:
+        super().__init__(cluster, stream, "default", submitter)
         self._trace = cluster.scenario.traces[stream.name]
         self._stamp = TraceStamp(stream, self._trace)
         # Two streams may replay one file.
@@ -154,17 +160,12 @@ class _TraceSource(_BarePodSource):
         job, runtime, pods, template = self._rows[row]
         job = self._prefix + job
         seconds = None if math.isnan(runtime) else runtime
-        work = None
-        for member in range(pods):
-            name, index = job if pods == 1 else f"{job}-{member}", self._pods
-            self._pods += 1
-            if work is None or not work.gang:
-                work = self._new_work(job if self._stream.gang else name, index, template)
-                work.seconds = seconds
-                if self._stream.gang and pods > 1:
-                    work.gang, work.members = pods, {}
-            if work.closed is None:
-                self._create(template, name, index, work)
+        index, self._pods = self._pods, self._pods + pods
+        if pods == 1 or self._stream.gang:
+            self._submit(template, job, index, seconds, pods)
+        else:
+            for member in range(pods):
+                self._submit(template, f"{job}-{member}", index + member, seconds)
 
 
 class _JobSource(_Source):

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from ksim.api.events import NodeChoice
 from ksim.api.node import Taint
@@ -126,13 +127,12 @@ class NodeVerbs:
             turn.outcome, turn.action.blocker = "failed", shortage.why
             return
         sizes = Counter(node.zone for node in self._cluster.nodes.values() if meets(choice, node))
-        added = []
         for _ in range(1 if choice.count is None else choice.count.of(sizes.total())):
             zone = min(zones, key=sizes.__getitem__)
             sizes[zone] += 1
-            added.append(cloud.launch(pool, zone))
-        if turn.undos is not None:
-            turn.undos.append(lambda: [cloud.terminate(node) for node in added])
+            node = cloud.launch(pool, zone)
+            if turn.undos is not None:
+                turn.undos.append(partial(cloud.terminate, node))
 
     def _fault(self, node: Node, fault: Health) -> Setting[bool]:
         """A node can be failed and cut off at once, and each ends on its own."""
