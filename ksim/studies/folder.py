@@ -85,9 +85,13 @@ def check_usable(root: Path) -> None:
 
 
 def write_file(path: Path, data: bytes) -> None:
-    draft = path.with_name(_UNFINISHED)
-    draft.write_bytes(data)
-    draft.replace(path)
+    """The file is replaced whole or not at all."""
+    draft = path.with_name(f".{path.name}{_UNFINISHED}")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_run(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -3,9 +3,11 @@
 import itertools
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,8 @@ from ksim.inputs.loader import Input
 MOST_CASES = 10_000
 MOST_RUNS = 100_000
 VARIANT = "variant"
+
+_AMOUNT = re.compile(r"(-?\d{1,12}(?:\.\d{1,6})?) ?([A-Za-z%/]*)", re.ASCII)
 
 Value = str | int | float | bool | None
 Seeds = int | Iterable[int]
@@ -41,6 +45,12 @@ def label_of(values: Mapping[str, Value]) -> str:
 
 def text_of(value: Value) -> str:
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def split_unit(text: str) -> tuple[Decimal, str] | None:
+    """Return 20 and `/min` for `20/min`."""
+    match = _AMOUNT.fullmatch(text.strip())
+    return match and (Decimal(match[1]), match[2])
 
 
 def seeds_of(scenario: Scenario, seeds: Seeds) -> list[int]:
@@ -92,7 +102,7 @@ def case_of(
 def _check_size(cases: int, seeds: int) -> None:
     if cases > MOST_CASES or cases * seeds > MOST_RUNS:
         raise InputError(
-            f"This study is too large: the most is {MOST_CASES:,} cases, and {MOST_RUNS:,} runs over all seeds. "
+            f"This study is too large: the most is {MOST_CASES:,} cases, and {MOST_RUNS:,} runs in all. "
             "Use fewer values or seeds, or split it."
         )
 

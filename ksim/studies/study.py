@@ -1,7 +1,8 @@
 """Runs that belong together, and their table."""
 
+import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,15 +10,15 @@ from pathlib import Path
 import polars as pl
 
 from ksim.api.errors import InputError
-from ksim.api.metrics import parse_metric
 from ksim.results import Result
 from ksim.results.store import read_summary
 from ksim.results.summary import Summary
+from ksim.results.words import plural
 from ksim.studies import folder
+from ksim.studies.display import Sheet, View, some
 from ksim.studies.grid import VARIANT, Value, label_of, short_names, text_of
-
-Measure = Callable[[Result], float | None]
-Metrics = Iterable[str] | Mapping[str, str | Measure]
+from ksim.studies.intervals import estimate
+from ksim.studies.measures import Gauge, Metrics, gauges_of, usual_gauges, values_in
 
 UNFINISHED = "Not run yet. Start the sweep again to resume."
 
@@ -52,6 +53,18 @@ class Run:
     @cached_property
     def summary(self) -> Summary:
         return read_summary(self.folder) if self.folder and self.error is None else self.result.summary
+
+    def read(self, gauges: Iterable[Gauge]) -> dict[str, float | None]:
+        known, result = values_in(self.summary), None
+        values = {}
+        for name, _, how in gauges:
+            if how is None or (isinstance(how, str) and how in known):
+                value = known.get(how or name)
+            else:
+                result = result or self.result
+                value = result.metric(how) if isinstance(how, str) else how(result)
+            values[name] = None if value is None or math.isnan(value) else float(value)
+        return values
 
 
 class Sweep:
@@ -88,8 +101,8 @@ class Sweep:
     @cached_property
     def table(self) -> pl.DataFrame:
         """A row for each run: its case, its seed, `passed`, the summary's metrics, and `error`."""
-        names = dict.fromkeys(name for run in self.runs for name in run.summary["metrics"])
-        rows = [{} if run.error else run.summary["metrics"] for run in self._all]
+        rows = [{} if run.error else values_in(run.summary) for run in self._all]
+        names = dict.fromkeys(name for row in rows for name in row)
         return self._keys().with_columns(
             pl.Series(
                 "passed", [None if run.error else run.summary["passed"] for run in self._all], pl.Boolean
@@ -100,11 +113,53 @@ class Sweep:
 
     def measure(self, metrics: Metrics) -> pl.DataFrame:
         """Like `table`, with these metrics alone: names, or a dict of names or of functions of a Result."""
-        named = name_metrics(metrics)
-        rows = [{} if run.error else read_metrics(run, named) for run in self._all]
+        gauges = gauges_of(metrics)
+        rows = [{} if run.error else run.read(gauges) for run in self._all]
         return self._keys().with_columns(
-            pl.Series(name, [row.get(name) for row in rows], pl.Float64) for name in named
+            pl.Series(gauge.name, [row.get(gauge.name) for row in rows], pl.Float64) for gauge in gauges
         )
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those of all runs, each once."""
+        return list(dict.fromkeys(warning for run in self.runs for warning in run.summary["warnings"]))
+
+    @property
+    def comparable(self) -> bool:
+        return sum(map(bool, self.cases.values())) > 1
+
+    def gauges(self, metrics: Metrics | None = None) -> list[Gauge]:
+        return gauges_of(metrics) if metrics else usual_gauges(run.summary for run in self.runs)
+
+    def telling(self, metrics: Metrics | None, most: int) -> list[Gauge]:
+        """Return the metrics asked for, or else the first few that differ between runs."""
+        gauges = self.gauges(metrics)
+        if metrics:
+            return gauges
+        rows = [run.read(gauges) for run in self.runs]
+        return ([one for one in gauges if len({row[one.name] for row in rows}) > 1] or gauges)[:most]
+
+    def view(self, metrics: Metrics | None = None, most: int = 4) -> View:
+        gauges = self.telling(metrics, most)
+        judged = any(run.summary["expectations"] for run in self.runs)
+        heads = ["Case", "Seeds", *(["Expect holds"] if judged else []), *(gauge.name for gauge in gauges)]
+        rows = []
+        for case, runs in self.cases.items():
+            values = [run.read(gauges) for run in runs]
+            held = [f"{sum(run.summary['passed'] for run in runs)} of {len(runs)}"] if judged else []
+            means = [_mean(gauge, [row[gauge.name] for row in values]) for gauge in gauges]
+            rows.append([case, str(len(runs)), *held, *means])
+        opening = (
+            f"{len(self.runs):,} of {plural(len(self._all), 'run')} finished, in {plural(len(rows), 'case')}."
+        )
+        sheet = Sheet("Means over seeds, with 95% intervals", heads, rows)
+        return View([opening, *self.failure_sentences()], [sheet], self.warnings)
+
+    def failure_sentences(self) -> list[str]:
+        by_error: dict[str | None, list[str]] = {}
+        for run in self.failures:
+            by_error.setdefault(run.error, []).append(f"{run.case} (seed {run.seed})")
+        return [f"No result for {some(runs)}: {error}" for error, runs in by_error.items()]
 
     def _keys(self) -> pl.DataFrame:
         return pl.DataFrame(
@@ -116,7 +171,18 @@ class Sweep:
         )
 
     def __repr__(self) -> str:
-        return f"<Sweep: {len(self.cases)} cases, {len(self.runs)} of {len(self._all)} runs finished>"
+        return self.view().text()
+
+    def _repr_html_(self) -> str:
+        return self.view().html()
+
+
+def _mean(gauge: Gauge, values: Sequence[float | None]) -> str:
+    known = [value for value in values if value is not None]
+    if not known:
+        return "none"
+    mean, margin = estimate(known)
+    return gauge.words(mean) + (f" ± {gauge.words(margin)}" if margin else "")
 
 
 def _column(name: str, values: Sequence[Value]) -> pl.Series:
@@ -126,33 +192,6 @@ def _column(name: str, values: Sequence[Value]) -> pl.Series:
     return pl.Series(name, [None if value is None else text_of(value) for value in values], pl.String)
 
 
-def name_metrics(metrics: Metrics) -> dict[str, str | Measure]:
-    metrics = [metrics] if isinstance(metrics, str) else metrics
-    named: dict[str, str | Measure] = (
-        dict(metrics) if isinstance(metrics, Mapping) else {m: m for m in metrics}
-    )
-    for how in named.values():
-        try:
-            if not callable(how):
-                parse_metric(how)
-        except ValueError as error:
-            raise InputError(f"metric: {error}") from None
-    return named
-
-
-def read_metrics(run: Run, metrics: Mapping[str, str | Measure]) -> dict[str, float | None]:
-    known, result = run.summary["metrics"], None
-    values = {}
-    for name, how in metrics.items():
-        if isinstance(how, str) and how in known:
-            values[name] = known[how]
-        else:
-            result = result or run.result
-            value = result.metric(how) if isinstance(how, str) else how(result)
-            values[name] = None if value is None else float(value)
-    return values
-
-
 Source = Sweep | Result | str | os.PathLike[str]
 
 
@@ -160,17 +199,14 @@ def is_sweep(path: str | os.PathLike[str]) -> bool:
     return Path(path, folder.MANIFEST).is_file()
 
 
-def gather(sources: Sequence[Source] | Mapping[str, Source]) -> Sweep:
-    """Make one Sweep of runs and sweeps. Where there are several, each is a variant."""
-    if isinstance(sources, Mapping):
-        named = dict(sources)
-    elif len(sources) == 1:
+def gather(*sources: Source | Mapping[str, Source]) -> Sweep:
+    """Make one Sweep of runs and sweeps. Where there are several, or they are named, each is a variant."""
+    if len(sources) == 1 and not isinstance(sources[0], Mapping):
         return _as_sweep(sources[0])
-    else:
-        paths = [
-            Path(f"#{n}" if isinstance(one, Sweep | Result) else one) for n, one in enumerate(sources, 1)
-        ]
-        named = dict(zip(short_names(paths), sources, strict=True))
+    named = {name: one for given in sources if isinstance(given, Mapping) for name, one in given.items()}
+    plain = [one for one in sources if not isinstance(one, Mapping)]
+    paths = [Path(f"#{n}" if isinstance(one, Sweep | Result) else one) for n, one in enumerate(plain, 1)]
+    named = dict(zip(short_names(paths), plain, strict=True)) | named
     studies = {name: _as_sweep(source) for name, source in named.items()}
     return Sweep(
         _under(name, run) for name, study in studies.items() for run in (*study.runs, *study.failures)

@@ -27,7 +27,7 @@ def sweep(
 ) -> Sweep:
     """Run each variant, with each combination of values, with each seed.
 
-    `vary` gives the values for each path. `variants` are inputs to lay over the scenario, as a list or by name.
+    `vary` gives the values for each path. `variants` are inputs to lay over it, in a list or by name.
     `seeds` is how many, counting up from the scenario's, or a list. `jobs` is the number of local processes:
     by default one for each core, and with 1 this process. `cluster` is the address of a Dask scheduler.
     With `out`, runs are kept in that folder as they end, and those that it already holds are not run again.

@@ -115,10 +115,15 @@ def perform(task: Task) -> Outcome:
             simulation.result().save(folder)
         except (InputError, PluginError, SimulationError) as error:
             return Outcome(error=str(error), refused=isinstance(error, InputError))
-        except (Exception, SystemExit):
-            return Outcome(error=traceback.format_exc(limit=-3).strip())
+        except (Exception, SystemExit) as error:
+            return Outcome(error=_crash(error))
         files = (path for path in folder.rglob("*") if path.is_file())
         return Outcome({path.relative_to(folder).as_posix(): path.read_bytes() for path in files})
+
+
+def _crash(error: BaseException) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} (in {place.name}, {Path(place.filename).name}:{place.lineno})"
 
 
 def perform_packed(packed: bytes, seed: int, trial: bool, code: str | None = None) -> Outcome:

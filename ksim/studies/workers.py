@@ -165,7 +165,7 @@ class _Dask:
             yield task, outcome
 
     def _submit(self, tasks: Sequence[Task]) -> "dict[distributed.Future[Outcome], Task]":
-        # A setup is a task, not scattered data: the scheduler then has it again for a worker that replaces a lost one.
+        # A setup is a task, not scattered data, so it is not lost with a worker.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             packed = {

@@ -1,0 +1,29 @@
+"""`ksim report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ksim.cli.study_options import Baseline, Folders, Metrics
+from ksim.cli.terminal import say
+
+
+def report(
+    folders: Folders,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.html", help="Write here, and not to report.html in the first DIR."),
+    ] = None,
+    metrics: Metrics = None,
+    baseline: Baseline = None,
+) -> None:
+    """Write one self-contained HTML page."""
+    from ksim import studies
+    from ksim.results.store import note_derived
+
+    target = out / "report.html" if out and not out.suffix else out or folders[0] / "report.html"
+    studies.report(*folders, out=target, metrics=metrics, baseline=baseline)
+    if out is None:
+        note_derived(folders[0], [target])
+    say(str(target))

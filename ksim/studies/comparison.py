@@ -1,0 +1,236 @@
+"""Differences between cases, paired by seed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+import polars as pl
+
+from ksim.api.errors import InputError, suggest
+from ksim.results.words import percent, plural
+from ksim.studies.display import Sheet, View, some
+from ksim.studies.grid import Value, text_of
+from ksim.studies.intervals import Estimate, paired_difference, unpaired_difference
+from ksim.studies.measures import Gauge, Metrics
+from ksim.studies.study import Run, Source, Sweep, gather
+
+Conclusion = Literal["higher", "lower", "same", "within noise", "one seed"]
+
+_MOST_IN_SENTENCE = 3
+
+
+class Difference(NamedTuple):
+    case: str
+    baseline: str
+    gauge: Gauge
+    before: float
+    change: Estimate
+    seeds: int
+    paired: bool
+
+    @property
+    def conclusion(self) -> Conclusion:
+        mean, margin = self.change
+        if margin is None:
+            return "one seed"
+        if abs(mean) > margin:
+            return "higher" if mean > 0 else "lower"
+        return "within noise" if margin else "same"
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        mean, margin = self.change
+        return None if margin is None else (mean - margin, mean + margin)
+
+
+class Comparison:
+    """Get one from `ksim.compare`. Print it, or read its `table`."""
+
+    def __init__(self, study: Sweep, gauges: Sequence[Gauge], baseline: Value) -> None:
+        self.study = study
+        """All of the runs."""
+        self.warnings: list[str] = []
+        self.differences: list[Difference] = []
+        values = {run: run.read(gauges) for run in study.runs}
+        for case, base in _baselines(study, baseline).items():
+            before, after = study.cases[base], study.cases[case]
+            self.warnings += _doubts(before, after)
+            for gauge in gauges:
+                self._add(
+                    case,
+                    base,
+                    gauge,
+                    *({run.seed: values[run][gauge.name] for run in runs} for runs in (before, after)),
+                )
+        self.warnings = [*_doubts_of_all(study), *dict.fromkeys(self.warnings)]
+
+    def _add(
+        self,
+        case: str,
+        base: str,
+        gauge: Gauge,
+        before: Mapping[int, float | None],
+        after: Mapping[int, float | None],
+    ) -> None:
+        shared = [seed for seed in before if seed in after]
+        old, new = (
+            {seed: value for seed, value in one.items() if value is not None} for one in (before, after)
+        )
+        pairs = [seed for seed in shared if seed in old and seed in new]
+        if (old or new) and any(value is None for value in (*before.values(), *after.values())):
+            self.warnings.append(
+                f"{gauge.name} has no value in some runs of {case} or {base}. They are left out."
+            )
+        if pairs:
+            olds = [old[seed] for seed in pairs]
+            change = paired_difference(olds, [new[seed] for seed in pairs])
+            self.differences.append(
+                Difference(case, base, gauge, fmean(olds), change, len(pairs), paired=True)
+            )
+        elif old and new and not shared:
+            change = unpaired_difference(list(old.values()), list(new.values()))
+            seeds = min(len(old), len(new))
+            self.differences.append(
+                Difference(case, base, gauge, fmean(old.values()), change, seeds, paired=False)
+            )
+
+    @property
+    def table(self) -> pl.DataFrame:
+        """A row for each case and metric. `low` and `high` bound the difference with 95% confidence."""
+        rows = [
+            (
+                *(
+                    one.case,
+                    one.baseline,
+                    one.gauge.name,
+                    one.before,
+                    one.before + one.change.mean,
+                    one.change.mean,
+                ),
+                *(one.interval or (None, None)),
+                *(one.seeds, one.paired, one.conclusion),
+            )
+            for one in self.differences
+        ]
+        schema = pl.Schema(
+            dict.fromkeys(("case", "baseline", "metric"), pl.String)
+            | dict.fromkeys(("baseline_mean", "mean", "difference", "low", "high"), pl.Float64)
+            | {"seeds": pl.Int64, "paired": pl.Boolean, "conclusion": pl.String}
+        )
+        return pl.DataFrame(rows, schema, orient="row")
+
+    def view(self) -> View:
+        groups = [list(group) for _, group in groupby(self.differences, lambda one: one.case)]
+        sentences = [_sentence(group) for group in groups] or ["These runs have no metric in common."]
+        return View(sentences, [_sheet(group) for group in groups], self.warnings)
+
+    def __repr__(self) -> str:
+        return self.view().text()
+
+    def _repr_html_(self) -> str:
+        return self.view().html()
+
+
+def compare(
+    *sources: Source | Mapping[str, Source], metrics: Metrics | None = None, baseline: Value = None
+) -> Comparison:
+    """Compare results, sweeps or their folders, or a dict of them by name, or the cases of one sweep.
+
+    The baseline is the first, unless `baseline` names a case or a value of the first thing varied.
+    Where more was varied, each case is compared with the baseline that is otherwise like it.
+    """
+    study = gather(*sources)
+    if not study.comparable:
+        raise InputError(
+            "There is nothing to compare with. Give two runs, or a sweep with two finished cases."
+        )
+    return Comparison(study, study.gauges(metrics), baseline)
+
+
+def _baselines(study: Sweep, wanted: Value) -> dict[str, str]:
+    """Return the baseline of each case that is not one itself."""
+    cases = {name: runs[0].values for name, runs in study.cases.items() if runs}
+    key = study.varied[0]
+    levels = {name: text_of(values.get(key)) for name, values in cases.items()}
+    level = next(iter(levels.values())) if wanted is None else text_of(wanted)
+    bases = [name for name in cases if levels[name] == level]
+    if not bases and level not in cases:
+        raise InputError(
+            f"baseline: no finished case is named {level!r}. {suggest(level, {*cases, *levels.values()})}"
+        )
+    if len(bases) in (0, len(cases)):
+        bases = bases[:1] or [level]
+    conditions = {name: repr({**values, key: None}) for name, values in cases.items()}
+    alike = {conditions[name]: name for name in bases}
+    return {name: alike.get(conditions[name], bases[0]) for name in cases if name not in bases}
+
+
+def _doubts(before: Sequence[Run], after: Sequence[Run]) -> Iterator[str]:
+    both = f"{after[0].case} and {before[0].case}"
+    old, new = ({run.seed for run in runs} for runs in (before, after))
+    if not old & new:
+        yield f"{both} have different seeds, so they are not paired: chance alone makes them differ."
+    elif old != new:
+        yield f"{both} have different seeds. Only the {plural(len(old & new), 'seed')} that they share count."
+    if before[0].summary["workload"] != after[0].summary["workload"]:
+        yield f"{both} have different workloads: their arrivals or runtimes differ, not only the cluster."
+    if before[0].summary["measure"] != after[0].summary["measure"]:
+        yield f"{both} are measured over different windows."
+
+
+def _doubts_of_all(study: Sweep) -> Iterator[str]:
+    if study.failures:
+        cases = some(list(dict.fromkeys(run.case for run in study.failures)))
+        yield f"Left out for want of a result: {plural(len(study.failures), 'run')} of {cases}."
+    if partial := list(dict.fromkeys(run.case for run in study.runs if run.summary["partial"])):
+        yield f"Stopped before its end, so its figures are partial: {some(partial)}."
+    if len(versions := sorted({run.summary["ksim"] for run in study.runs})) > 1:
+        yield f"These runs are from different versions of ksim: {some(versions)}."
+
+
+def _sentence(group: Sequence[Difference]) -> str:
+    opening = f"{group[0].case}, against {group[0].baseline}"
+    alone = all(one.conclusion == "one seed" for one in group)
+    clear = [one for one in group if (one.change.mean if alone else one.conclusion in ("higher", "lower"))]
+    text = "; ".join(map(_clause, clear[:_MOST_IN_SENTENCE]))
+    if alone:
+        return f"{opening}: {text or 'no metric differs'}. There is only one seed, so this may be chance."
+    noisy = [one.gauge.name for one in group if one.conclusion == "within noise"]
+    if not clear:
+        return f"{opening}: {'every difference is within the noise' if noisy else 'no metric differs'}."
+    return f"{opening}: {text}." + (f" Within the noise: {some(noisy)}." if noisy else "")
+
+
+def _clause(one: Difference) -> str:
+    gauge, (mean, margin) = one.gauge, one.change
+    way = "rises" if mean > 0 else "falls"
+    amount = gauge.words(abs(mean)) + (f" ± {gauge.words(margin)}" if margin else "")
+    return (
+        f"{gauge.name} {way} by {amount}, from {gauge.words(one.before)} to {gauge.words(one.before + mean)}"
+    )
+
+
+def _sheet(group: Sequence[Difference]) -> Sheet:
+    first = group[0]
+    seeds = plural(max(one.seeds for one in group), "paired seed" if first.paired else "unpaired seed")
+    rows = [
+        (
+            one.gauge.name,
+            one.gauge.words(one.before),
+            one.gauge.words(one.before + one.change.mean),
+            one.gauge.signed(one.change.mean),
+            _relative(one),
+            " to ".join(map(one.gauge.signed, one.interval)) if one.interval and one.change.margin else "",
+            one.conclusion,
+        )
+        for one in group
+    ]
+    heads = ("Metric", "Baseline", "This", "Difference", "Relative", "95% interval", "Conclusion")
+    return Sheet(f"{first.case}, against {first.baseline} ({seeds})", heads, rows, words=(0, 6))
+
+
+def _relative(one: Difference) -> str:
+    if not one.before or not one.change.mean:
+        return ""
+    return ("+" if one.change.mean > 0 else "-") + percent(abs(one.change.mean / one.before))

@@ -1,0 +1,199 @@
+"""What happened in a run, in plain sentences: what broke, when, for how long, and why."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import polars as pl
+
+from ksim.results import Result
+from ksim.results.summary import ActionRow, Shortfall, Summary, Workload
+from ksim.results.text import describe
+from ksim.results.words import duration, moment, number, percent, plural
+from ksim.studies.display import some
+
+_MOST_OF_A_KIND = 5
+# The events that tell why a pod is not serving, and what each means.
+_CAUSES = {
+    "NodeNotReady": "nodes stopped reporting",
+    "Preempted": "pods were preempted",
+    "Evicted": "the kubelet evicted pods",
+    "OOMKilled": "containers ran out of memory",
+    "BackOff": "containers were backing off",
+    "FailedCreate": "pods could not be created",
+    "FailedScheduling": "pods found no node",
+}
+_WITH_MESSAGE = ("FailedCreate", "FailedScheduling")
+
+
+class Finding(NamedTuple):
+    text: str
+    bad: bool = True
+
+
+def findings_of(result: Result) -> list[Finding]:
+    summary = result.summary
+    broken = [
+        *_expectations(summary),
+        *_shortfalls(result),
+        *_blocked(summary),
+        *_stuck(summary),
+        *_harms(result),
+    ]
+    findings = [Finding(text) for text in broken]
+    if summary["partial"]:
+        findings.insert(0, Finding(f"This run was stopped at {moment(summary['duration'])}, before its end."))
+    elif not findings:
+        findings.append(
+            Finding("Nothing broke: no workload lost replicas, and nothing was left waiting.", bad=False)
+        )
+    return findings + [Finding(text, bad=False) for text in (*_waiting(result), *_totals(summary))]
+
+
+def _expectations(summary: Summary) -> Iterator[str]:
+    return (f"An expectation broke: {describe(one)}." for one in summary["expectations"] if not one["passed"])
+
+
+def _shortfalls(result: Result) -> Iterator[str]:
+    owners = result.summary["workloads"]
+    short = [one for one in owners if one["below_desired"] or one["reached_desired"] is None]
+    short.sort(key=lambda one: (one["serving"] >= one["desired"], -one["seconds_below_desired"]))
+    several = len({one["namespace"] for one in owners}) > 1
+    for one in short[:_MOST_OF_A_KIND]:
+        name = f"{one['owner']} in {one['namespace']}" if several else one["owner"]
+        if one["reached_desired"] is None:
+            text = f"{name} never had its {plural(one['desired'], 'replica')}: {one['serving']} served at the end."
+            yield text + _why(result, one, 0, result.summary["duration"])
+            continue
+        worst = min(
+            one["below_desired"], key=lambda span: (span["least_serving"], span["from"] - span["until"])
+        )
+        yield f"{name} {_shortfall(one, worst)}{_why(result, one, worst['from'], worst['until'])}"
+    if rest := short[_MOST_OF_A_KIND:]:
+        yield f"Also short of replicas: {some([one['owner'] for one in rest])}."
+
+
+def _shortfall(owner: Workload, span: Shortfall) -> str:
+    lasted = duration(span["until"] - span["from"])
+    ending = f"for {lasted}" if span["recovered"] else f"and still was {lasted} later, at the end"
+    text = f"was short of replicas from {moment(span['from'])} {ending}"
+    text += f", with as few as {span['least_serving']} of {span['desired']} serving."
+    if owner["times_below_desired"] > 1:
+        times, total = owner["times_below_desired"], duration(owner["seconds_below_desired"])
+        text += f" That was the worst of {times:,} times, {total} in all."
+    return text
+
+
+def _why(result: Result, owner: Workload, start: float, end: float) -> str:
+    """Tell what is on record for that time. It claims no more than that."""
+    its = (pl.col("namespace") == owner["namespace"]) & (pl.col("owner") == owner["owner"])
+    going = [one for one in result.summary["actions"] if one["started"] <= start <= _end_of(one, end)]
+    text = f" It began with {some([_action(one) for one in going])}." if going else ""
+    desired = result.workloads.filter(its, pl.col("time") <= start)["desired"].tail(2)
+    if len(desired) == 2 and desired[1] > desired[0]:
+        text += f" Its desired replicas had just risen from {desired[0]} to {desired[1]}."
+    name = owner["owner"].partition("/")[2]
+    pods = (pl.col("kind") == "Pod") & pl.col("name").is_in(result.pods.filter(its)["name"].implode())
+    # A Deployment's ReplicaSets are named after it.
+    sets = (pl.col("kind") == "ReplicaSet") & (pl.col("name").str.replace("-[^-]*$", "") == name)
+    itself = pl.format("{}/{}", "kind", "name") == owner["owner"]
+    events = result.events.filter(
+        pl.col("namespace") == owner["namespace"],
+        pods | sets | itself,
+        pl.col("reason").is_in(list(_CAUSES)),
+        pl.col("time") <= end,
+        pl.col("last_time") >= start,
+    )
+    causes = [
+        f"{_CAUSES[reason]} at {moment(max(time, start))}"
+        + (f" (“{message}”)" if reason in _WITH_MESSAGE else "")
+        for reason, time, message in events.sort("time", maintain_order=True)
+        .unique("reason", keep="first", maintain_order=True)
+        .select("reason", "time", "message")
+        .iter_rows()
+    ]
+    return text + (f" Then {'; '.join(causes)}." if causes else "")
+
+
+def _end_of(action: ActionRow, otherwise: float) -> float:
+    return otherwise if action["finished"] is None else action["finished"]
+
+
+def _action(action: ActionRow) -> str:
+    name = f" “{action['name']}”" if action["name"] else ""
+    return f"the {action['do']} event{name} at {moment(action['started'])}"
+
+
+def _blocked(summary: Summary) -> Iterator[str]:
+    blocked = [one for one in summary["actions"] if one["blocker"]]
+    for one in blocked[:_MOST_OF_A_KIND]:
+        took = duration(_end_of(one, summary["duration"]) - one["started"])
+        state = (
+            f"had not ended after {took}"
+            if one["finished"] is None
+            else f"ended as “{one['outcome']}” after {took}"
+        )
+        yield f"T{_action(one)[1:]} {state}. What held it up: {one['blocker']}."
+    if len(blocked) > _MOST_OF_A_KIND:
+        yield f"More events were held up: {len(blocked) - _MOST_OF_A_KIND:,} are in the table below."
+
+
+def _stuck(summary: Summary) -> Iterator[str]:
+    by_cause: dict[str, list[tuple[float, str]]] = {}
+    for one in summary["stuck"]:
+        by_cause.setdefault(one["why"], []).append((one["since"], one["what"]))
+    shown = list(by_cause.items())[:_MOST_OF_A_KIND]
+    for why, things in shown:
+        names, since = some([what for _, what in things], 2), moment(min(things)[0])
+        yield f"{names} {'was' if len(things) == 1 else 'were'} still waiting at the end, since {since}: {why.rstrip('.')}."
+    if left := summary["counts"]["stuck"] - sum(len(things) for _, things in shown):
+        yield f"Still waiting at the end, besides those: {left:,}."
+
+
+def _harms(result: Result) -> Iterator[str]:
+    pods, jobs = result.pods, result.jobs
+    for what, rows, amount in (
+        ("OOM kill", pods, pl.col("oom_kills")),
+        ("node-pressure eviction", pods, pl.col("reason") == "Evicted"),
+        ("preempted pod", pods, pl.col("preempted_by").is_not_null()),
+        ("failed job", jobs, pl.col("outcome") == "failed"),
+    ):
+        by_owner = rows.group_by("owner").agg(total=amount.cast(pl.Int64).sum()).filter(pl.col("total") > 0)
+        if len(by_owner):
+            worst = by_owner.sort("total", "owner", descending=[True, False]).rows()
+            total = sum(count for _, count in worst)
+            owners = [f"{owner} ({count:,})" if len(worst) > 1 else owner for owner, count in worst]
+            yield f"The run had {plural(total, what)}, of {some(owners)}."
+
+
+def _waiting(result: Result) -> Iterator[str]:
+    metrics, counts = result.summary["metrics"], result.summary["counts"]
+    if longest := metrics["pending_seconds.max"]:
+        mean, p99 = (duration(metrics[f"pending_seconds.{name}"] or 0) for name in ("mean", "p99"))
+        text = f"Pods waited for a node {mean} on average, {p99} at the 99th percentile and {duration(longest)} at most."
+        text += f" Up to {number(metrics['pending_pods.max'] or 0)} waited at once."
+        text += (
+            f" Never scheduled: {counts['pods_never_scheduled']:,}." if counts["pods_never_scheduled"] else ""
+        )
+        refusals = result.events.filter(reason="FailedScheduling").group_by("message").len()
+        if len(refusals):
+            text += f" The commonest reason was “{refusals.sort('len', 'message')['message'][-1]}”"
+        yield text
+    if throttled := metrics["throttled_seconds.sum"]:
+        yield f"CPU limits throttled pods for {duration(throttled)} in all."
+    if lost := metrics["lost_cpu_seconds.sum"]:
+        yield f"Interrupted jobs lost {plural(lost / 3600, 'core-hour')} of work."
+
+
+def _totals(summary: Summary) -> Iterator[str]:
+    metrics, cost = summary["metrics"], summary["cost"]
+    if room := metrics["cpu_allocatable.mean"]:
+        requested, used = (
+            percent((metrics[f"cpu_{what}.mean"] or 0) / room) for what in ("requested", "used")
+        )
+        yield f"On average pods requested {requested} of the cluster's CPU, and used {used}."
+    if cost["cost"]:
+        unpriced = any(pool["cost"] is None for pool in cost["pools"])
+        idle = percent((cost["idle_cost"] or 0) / cost["cost"])
+        yield f"The nodes{' that have a price' if unpriced else ''} cost {cost['cost']:,.2f}, of which {idle} was idle."
+    if summary["expectations"] and summary["passed"]:
+        yield f"Every expectation holds: {some([describe(one) for one in summary['expectations']])}."
