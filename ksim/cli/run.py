@@ -11,7 +11,7 @@ import typer
 
 import ksim
 from ksim.cli.options import Inputs, Json, Plugins, Seed, Set, Status, Strict
-from ksim.cli.terminal import note, say, say_json
+from ksim.cli.terminal import note, say_json, show
 
 Report = Callable[[float, float | None], None]
 
@@ -31,11 +31,11 @@ def run(
     strict: Strict = False,
 ) -> None:
     """Play a scenario, and print a summary."""
-    from ksim.results.store import check_destination
+    from ksim.results.store import check_target
     from ksim.results.text import render
 
     if out is not None:
-        check_destination(out)
+        check_target(out)
     scenario = ksim.load(*inputs, set=settings or (), seed=seed, strict=strict)
     simulation = ksim.Simulation(scenario, plugins=plugins or ())
     finished = _play(simulation)
@@ -45,12 +45,15 @@ def run(
             result.save(out)
     finally:
         # A full disk should not cost the user the summary too.
-        say_json(result.summary) if as_json else say(render(result.summary))
+        if as_json:
+            say_json(result.summary)
+        else:
+            show(render(result.summary))
     if out is not None and not as_json:
         note(f"Saved in {out}. For figures: ksim plot {out}")
     if not finished:
         raise typer.Exit(Status.INTERRUPTED)
-    if not all(verdict["passed"] for verdict in result.summary["expectations"]):
+    if not result.summary["passed"]:
         raise typer.Exit(Status.EXPECTATION_FAILED)
 
 
@@ -63,12 +66,12 @@ def _play(simulation: "ksim.Simulation") -> bool:
         interrupted = True
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    with _progress_bar() as show:
+    with _progress_bar() as report:
 
         def progress(now: float, end: float | None) -> None:
             if interrupted:
                 raise KeyboardInterrupt
-            show(now, end)
+            report(now, end)
 
         handler = signal.signal(signal.SIGINT, interrupt)
         try:

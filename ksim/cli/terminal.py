@@ -4,16 +4,24 @@ import json
 import os
 import re
 import sys
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
+def _visible(text: str) -> str:
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
 def _write(stream: TextIO, text: str) -> None:
-    visible = _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text.rstrip("\n"))
     encoding = stream.encoding or "utf-8"
     try:
-        print(visible.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+        print(
+            text.rstrip("\n").encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True
+        )
     except OSError as error:
         # Python flushes once more as it exits, which would fail again and change the exit status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
@@ -23,7 +31,17 @@ def _write(stream: TextIO, text: str) -> None:
 
 def say(text: str) -> None:
     """Print a command's answer."""
-    _write(sys.stdout, text)
+    _write(sys.stdout, _visible(text))
+
+
+def show(answer: "RenderableType") -> None:
+    """Print an answer that Rich lays out: in colour on a terminal, and without padded lines elsewhere."""
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 110)
+    with console.capture() as capture:
+        console.print(answer)
+    _write(sys.stdout, "\n".join(line.rstrip() for line in capture.get().split("\n")))
 
 
 def say_json(value: object) -> None:
@@ -32,7 +50,7 @@ def say_json(value: object) -> None:
 
 def note(text: str) -> None:
     """Print what is no part of the answer."""
-    _write(sys.stderr, text)
+    _write(sys.stderr, _visible(text))
 
 
 def warn(text: str) -> None:

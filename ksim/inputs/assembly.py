@@ -141,7 +141,7 @@ class Assembly:
         spec, data_files, documents = self.spec, self.data_files, [entry.document for entry in self.entries]
         for stream in spec.arrivals:
             if stream.template is not None:
-                warn_of_fields(stream.template.raw, stream.owner, self._notes)
+                warn_of_fields(type(stream.template.typical), stream.template.raw, stream.owner, self._notes)
         node_lists, traces = data_files.node_lists(spec), data_files.traces(spec, self.objects)
         usage = data_files.usage(spec)
         check_references(
@@ -155,6 +155,7 @@ class Assembly:
             self._layers,
             self._disk,
             self.scenario,
+            self.objects,
             places=[document.place for document in documents],
             edits={index: document.edits for index, document in enumerate(documents) if document.edits},
             data_files=data_files.read,

@@ -14,7 +14,7 @@ _OWN_GROUPS = ("", "apps", "autoscaling", "batch", "extensions", "policy", "sche
 _NAMESAKES = ("PodTemplate", "ServiceAccount", "PodSecurityPolicy")
 _MAKES_PODS = "would make pods through a controller that ksim does not run, so they are left out"
 _EFFECT_OF_GROUP = {
-    "karpenter.sh": "is Karpenter's, which is not modelled. Describe the nodes as `nodePools` with `autoscale`",
+    "karpenter.sh": "is Karpenter's, which is not modelled. Use `nodePools` with `autoscale`",
     "karpenter.k8s.aws": "is Karpenter's, which is not modelled",
     "karpenter.azure.com": "is Karpenter's, which is not modelled",
     "resource.k8s.io": "is for dynamic resource allocation, which is not modelled",

@@ -69,7 +69,7 @@ class Document:
         tree: object = self.tree
         indexed, names = [], []
         for key in path:
-            if isinstance(tree, list) and (index := trees.index_of(tree, key)) is not None:
+            if isinstance(tree, list | tuple) and (index := trees.index_of(tree, key)) is not None:
                 key = index
             tree = trees.get(tree, key)
             indexed.append(key)

@@ -65,14 +65,20 @@ def _members(text: str, position: int, *, keyed: bool) -> Iterator[tuple[str | i
         index += 1
 
 
-def line_in_json(data: bytes, address: FieldPath) -> int:
-    """Return the line of the deepest part of `address` that is there. It begins with a document's index."""
-    text = _text(data)
-    found, members = 0, _members(text, 0, keyed=False)
-    for wanted in address:
-        start = next((position for key, position in members if key == wanted), None)
-        if start is None:
-            break
-        found = start
-        members = _members(text, start + 1, keyed=text[start] == "{") if text[start] in "[{" else iter(())
-    return text.count("\n", 0, found) + 1
+class JsonLines:
+    def __init__(self, data: bytes) -> None:
+        self._text = _text(data)
+        self._members: dict[int, dict[str | int, int]] = {}
+        """By the position at which a map or list opens. The row of documents opens at -1."""
+
+    def line_of(self, address: FieldPath) -> int:
+        """Return the line of the deepest part of `address` that is there."""
+        text, found = self._text, -1
+        for key in address:
+            opening = text[found] if found >= 0 else "["
+            if opening in "[{" and found not in self._members:
+                self._members[found] = dict(_members(text, found + 1, keyed=opening == "{"))
+            if key not in self._members.get(found, ()):
+                break
+            found = self._members[found][key]
+        return text.count("\n", 0, max(found, 0)) + 1

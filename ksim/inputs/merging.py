@@ -34,10 +34,14 @@ def _lay(merged: Document, path: FieldPath, later: Any, place: Place) -> None:
     if isinstance(earlier, dict) and isinstance(later, dict) and not _replaces(later, earlier, path):
         for key, value in later.items():
             _lay(merged, (*path, key), value, place.under(key))
-    elif isinstance(earlier, list) and isinstance(later, list) and all(isinstance(i, dict) for i in later):
+    elif isinstance(earlier, list) and _is_list_of_maps(later):
         _lay_items(merged, path, later, place)
     else:
         merged.edit(path, later, place)
+
+
+def _is_list_of_maps(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def _lay_items(merged: Document, path: FieldPath, later: list[Any], place: Place) -> None:

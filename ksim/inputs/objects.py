@@ -53,10 +53,10 @@ class ObjectStore:
 
     def validate(self, entry: Entry) -> KubeObject:
         document, model = entry.document, entry.model
-        if model is Pod and (pod := self._pods.validate_dumped(document)):
+        if model is Pod and "bound_to" in Pod.model_fields and (pod := self._pods.validate_dumped(document)):
             return pod
         with document.blamed():
             document.tree = trees.without_nulls(document.tree)
             validated = model.model_validate(document.tree)
-        warn_of_fields(document.tree, document.label, self._notes)
+        warn_of_fields(model, document.tree, document.label, self._notes)
         return validated

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
 
 from ksim.api.errors import suggest
 from ksim.api.fields import FieldPath, quote
 from ksim.inputs import limits, trees
+from ksim.inputs.shapes import fields_of, is_model, plain
 
 EVERY = "*"
 _STEP = re.compile(r"\.([^.\[\]]+)|\.?\[([^\[\]]+)\]")
@@ -50,12 +50,10 @@ def check_path(model: type[BaseModel], keys: Sequence[str | int], tree: object =
     """Refuse a path that is neither in the model nor already in `tree`."""
     annotation: Any = model
     for key in keys:
-        annotation, given = _plain(annotation), trees.get(tree, key)
+        annotation, given = plain(annotation), trees.get(tree, key)
         origin = get_origin(annotation)
-        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-            fields = {
-                field.alias or name: field.annotation for name, field in annotation.model_fields.items()
-            }
+        if is_model(annotation):
+            fields = fields_of(annotation)
             if key not in fields and given is None:
                 raise ValueError(f"ksim reads no field {quote(key)} here. {suggest(str(key), fields)}")
             annotation = fields.get(str(key))
@@ -70,13 +68,3 @@ def check_path(model: type[BaseModel], keys: Sequence[str | int], tree: object =
         else:
             return
         tree = None if tree is None else {} if given is None else given
-
-
-def _plain(annotation: Any) -> Any:
-    """Strip `Annotated` and `| None`."""
-    if get_origin(annotation) is Annotated:
-        return _plain(get_args(annotation)[0])
-    if get_origin(annotation) in (Union, UnionType):
-        options = [option for option in get_args(annotation) if option is not type(None)]
-        return _plain(options[0]) if len(options) == 1 else None
-    return annotation

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from ksim.api.base import KubeObject
 from ksim.api.fields import FieldPath
 from ksim.api.loaded import Scenario
 from ksim.inputs.documents import Document, Place
-from ksim.inputs.notes import Notes
-from ksim.inputs.reading import Reader
 from ksim.inputs.settings import Setting
 from ksim.inputs.sources import Disk, Source
 
@@ -29,6 +28,7 @@ class Recipe:
     layers: tuple[Layer, ...]
     disk: Disk
     scenario: Document
+    objects: Sequence[KubeObject]
     places: Sequence[Place]
     """Of each object."""
     edits: dict[int, dict[FieldPath, Place]]
@@ -40,12 +40,8 @@ class Recipe:
     def describe(self, index: int | None, path: FieldPath) -> str:
         if index is None:
             return self.scenario.describe(path)
-        place = self.places[index]
-        reader = Reader(self.disk.copy(), Notes())
-        reader.add(place.source)
-        document = next(document for document in reader.documents if document.place == place)
-        document.edits = self.edits.get(index)
-        return document.describe(path)
+        tree = self.objects[index].model_dump(by_alias=True, warnings=False)
+        return Document(tree, self.places[index], self.edits.get(index)).describe(path)
 
 
 def recipe_of(scenario: Scenario) -> Recipe:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,16 +15,16 @@ import numpy as np
 from ksim.api.errors import InputError, suggest
 from ksim.api.fields import FieldPath
 from ksim.inputs import limits
-from ksim.inputs.json_reader import line_in_json, read_json
+from ksim.inputs.json_reader import JsonLines, read_json
 from ksim.inputs.syntax import Malformed, Stream
-from ksim.inputs.yaml_reader import line_in_yaml, read_yaml
+from ksim.inputs.yaml_reader import YamlLines, read_yaml
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _CHUNK = 2**24
 _TOO_LARGE = f"it is over {limits.FILE_BYTES // 2**30} GiB, which is the limit for one file."
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Source:
     """A file, standard input, a value from Python, or the value of a `--set`."""
 
@@ -32,6 +33,8 @@ class Source:
     folder: Path
     """What paths in it are relative to."""
     has_lines: bool = True
+    is_yaml: bool = False
+    """Known once it was parsed."""
 
     def parse(self) -> Stream:
         try:
@@ -40,6 +43,7 @@ class Source:
             except Malformed:
                 if self.name.lower().endswith(".json"):
                     raise
+            self.is_yaml = True
             return read_yaml(self.data)
         except Malformed as error:
             raise InputError(f"{self.at(error.line)}: {error}") from None
@@ -49,18 +53,12 @@ class Source:
 
     def locate(self, address: FieldPath) -> str:
         """Return `file:line`. This parses the text again, so it is for messages only."""
-        if not self.has_lines:
-            return self.name
-        try:
-            return self.at(
-                line_in_json(self.data, address) if self._is_json else line_in_yaml(self.data, address)
-            )
-        except (ValueError, Malformed):
-            return self.at(line_in_yaml(self.data, address))
+        return self.at(_lines_of(self).line_of(address)) if self.has_lines else self.name
 
-    @property
-    def _is_json(self) -> bool:
-        return self.name.lower().endswith(".json") or self.data[:100].lstrip().startswith((b"{", b"["))
+
+@lru_cache(maxsize=1)  # Warnings can ask for thousands of lines of one file.
+def _lines_of(source: Source) -> YamlLines | JsonLines:
+    return YamlLines(source.data) if source.is_yaml else JsonLines(source.data)
 
 
 def from_python(name: str, value: object) -> Source:

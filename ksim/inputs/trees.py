@@ -1,19 +1,22 @@
 """Plain trees of maps and lists. Aliases share subtrees, so nothing here changes a tree in place."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ksim.api.fields import FieldPath
+from ksim.api.fields import FieldPath, quote
 from ksim.api.templates import Tree
 from ksim.inputs import limits
 
+# In these maps a null means something: an empty label value, or in a patch, removal.
 _LABEL_MAPS = ("labels", "matchLabels", "nodeSelector", "set")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def without_nulls(tree: Any, depth: int = 0, *, keep_here: bool = False) -> Any:
     """Drop null fields, as the API server does. A null label value stays, and is empty text."""
     if not isinstance(tree, dict | list):
-        return tree
+        return _checked(tree)
     if depth > limits.NESTING:
         raise ValueError(limits.TOO_DEEP)
     if isinstance(tree, list):
@@ -25,12 +28,21 @@ def without_nulls(tree: Any, depth: int = 0, *, keep_here: bool = False) -> Any:
     }
 
 
+def _checked(scalar: object) -> object:
+    """JSON can spell values that nothing else can hold."""
+    if type(scalar) is int and scalar.bit_length() > 64:
+        raise ValueError(f"the number {quote(scalar)} does not fit in 64 bits. Write a smaller one.")
+    if type(scalar) is str and not scalar.isascii() and _SURROGATE.search(scalar):
+        raise ValueError(f"the text {quote(scalar)} has half a character. Save it again as UTF-8.")
+    return scalar
+
+
 def get(tree: Any, *path: str | int) -> Any:
     """Return what is at `path`, or None."""
     for key in path:
         if isinstance(tree, dict):
             tree = tree.get(key)
-        elif isinstance(tree, list) and isinstance(key, int) and key < len(tree):
+        elif isinstance(tree, list | tuple) and isinstance(key, int) and key < len(tree):
             tree = tree[key]
         else:
             return None
@@ -59,7 +71,7 @@ def items(tree: Any, *path: str | int) -> Iterator[tuple[FieldPath, Any]]:
         yield (*path, index), item
 
 
-def index_of(listed: list[Any], key: str | int) -> int | None:
+def index_of(listed: Sequence[object], key: str | int) -> int | None:
     """Find a list item by its name, or else by its index."""
     if isinstance(key, str):
         for index, item in enumerate(listed):

@@ -2,14 +2,22 @@
 
 from collections.abc import Iterator
 
+from ksim.api.base import KubeObject
 from ksim.api.templates import Tree
 from ksim.inputs import trees
+from ksim.inputs.documents import format_path
 from ksim.inputs.notes import Notes
+from ksim.inputs.slips import find_slips
 
 _IN_TREE_DISKS = ("awsElasticBlockStore", "gcePersistentDisk", "azureDisk", "cinder", "iscsi", "rbd")
 
 
-def warn_of_fields(tree: Tree, label: str, notes: Notes) -> None:
+def warn_of_fields(model: type[KubeObject], tree: Tree, label: str, notes: Notes) -> None:
+    if not trees.get(tree, "metadata", "uid"):
+        for path, advice in find_slips(model, tree):
+            notes.warn(
+                f"The field `{path[-1]}` has no effect, and {advice}", f"{label} at {format_path(path)}"
+            )
     for matter in _of_object(tree):
         notes.warn(matter, label)
     for template in trees.pod_templates(tree):

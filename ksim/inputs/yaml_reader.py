@@ -51,11 +51,10 @@ class _Open:
 
 
 class _Builder:
-    def __init__(self, sought: FieldPath = ()) -> None:
+    def __init__(self, depth_of_lines: int = 0) -> None:
         self.stream = Stream()
-        self.line: int | None = None
-        """Of the deepest part of `sought` that was seen."""
-        self._sought = sought
+        self.lines: dict[FieldPath, int] = {}
+        self._depth_of_lines = depth_of_lines
         self._open = [_Open(self.stream.documents)]
         self._anchors: dict[str, tuple[object, int]] = {}
         self._values = 0
@@ -68,7 +67,7 @@ class _Builder:
             self._add(tree, done.anchor, self._values - done.values_before, event)
         elif isinstance(event, yaml.NodeEvent):
             self._values += 1
-            if self._sought:
+            if len(self._open) <= self._depth_of_lines:
                 self._note_line(event)
             self._start(event)
 
@@ -121,18 +120,11 @@ class _Builder:
             top.key = str(value)
 
     def _note_line(self, event: Any) -> None:
-        if len(self._open) > len(self._sought):
-            return
-        for level, wanted in zip(self._open, self._sought, strict=False):
-            if level.wants_key:
-                at = getattr(event, "value", None)
-            elif level.key is not None and level is self._open[-1]:
-                return  # The line of the key stands for its value.
-            else:
-                at = len(level.tree) if level.key is None else level.key
-            if at != wanted:
-                return
-        self.line = _line(event)
+        """A key's line stands for its value."""
+        top = self._open[-1]
+        if top.key is None:
+            above = (len(level.tree) if level.key is None else level.key for level in self._open[:-1])
+            self.lines[*above, getattr(event, "value", "") if top.wants_key else len(top.tree)] = _line(event)
 
 
 def _merge_sources(value: object, event: Any) -> dict[str, object]:
@@ -173,6 +165,16 @@ def read_yaml(data: bytes) -> Stream:
     return _build(data, _Builder()).stream
 
 
-def line_in_yaml(data: bytes, address: FieldPath) -> int | None:
-    """Return the line of the deepest part of `address` that is there. It begins with a document's index."""
-    return _build(data, _Builder(address)).line
+class YamlLines:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._depth = 0
+        self._lines: dict[FieldPath, int] = {}
+
+    def line_of(self, address: FieldPath) -> int | None:
+        """Return the line of the deepest part of `address` that is there."""
+        if len(address) > self._depth:
+            self._depth = len(address)
+            self._lines = _build(self._data, _Builder(self._depth)).lines
+        parts = (address[:length] for length in range(len(address), 0, -1))
+        return next((self._lines[part] for part in parts if part in self._lines), None)
