@@ -141,6 +141,7 @@ class Cluster:
             self.snapshot.add_pod(pod, node)
 
     def bind(self, pod: Pod, node: Node) -> None:
+        """A pod that is assumed must be bound where it is assumed."""
         del self.pending[pod]
         self.progress += 1
         self._place(pod, node.name)
@@ -155,9 +156,11 @@ class Cluster:
             self._homeless[node_name].append(pod)
             return
         node.pods[pod] = None
-        if pod.assumed is not node:
-            self.assume(pod, node)
-        pod.assumed = None
+        if pod.assumed is None:
+            self.snapshot.add_pod(pod, node)
+        else:
+            pod.assumed = None
+            self.snapshot.touch(node)
 
     def mark_unschedulable(self, pod: Pod) -> None:
         if not pod.unschedulable:

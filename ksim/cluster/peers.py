@@ -1,6 +1,5 @@
 """How many pods of some kind each node holds. Counts are made on first use and then kept up to date."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from ksim.api.selectors import NOTHING, Selector
 from ksim.cluster.records import Node, Pod
-from ksim.cluster.rules import Rules
+from ksim.cluster.rules import HostPort, Rules, Term
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -45,6 +44,11 @@ class Domains:
     def present(self) -> Ints:
         """The domains that have a node."""
         return np.unique(self.of_row[self.of_row >= 0])
+
+    @cached_property
+    def partial(self) -> bool:
+        """Whether some row is in no domain."""
+        return bool((self.of_row < 0).any())
 
     def within(self, eligible: Mask) -> "Domains":
         return self if eligible.all() else Domains(np.where(eligible, self.of_row, -1), self.count)
@@ -102,12 +106,14 @@ class Peers:
         self.layout = 0
         self.indexed = False
         """Whether any query was made. Until then, labels cost nothing."""
-        self.any_terms = False
-        """Whether a pod with affinity terms was ever held."""
-        self.holders: dict[type, dict[Hashable, dict[Pod, Node]]] = defaultdict(dict)
-        """The pods that carry each mark, by the mark's class."""
-        self.marks_version = 0
-        """Grows when a mark gains its first holder or loses its last."""
+        self.holders: dict[Hashable, dict[Pod, Node]] = {}
+        """The pods that carry each mark."""
+        self.terms: dict[Term, None] = {}
+        """The affinity terms of all pods that are held or nominated, and of some that were."""
+        self.ports: dict[HostPort, None] = {}
+        """Likewise their host ports."""
+        self.nominations = 0
+        self._terms_kept = _FEWEST_KEPT
         self._nodes = nodes
         self._tallies: dict[Hashable, Tally] = {}
         self._groups: dict[Hashable, _Group] = {}
@@ -133,7 +139,7 @@ class Peers:
         tally = self._tallies.pop(mark, None)
         if tally is None:
             tally = self._new_tally(lambda pod: pod.template.rules.marks.count(mark), live_only=False)
-            for pod, node in self.holders[type(mark)].get(mark, {}).items():
+            for pod, node in self.holders.get(mark, {}).items():
                 tally.add(node.row, tally.weigh(pod))
         self._tallies[mark] = tally
         return tally
@@ -154,6 +160,17 @@ class Peers:
                 if not group.members:
                     self._drop_group(group)
 
+    def learn(self, rules: Rules) -> bool:
+        """Note the rules' terms and ports. Return whether a term is new, and so may bear on other pods."""
+        self.ports.update(dict.fromkeys(rules.host_ports))
+        if all(term in self.terms for term in rules.terms):
+            return False
+        if len(self.terms) > self._terms_kept and not self.nominations:
+            self.terms = {term: None for term in self.terms if term in self.holders}
+            self._terms_kept = max(_FEWEST_KEPT, 2 * len(self.terms))
+        self.terms.update(dict.fromkeys(rules.terms))
+        return True
+
     def resize(self, rows: int) -> None:
         if rows != self.rows:
             self.rows = rows
@@ -165,16 +182,13 @@ class Peers:
             self._drop_tally(key)
 
     def _count_mark(self, mark: Hashable, pod: Pod, node: Node, sign: int) -> None:
-        marks = self.holders[type(mark)]
-        before = len(marks)
-        holders = marks.setdefault(mark, {})
+        holders = self.holders.setdefault(mark, {})
         if sign > 0:
             holders[pod] = node
         else:
             holders.pop(pod, None)
             if not holders:
-                del marks[mark]
-        self.marks_version += len(marks) != before
+                del self.holders[mark]
         if tally := self._tallies.get(mark):
             tally.add(node.row, sign)
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ksim.api.node import UNSCHEDULABLE, Taint
 from ksim.api.quantity import CPU, MEMORY, PODS
 from ksim.cluster.peers import Domains, Ints, Peers
 from ksim.cluster.records import Node, Pod
@@ -17,6 +18,7 @@ from ksim.cluster.size import Size
 T = TypeVar("T")
 
 _CACHED = 1024
+CORDON = Taint(key=UNSCHEDULABLE, effect="NoSchedule")
 
 
 class Snapshot:
@@ -40,6 +42,9 @@ class Snapshot:
         """Grows when nodes come, go or change, and when a kind of rule first appears."""
         self.priorities: dict[int, int] = {}
         """How many pods are held at each priority."""
+        self.taints: dict[Taint, int] = {}
+        """How many nodes have each taint. A cordon counts as its taint."""
+        self._taints_of: dict[Node, tuple[Taint, ...]] = {}
         self.image_sizes: dict[str, int] = {}
         self.image_spread: Counter[str] = Counter()
         self.peers = Peers(self.nodes)
@@ -146,8 +151,7 @@ class Snapshot:
         else:
             del self.priorities[rules.priority]
         if rules.marks or self.peers.indexed:
-            if rules.terms and not self.peers.any_terms:
-                self.peers.any_terms = True
+            if rules.marks and sign > 0 and self.peers.learn(rules):
                 self.relayout()
             self.peers.count(pod, node, sign)
 
@@ -175,6 +179,7 @@ class Snapshot:
             self._leave_zone(node)
             self._zone_of[node] = zone
             self._zones.setdefault(zone, {})[node] = None
+        self._count_taints(node, (*node.taints, CORDON) if node.unschedulable else node.taints)
         self.relayout()
         self.layout_stamps[row] = self.load_stamps[row] = self.version
 
@@ -188,6 +193,7 @@ class Snapshot:
         self.nodes.pop()
         self.image_spread.subtract(node.images.keys())
         self._leave_zone(node)
+        self._count_taints(node, ())
         node.row = -1
         self.relayout()
         if last is not node:
@@ -202,7 +208,12 @@ class Snapshot:
         if name not in self.image_sizes:
             self.image_sizes[name] = size
             self.relayout()
-        self.load_stamps[node.row] = self.version = self.version + 1
+        self.touch(node)
+
+    def touch(self, node: Node) -> None:
+        """Note a change on a node that the arrays do not show."""
+        if node.row >= 0:
+            self._load_stamps[node.row] = self.version = self.version + 1
 
     def relayout(self) -> None:
         """Drop all that was worked out from the layout."""
@@ -210,6 +221,15 @@ class Snapshot:
         self.layout += 1
         self.peers.layout = self.layout
         self._memo.clear()
+
+    def _count_taints(self, node: Node, taints: tuple[Taint, ...]) -> None:
+        for taint in self._taints_of.pop(node, ()):
+            self.taints[taint] -= 1
+            if not self.taints[taint]:
+                del self.taints[taint]
+        for taint in taints:
+            self._taints_of[node] = taints
+            self.taints[taint] = self.taints.get(taint, 0) + 1
 
     def _leave_zone(self, node: Node) -> None:
         zone = self._zone_of.pop(node, None)

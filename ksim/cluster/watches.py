@@ -60,3 +60,5 @@ class Watches:
 
     stuck: list[Callable[[], Iterable[Stuck]]] = field(default_factory=list)
     """Asked when a result is made. They change nothing."""
+    notes: list[Callable[[Subject], Iterable[str]]] = field(default_factory=list)
+    """Asked by `explain`, for sentences on a pod or a node. They change nothing."""

@@ -1,0 +1,68 @@
+"""What the scheduler knows of each plugin beyond the public surface: when it matters, and what wakes its pods."""
+
+from typing import ClassVar, Final, NamedTuple
+
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.records import Node, Pod
+from ksim.cluster.rules import Rules
+from ksim.cluster.snapshot import Snapshot
+from ksim.cluster.watches import NodeBefore
+from ksim.scheduler.framework import Plugin, Reads
+from ksim.scheduler.nodes import NodeInfo
+
+
+class On:
+    """Kinds of change, as bits."""
+
+    POD_GONE: Final = 1
+    """A pod stopped holding room, bound, assumed or nominated."""
+    POD_BOUND: Final = 2
+    POD_RELABELLED: Final = 4
+    NODE_ADDED: Final = 8
+    NODE_CHANGED: Final = 16
+    NODE_REMOVED: Final = 32
+    STORAGE: Final = 64
+    NODE: Final = NODE_ADDED | NODE_CHANGED
+    ANY: Final = 127
+
+
+class Change(NamedTuple):
+    kind: int
+    pod: Pod | None = None
+    node: Node | None = None
+    before: NodeBefore | None = None
+    rules_before: Rules | None = None
+    since: int = -1
+    """It bears only on pods that failed after this stamp of the queue."""
+
+
+class BuiltIn(Plugin):
+    reads: ClassVar[Reads] = Reads.NODE_LABELS
+    wakes_on: int = 0
+    """The changes after which a pod that it rejected is always tried again."""
+    hints_on: int = 0
+    """The changes of which `hint` decides."""
+
+    name: str
+    cluster: Cluster
+    snapshot: Snapshot
+
+    def applies(self, rules: Rules) -> bool:
+        """Whether any of its steps but scoring could matter. The answer is kept until the layout changes."""
+        return True
+
+    def scores(self, rules: Rules) -> bool:
+        """Whether its score could differ between nodes. The answer is kept until the layout changes."""
+        return True
+
+    def hint(self, pod: Pod, change: Change) -> bool:
+        """Upstream's queueing hint: whether the change may let a pod fit that this plugin rejected."""
+        return True
+
+    def describe(self, pod: Pod, node: NodeInfo) -> str | None:
+        """Say in plain words why it rejects the node."""
+
+    @property
+    def declared(self) -> bool:
+        """Whether pods with one template get one answer, for as long as the snapshot stays as it is."""
+        return self.reads is not Reads.ANYTHING

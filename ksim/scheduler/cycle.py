@@ -1,0 +1,126 @@
+"""The scheduling cycle: find feasible nodes, score them, pick one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.peers import Ints, Mask
+from ksim.cluster.records import Node, Pod
+from ksim.scheduler.builtin import BuiltIn
+from ksim.scheduler.filtering import Ahead, rejected
+from ksim.scheduler.framework import Only, Scores
+from ksim.scheduler.kernel import Kernel
+from ksim.scheduler.nodes import Nodes
+from ksim.scheduler.nominator import Nominator
+from ksim.scheduler.plan import Plan
+
+_NO_ROWS: Ints = np.zeros(0, np.int64)
+
+
+class Search(NamedTuple):
+    """What PreFilter left to be searched."""
+
+    nodes: Nodes
+    by: tuple[BuiltIn, ...] = ()
+    """The plugins that narrowed it, or the one that refused the pod."""
+    refusal: str | None = None
+
+
+@Kernel
+def _window(failed: Mask, order: Ints, start: int, wanted: int) -> tuple[Ints, int]:
+    """Return the first feasible nodes from `start` on, and how many nodes count as processed.
+
+    Upstream stops on meeting one feasible node too many, and that one is the next search's first.
+    """
+    size = len(order)
+    found = np.empty(wanted + 1, np.int64)
+    count, position = 0, start % size
+    for processed in range(size):
+        found[count] = order[position]
+        count += 0 if failed[order[position]] else 1
+        if count > wanted:
+            return found[:wanted], processed
+        position = position + 1 if position + 1 < size else 0
+    return found[:count], size
+
+
+@Kernel
+def _draw_best(totals: Scores, draw: float) -> int:
+    """Return the position of one of the highest totals, each as likely as the others."""
+    best, ties = totals.max(), 0
+    for total in totals:
+        ties += 1 if total == best else 0
+    skip = int(draw * ties)
+    for position in range(len(totals)):
+        if totals[position] == best:
+            if skip == 0:
+                return position
+            skip -= 1
+    return 0
+
+
+class Cycle:
+    def __init__(self, cluster: Cluster, nominator: Nominator) -> None:
+        self.cursor = 0
+        """Where the next search starts, in upstream's order of nodes."""
+        self._cluster, self._snapshot, self._nominator = cluster, cluster.snapshot, nominator
+        self._everywhere = Search(Nodes(cluster.snapshot))
+        self._ties = cluster.stream("scheduler", "ties")
+        self._fixed = cluster.scenario.spec.scheduler.tie_break == "fixed"
+
+    def pre_filter(self, plan: Plan, pod: Pod) -> Search:
+        if not plan.pre_filters:
+            return self._everywhere
+        by: list[BuiltIn] = []
+        names: list[str] = []
+        for plugin in plan.pre_filters:
+            answer = plugin.pre_filter(pod, self._everywhere.nodes)
+            if isinstance(answer, Only):
+                names = [name for name in answer.names if not by or name in names]
+                by.append(plugin)
+            elif answer is not None:
+                return Search(Nodes(self._snapshot, _NO_ROWS), (plugin,), answer)
+        if not by:
+            return self._everywhere
+        nodes = [self._cluster.nodes.get(name) for name in dict.fromkeys(names)]
+        return Search(Nodes(self._snapshot, np.array([node.row for node in nodes if node], np.int64)), tuple(by))
+
+    def ahead_of(self, pod: Pod) -> Ahead | None:
+        return self._nominator.ahead_of(pod) if self._nominator.by_node else None
+
+    def feasible(self, plan: Plan, pod: Pod, search: Search) -> Ints:
+        """Return the rows in this attempt's window, and move the cursor past them."""
+        nodes, ahead = search.nodes, self.ahead_of(pod)
+        size = len(nodes)
+        if not size:
+            return _NO_ROWS
+        if pod.nominated is not None and pod.nominated.row >= 0:
+            rows = np.array([pod.nominated.row])
+            if not rejected(plan.filters, pod, Nodes(self._snapshot, rows), ahead)[0]:
+                return rows
+        order = self._snapshot.order() if nodes.rows is None else np.arange(size)
+        found, processed = _window.run(rejected(plan.filters, pod, nodes, ahead), order, self.cursor, plan.window(size))
+        self.cursor = (self.cursor + processed) % len(self._snapshot.nodes)
+        return found if nodes.rows is None else nodes.rows[found]
+
+    def select(self, plan: Plan, pod: Pod, rows: Ints) -> Node:
+        """Score the feasible nodes and return the best. A single one is not scored."""
+        if len(rows) == 1:
+            return self._snapshot.nodes[rows[0]]
+        nodes, totals = Nodes(self._snapshot, rows), None
+        for plugin, weight in plan.scorers:
+            scores = plugin.score_nodes(pod, nodes)
+            if scores is not None:
+                scores = scores if weight == 1 else scores * weight
+                totals = scores if totals is None else totals + scores
+        if totals is None:
+            totals = np.zeros(len(rows), np.int64)
+        if self._fixed:
+            best = rows[totals == totals.max()]
+            ranks = self._snapshot.column("fixed order", self._rank, np.float64).values(best)
+            return self._snapshot.nodes[best[ranks.argmin()]]
+        return self._snapshot.nodes[rows[_draw_best.run(totals, self._ties.next())]]
+
+    def _rank(self, node: Node) -> float:
+        return self._ties.at(node.id)

@@ -1,0 +1,101 @@
+"""Finding plugins: the built-in ones, those that the user hands over, and installed ones."""
+
+import hashlib
+import inspect
+import marshal
+import os
+import sys
+from collections.abc import Iterable
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+
+from ksim.api.errors import InputError, suggest
+from ksim.scheduler.framework import POINTS, Plugin, Reads, overrides
+from ksim.scheduler.guarded import raised
+from ksim.scheduler.plugins import BUILT_IN
+
+PluginSource = type[Plugin] | str | os.PathLike[str]
+
+_GROUP = "ksim.plugins"
+
+
+class Registry:
+    """Plugin classes by name."""
+
+    def __init__(self, sources: Iterable[PluginSource]) -> None:
+        self.given: dict[str, type[Plugin]] = {}
+        self.fingerprints: list[dict[str, str]] = []
+        for source in [sources] if isinstance(sources, str | os.PathLike | type) else sources:
+            if isinstance(source, str | os.PathLike):
+                self._add_file(Path(source))
+            else:
+                self._add(_checked(source), _digest_of(source))
+        self._installed: dict[str, type[Plugin]] = {}
+
+    def get(self, name: str) -> type[Plugin]:
+        """Return a plugin, or raise LookupError with the nearest name."""
+        known = BUILT_IN | self._installed | self.given
+        if name in known:
+            return known[name]
+        points = entry_points(group=_GROUP)
+        if name not in points.names:
+            raise LookupError(f"unknown plugin {name!r}. {suggest(name, [*known, *points.names])}")
+        try:
+            loaded = points[name].load()
+        except Exception as error:
+            raise InputError(f"The installed plugin {name} {raised(error)}") from error
+        self._installed[name] = _checked(loaded)
+        self.fingerprints.append({"name": name, "sha256": _digest_of(loaded)})
+        return self._installed[name]
+
+    def _add(self, plugin: type[Plugin], digest: str) -> None:
+        name = plugin.__name__
+        if BUILT_IN.get(name, self.given.get(name, plugin)) is not plugin:
+            raise InputError(f"There is already a plugin named {name}. Rename the class.")
+        self.given[name] = plugin
+        self.fingerprints.append({"name": name, "sha256": digest})
+
+    def _add_file(self, path: Path) -> None:
+        try:
+            code = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{path}: cannot read the plugin: {error.strerror}.") from None
+        digest = hashlib.sha256(code).hexdigest()
+        module = sys.modules[f"ksim_plugin_{digest[:16]}"] = ModuleType(f"ksim_plugin_{digest[:16]}")
+        module.__file__ = str(path)
+        try:
+            exec(compile(code, path, "exec"), vars(module))
+        except Exception as error:
+            raise InputError(f"{path}: loading the plugin {raised(error)}") from error
+        found = [
+            value
+            for name, value in vars(module).items()
+            if _is_plugin(value) and value.__module__ == module.__name__ and not name.startswith("_")
+        ]
+        if not found:
+            raise InputError(f"{path}: it defines no plugin. Write a class that derives from ksim.Plugin.")
+        for plugin in found:
+            self._add(_checked(plugin), digest)
+
+
+def _is_plugin(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Plugin)
+
+
+def _checked(plugin: type[Plugin]) -> type[Plugin]:
+    if not _is_plugin(plugin):
+        raise InputError(f"{plugin!r} is not a plugin. Give a class that derives from ksim.Plugin, or a .py file.")
+    methods = [method for methods in POINTS.values() for method in methods]
+    if not overrides(plugin, *methods):
+        own = next((name for name in vars(plugin) if callable(getattr(plugin, name)) and name.islower()), "")
+        raise InputError(f"Plugin {plugin.__name__} has no method of an extension point. {suggest(own, methods)}")
+    if not isinstance(plugin.reads, Reads):
+        raise InputError(f"Plugin {plugin.__name__}: `reads` must be a ksim.Reads, such as Reads.NODE_LOAD.")
+    return plugin
+
+
+def _digest_of(plugin: type[Plugin]) -> str:
+    """Hash its methods' code, which also a class typed into a notebook has."""
+    methods = (value for _, value in inspect.getmembers(plugin, inspect.isfunction))
+    return hashlib.sha256(b"".join(marshal.dumps(one.__code__.replace(co_filename=""), 2) for one in methods)).hexdigest()

@@ -1,0 +1,60 @@
+"""The plugins that matter to one set of rules. A plugin that a pod does not use costs it nothing."""
+
+from ksim.cluster.rules import Rules
+from ksim.cluster.snapshot import Snapshot
+from ksim.scheduler.builtin import BuiltIn
+from ksim.scheduler.framework import Reads
+from ksim.scheduler.guarded import Guarded
+from ksim.scheduler.profile import Profile
+
+_BINDING = ("permit", "pre_bind", "bind")
+_FEWEST_FEASIBLE = 100
+
+
+class Plan:
+    """It holds until the layout of the snapshot changes."""
+
+    def __init__(self, profile: Profile, rules: Rules, snapshot: Snapshot) -> None:
+        used = {plugin: plugin.applies(rules) for plugin in profile.plugins.values()}
+
+        def at(point: str) -> list[BuiltIn]:
+            return [plugin for plugin in profile.at[point] if used[plugin]]
+
+        self.profile = profile
+        self.layout = snapshot.layout
+        self.gatekeepers = at("pre_enqueue")
+        self.pre_filters = at("pre_filter")
+        self.filters = at("filter")
+        self.post_filters = at("post_filter")
+        self.scorers = [(one, profile.weights[one.name]) for one in profile.at["score"] if one.scores(rules)]
+        self.scorers += [(one, 0) for one in profile.at["pre_score"] if one not in profile.at["score"]]
+        self.reservers = at("reserve")
+        self.binders = [(plugin, point) for point in _BINDING for plugin in at(point)]
+        self.post_binders = at("post_bind")
+        self.binds_at_once = not (self.reservers or self.binders or self.post_binders)
+        self.load_filters = [plugin for plugin in self.filters if not _is_static(plugin)]
+        """Those whose answer can change when pods come and go."""
+
+        deciders = (*self.gatekeepers, *self.pre_filters, *self.filters, *self.post_filters)
+        self.shared = all(plugin.declared for plugin in deciders)
+        """Whether one pod's failure stands for all with its template."""
+        self.by_room_alone = (
+            [plugin.name for plugin in self.load_filters] == ["NodeResourcesFit"]
+            and self.filters[-1] is self.load_filters[0]
+            and all(map(_is_static, self.pre_filters))
+            and not (self.filters[-1].args.ignored_resources or self.filters[-1].args.ignored_resource_groups)
+        )
+        """Whether a failure lasts until some node has room for the requests."""
+
+    def window(self, nodes: int) -> int:
+        """Return after how many feasible nodes the search stops: upstream's numFeasibleNodesToFind."""
+        if not self.profile.at["score"]:
+            return 1
+        if nodes < _FEWEST_FEASIBLE:
+            return nodes
+        percentage = self.profile.percentage or max(5, 50 - nodes // 125)
+        return max(_FEWEST_FEASIBLE, nodes * percentage // 100)
+
+
+def _is_static(plugin: BuiltIn) -> bool:
+    return (plugin.inner if isinstance(plugin, Guarded) else plugin).reads is Reads.NODE_LABELS

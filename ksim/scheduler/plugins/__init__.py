@@ -1,0 +1,59 @@
+"""The built-in plugins, one file for each of upstream's."""
+
+from ksim.api.loaded import Scenario
+from ksim.api.scheduler_config import Profile
+from ksim.scheduler.framework import Plugin
+from ksim.scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
+from ksim.scheduler.plugins.image_locality import ImageLocality
+from ksim.scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from ksim.scheduler.plugins.node_affinity import NodeAffinity
+from ksim.scheduler.plugins.node_ports import NodePorts
+from ksim.scheduler.plugins.node_resources_fit import NodeResourcesFit
+from ksim.scheduler.plugins.node_unschedulable import NodeUnschedulable
+from ksim.scheduler.plugins.node_volume_limits import NodeVolumeLimits
+from ksim.scheduler.plugins.pod_topology_spread import PodTopologySpread
+from ksim.scheduler.plugins.simple import DefaultBinder, DynamicResources, NodeName, PrioritySort, SchedulingGates
+from ksim.scheduler.plugins.taint_toleration import TaintToleration
+from ksim.scheduler.plugins.volume_binding import VolumeBinding
+from ksim.scheduler.plugins.volume_restrictions import VolumeRestrictions
+from ksim.scheduler.plugins.volume_zone import VolumeZone
+from ksim.scheduler.preemption.default_preemption import DefaultPreemption
+
+_DEFAULTS: dict[type[Plugin], int] = {
+    SchedulingGates: 0,
+    PrioritySort: 0,
+    NodeUnschedulable: 0,
+    NodeName: 0,
+    TaintToleration: 3,
+    NodeAffinity: 2,
+    NodePorts: 0,
+    NodeResourcesFit: 1,
+    VolumeRestrictions: 0,
+    NodeVolumeLimits: 0,
+    VolumeBinding: 0,
+    VolumeZone: 0,
+    PodTopologySpread: 2,
+    InterPodAffinity: 2,
+    DynamicResources: 0,
+    DefaultPreemption: 0,
+    NodeResourcesBalancedAllocation: 1,
+    ImageLocality: 1,
+    DefaultBinder: 0,
+}
+_OPTIONAL: list[type[Plugin]] = []
+
+DEFAULT_WEIGHTS = {plugin.__name__: weight for plugin, weight in _DEFAULTS.items()}
+"""Upstream's default profile, in its order."""
+BUILT_IN = {plugin.__name__: plugin for plugin in (*_DEFAULTS, *_OPTIONAL)}
+
+
+def extra_plugins(scenario: Scenario) -> list[str]:
+    """Return the plugins that this input needs in every profile, beyond upstream's."""
+    names: list[str] = []
+    return names
+
+
+def extra_profiles(scenario: Scenario, taken: list[str]) -> list[Profile]:
+    """Return the schedulers that this input needs, beyond those configured."""
+    profiles: list[Profile] = []
+    return profiles

@@ -1,0 +1,152 @@
+"""Draws pods towards other pods, or keeps them apart."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from pydantic import Field
+
+from ksim.api.node import HOSTNAME
+from ksim.api.selectors import Selector
+from ksim.cluster.peers import Ints, Mask, PodQuery, Scope, Tally
+from ksim.cluster.records import Pod
+from ksim.cluster.rules import Rules, Term
+from ksim.scheduler.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework import MAX_NODE_SCORE, PluginArgs, Reads, Rejection, Scores
+from ksim.scheduler.nodes import NodeInfo, Nodes
+
+
+class InterPodAffinity(BuiltIn):
+    reads = Reads.OTHER_PODS
+    hints_on = On.POD_GONE | On.POD_BOUND | On.POD_RELABELLED | On.NODE
+
+    class Args(PluginArgs):
+        hard_pod_affinity_weight: int = Field(default=1, ge=0, le=100)
+        ignore_preferred_terms_of_existing_pods: bool = False
+
+    args: Args
+
+    def applies(self, rules: Rules) -> bool:
+        theirs = self._others_terms(rules)
+        return any(term.weight is None for term in rules.terms) or bool(_required(theirs, anti=True))
+
+    def scores(self, rules: Rules) -> bool:
+        return bool(rules.terms or self._others_terms(rules))
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
+        rules, peers = pod.template.rules, self.snapshot.peers
+        lonely = self._lacks_company(rules, nodes)
+        yield Rejection(lonely, "node(s) didn't match pod affinity rules", False)
+        shunned = np.zeros(len(nodes), np.bool_)
+        for term in _required(rules.terms, anti=True):
+            shunned |= self._in_domain(peers.matching(_query([term])), term.topology_key, nodes) > 0
+        yield Rejection(shunned & ~lonely, "node(s) didn't match pod anti-affinity rules")
+        unwelcome = np.zeros(len(nodes), np.bool_)
+        for term in _required(self._others_terms(rules), anti=True):
+            unwelcome |= self._in_domain(peers.carrying(term), term.topology_key, nodes) > 0
+        yield Rejection(unwelcome & ~(lonely | shunned), "node(s) didn't satisfy existing pods anti-affinity rules")
+
+    def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
+        rules, peers = pod.template.rules, self.snapshot.peers
+        weighted = [(term, peers.matching(_query([term]))) for term in rules.terms if term.weight is not None]
+        if not weighted and self.args.ignore_preferred_terms_of_existing_pods:
+            return None
+        weighted += [(term, peers.carrying(term)) for term in self._others_terms(rules) if self._weight(term)]
+        raw = np.zeros(len(nodes), np.int64)
+        for term, tally in weighted:
+            raw += self._weight(term) * self._in_domain(tally, term.topology_key, nodes)
+        least, span = raw.min(), raw.max() - raw.min()
+        return (MAX_NODE_SCORE * ((raw - least) / span)).astype(np.int64) if span else None
+
+    def hint(self, pod: Pod, change: Change) -> bool:
+        rules = pod.template.rules
+        if change.pod is None:
+            return self._node_hint(rules, change)
+        other, before = change.pod.template.rules, change.rules_before
+        if change.kind == On.POD_GONE:
+            return self._repels(rules, other) or self._repels(other, rules)
+        if before is None:
+            return self._attracts(rules, other)
+        return (self._attracts(rules, other) and not self._attracts(rules, before)) or (
+            self._repels(rules, before) and not self._repels(rules, other)
+        )
+
+    def describe(self, pod: Pod, node: NodeInfo) -> str | None:
+        rules, peers = pod.template.rules, self.snapshot.peers
+        here = Nodes(self.snapshot, np.array([node.record.row]))
+        if self._lacks_company(rules, here)[0]:
+            terms = _required(rules.terms, anti=False)
+            keys = " and ".join(dict.fromkeys(term.topology_key for term in terms))
+            return f"the pod must share its {keys} with a pod that has {_query(terms).selector}, and there is none"
+        for term in _required(rules.terms, anti=True):
+            if self._in_domain(peers.matching(_query([term])), term.topology_key, here)[0]:
+                return f"the pod may not share its {term.topology_key} with a pod that has {term.selector}"
+        for term in _required(self._others_terms(rules), anti=True):
+            if self._in_domain(peers.carrying(term), term.topology_key, here)[0]:
+                return f"a pod in the same {term.topology_key} has anti-affinity to pods with {term.selector}"
+        return None
+
+    def _lacks_company(self, rules: Rules, nodes: Nodes) -> Mask:
+        terms = _required(rules.terms, anti=False)
+        unlabelled, absent = np.zeros(len(nodes), np.bool_), np.zeros(len(nodes), np.bool_)
+        if not terms:
+            return absent
+        query = _query(terms)
+        tally, anywhere = self.snapshot.peers.matching(query), np.zeros(len(nodes), np.int64)
+        for term in terms:
+            domains = self.snapshot.domains(term.topology_key)
+            unlabelled |= nodes.take(domains.of_row) < 0
+            absent |= self._in_domain(tally, term.topology_key, nodes) <= 0
+            anywhere += tally.per_domain(domains).sum() + nodes.change(tally)
+        # The first pod of a group that wants its own company may go anywhere.
+        if self.snapshot.peers.matches(query, rules):
+            absent &= anywhere > 0
+        return unlabelled | absent
+
+    def _in_domain(self, tally: Tally, topology_key: str, nodes: Nodes) -> Ints:
+        domains = self.snapshot.domains(topology_key)
+        of_row = nodes.take(domains.of_row)
+        counts: Ints = tally.per_domain(domains).take(of_row)
+        return counts + nodes.change(tally) * (of_row >= 0) if nodes.layers else counts
+
+    def _others_terms(self, rules: Rules) -> list[Term]:
+        """Return the terms, of any pod so far, that select this one."""
+        known = rules.cache.get(self)
+        if not isinstance(known, tuple) or known[0] != self.snapshot.layout:
+            known = rules.cache[self] = (self.snapshot.layout, self._aimed_at(rules, self.snapshot.peers.terms))
+        terms: list[Term] = known[1]
+        return terms
+
+    def _aimed_at(self, rules: Rules, terms: Iterable[Term]) -> list[Term]:
+        return [term for term in terms if self.snapshot.peers.matches(_query([term]), rules)]
+
+    def _weight(self, term: Term) -> int:
+        if term.weight is None:
+            return 0 if term.anti else self.args.hard_pod_affinity_weight
+        return -term.weight if term.anti else term.weight
+
+    def _attracts(self, rules: Rules, other: Rules) -> bool:
+        terms = _required(rules.terms, anti=False)
+        return bool(terms) and self.snapshot.peers.matches(_query(terms), other)
+
+    def _repels(self, rules: Rules, other: Rules) -> bool:
+        return bool(self._aimed_at(other, _required(rules.terms, anti=True)))
+
+    def _node_hint(self, rules: Rules, change: Change) -> bool:
+        if change.node is None:
+            return False
+        labels, before = change.node.labels, change.before
+        if before is None:
+            wanted = _required(rules.terms, anti=False)
+            return not wanted or any(term.topology_key in labels for term in wanted)
+        keys = [term.topology_key for term in rules.terms] + [HOSTNAME]
+        return any(labels.get(key) != before.labels.get(key) for key in keys)
+
+
+def _required(terms: Iterable[Term], *, anti: bool) -> list[Term]:
+    return [term for term in terms if term.weight is None and term.anti == anti]
+
+
+def _query(terms: list[Term]) -> PodQuery:
+    """One pod must match all of them."""
+    selector = Selector(requirement for term in terms for requirement in term.selector)
+    return PodQuery(selector, tuple(Scope(term.namespaces, term.namespace_selector) for term in terms))

@@ -1,0 +1,39 @@
+"""Keeps two pods that want one host port apart."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ksim.cluster.records import Pod
+from ksim.cluster.rules import HostPort, Rules
+from ksim.scheduler.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework import Reads, Rejection
+from ksim.scheduler.nodes import NodeInfo, Nodes
+
+
+class NodePorts(BuiltIn):
+    reads = Reads.OTHER_PODS
+    wakes_on = On.NODE_ADDED
+    hints_on = On.POD_GONE
+
+    def applies(self, rules: Rules) -> bool:
+        return bool(rules.host_ports)
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
+        taken = np.zeros(len(nodes), np.bool_)
+        for port in self.snapshot.peers.ports:
+            if any(port.conflicts_with(own) for own in pod.template.rules.host_ports):
+                taken |= nodes.count(self.snapshot.peers.carrying(port)) > 0
+        return (Rejection(taken, "node(s) didn't have free ports for the requested pod ports"),)
+
+    def hint(self, pod: Pod, change: Change) -> bool:
+        return change.pod is not None and _clash(pod, change.pod) is not None
+
+    def describe(self, pod: Pod, node: NodeInfo) -> str | None:
+        port = next((port for other in node.pods if (port := _clash(pod, other))), None)
+        return port and f"host port {port.port}/{port.protocol} is taken"
+
+
+def _clash(pod: Pod, other: Pod) -> HostPort | None:
+    theirs = other.template.rules.host_ports
+    return next((own for own in pod.template.rules.host_ports if any(map(own.conflicts_with, theirs))), None)

@@ -1,0 +1,175 @@
+"""Keeps pods to nodes with room for their requests, and scores how full each would be."""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import pairwise
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from ksim.api.base import StrictModel
+from ksim.api.quantity import PODS, format_amount, is_extended
+from ksim.cluster.peers import Ints, Mask
+from ksim.cluster.records import Pod
+from ksim.cluster.size import Amounts
+from ksim.cluster.template import Template
+from ksim.scheduler.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework import PluginArgs, Reads, Rejection, Scores
+from ksim.scheduler.kernel import Kernel
+from ksim.scheduler.nodes import NodeInfo, Nodes
+from ksim.scheduler.plugins.resource_scoring import DEFAULT_RESOURCES, Resources, scored_resources
+
+_LEAST, _MOST, _RATIO = 0, 1, 2
+_STRATEGIES = {"LeastAllocated": _LEAST, "MostAllocated": _MOST, "RequestedToCapacityRatio": _RATIO}
+
+
+class ShapePoint(StrictModel):
+    utilization: int = Field(ge=0, le=100)
+    score: int = Field(ge=0, le=10)
+
+
+class Ratio(StrictModel):
+    shape: tuple[ShapePoint, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(low.utilization >= high.utilization for low, high in pairwise(self.shape)):
+            raise ValueError("list the points by rising utilization.")
+        return self
+
+    def at(self, utilization: int) -> int:
+        for low, high in pairwise((self.shape[0], *self.shape)):
+            if utilization <= high.utilization:
+                if low is high:
+                    break
+                rise = 10 * (high.score - low.score) * (utilization - low.utilization)
+                return 10 * low.score + int(rise / (high.utilization - low.utilization))
+        return 10 * self.shape[0 if utilization <= self.shape[0].utilization else -1].score
+
+
+class ScoringStrategy(StrictModel):
+    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"] = "LeastAllocated"
+    resources: Resources = DEFAULT_RESOURCES
+    requested_to_capacity_ratio: Ratio | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.type == "RequestedToCapacityRatio" and self.requested_to_capacity_ratio is None:
+            raise ValueError("this type needs `requestedToCapacityRatio` with a `shape`.")
+        return self
+
+
+@Kernel
+def _insufficient(free: Ints, nodes: int, needs: Ints) -> Mask:
+    """`needs` has a line of index and amount for each resource."""
+    short = np.zeros(nodes, np.bool_)
+    for line in range(len(needs)):
+        column, amount = free[needs[line, 0]], needs[line, 1]
+        for position in range(nodes):
+            short[position] |= column[position] < amount
+    return short
+
+
+@Kernel
+def _score(allocatable: Ints, free: Ints, non_zero: Ints, rows: Ints, asks: Ints, strategy: int, shape: Ints) -> Scores:
+    scores = np.zeros(len(rows), np.int64)
+    for position in range(len(rows)):
+        row, total, weights = rows[position], 0, 0
+        for line in range(len(asks)):
+            index = asks[line, 0]
+            capacity = allocatable[index, row]
+            if capacity == 0:
+                continue
+            requested = non_zero[index, row] if index < 2 else capacity - free[index, row]
+            requested = min(requested + asks[line, 1], capacity)
+            score = (capacity - requested if strategy == _LEAST else requested) * 100 // capacity
+            if strategy == _RATIO:
+                score = shape[score]
+                if score == 0:
+                    continue
+            total += score * asks[line, 2]
+            weights += asks[line, 2]
+        if weights:
+            # Only the ratio's mean is rounded to the nearest.
+            scores[position] = int(total / weights + (0.5 if strategy == _RATIO else 0.0))
+    return scores
+
+
+class NodeResourcesFit(BuiltIn):
+    reads = Reads.NODE_LOAD
+    wakes_on = On.POD_GONE
+    hints_on = On.NODE
+
+    class Args(PluginArgs):
+        ignored_resources: tuple[str, ...] = ()
+        ignored_resource_groups: tuple[str, ...] = ()
+        scoring_strategy: ScoringStrategy = ScoringStrategy()
+
+    args: Args
+
+    def __init__(self) -> None:
+        strategy = self.args.scoring_strategy
+        ratio = strategy.requested_to_capacity_ratio
+        self._strategy = _STRATEGIES[strategy.type]
+        self._shape = np.array([ratio.at(utilization) if ratio else 0 for utilization in range(101)], np.int64)
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
+        needs = self._tables(pod.template)[0]
+        short = _insufficient.run(nodes.free_matrix(), len(nodes), needs)
+        return (Rejection(short, "Insufficient resources", True, partial(self._by_resource, nodes, needs)),)
+
+    def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
+        asks, snapshot = self._tables(pod.template)[1], self.snapshot
+        assert nodes.rows is not None
+        return _score.run(
+            snapshot.allocatable, snapshot.free, snapshot.non_zero, nodes.rows, asks, self._strategy, self._shape
+        )
+
+    def hint(self, pod: Pod, change: Change) -> bool:
+        node, before, needs = change.node, change.before, self.needs(pod.template)
+        if node is None or any(amount > node.allocatable[name] for name, amount in needs.items()):
+            return False
+        return before is None or any(node.allocatable[name] > before.allocatable[name] for name in needs)
+
+    def describe(self, pod: Pod, node: NodeInfo) -> str | None:
+        free, whole, faults = node.free, node.allocatable, []
+        for name, need in self.needs(pod.template).items():
+            if name == PODS and need > free[name]:
+                faults.append(f"all {whole[name]} pod slots are taken")
+            elif need > whole[name]:
+                has = format_amount(name, whole[name]) if whole[name] else "none"
+                faults.append(f"the pod needs {format_amount(name, need)} {name} and the whole node has {has}")
+            elif need > free[name]:
+                short, asked, left = (format_amount(name, one) for one in (need - free[name], need, max(free[name], 0)))
+                faults.append(f"{short} {name} short (needs {asked}, {left} free)")
+        return "; ".join(faults) or None
+
+    def needs(self, template: Template) -> Amounts:
+        """Return the requests that must fit, and the one pod slot."""
+        needs = Amounts({name: amount for name, amount in template.size.requests.items() if amount})
+        if self.args.ignored_resources or self.args.ignored_resource_groups:
+            for name in list(filter(is_extended, needs)):
+                if name in self.args.ignored_resources or name.partition("/")[0] in self.args.ignored_resource_groups:
+                    del needs[name]
+        needs[PODS] = 1
+        return needs
+
+    def _tables(self, template: Template) -> tuple[Ints, Ints]:
+        tables = template.cache.get(self)
+        if not isinstance(tables, tuple):
+            index = self.snapshot.index
+            needs = np.array([(index(name), amount) for name, amount in self.needs(template).items()], np.int64)
+            asks = scored_resources(self.snapshot, self.args.scoring_strategy.resources, template.size.scored)
+            tables = template.cache[self] = (needs, asks)
+        return tables
+
+    def _by_resource(self, nodes: Nodes, needs: Ints) -> Iterable[Rejection]:
+        names, free, size = list(self.snapshot.resources), nodes.free_matrix(), len(nodes)
+        for line, (index, amount) in enumerate(needs.tolist()):
+            short = _insufficient.run(free, size, needs[line : line + 1])
+            if names[index] == PODS:
+                yield Rejection(short, "Too many pods")
+            else:
+                yield Rejection(short, f"Insufficient {names[index]}")
+                yield Rejection(nodes.take(self.snapshot.allocatable[index]) < amount, "", False)

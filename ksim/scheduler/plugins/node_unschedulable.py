@@ -1,0 +1,30 @@
+"""Keeps pods off cordoned nodes."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ksim.cluster.records import Pod
+from ksim.cluster.rules import Rules
+from ksim.cluster.snapshot import CORDON
+from ksim.scheduler.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework import Rejection
+from ksim.scheduler.nodes import NodeInfo, Nodes
+
+
+class NodeUnschedulable(BuiltIn):
+    hints_on = On.NODE
+
+    def applies(self, rules: Rules) -> bool:
+        return CORDON in self.snapshot.taints and not rules.nodes.tolerates(CORDON)
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
+        cordoned = nodes.column("unschedulable", lambda node: node.unschedulable, np.bool_)
+        return (Rejection(cordoned, "node(s) were unschedulable", False),)
+
+    def hint(self, pod: Pod, change: Change) -> bool:
+        was_cordoned = change.before is None or change.before.unschedulable
+        return was_cordoned and change.node is not None and not change.node.unschedulable
+
+    def describe(self, pod: Pod, node: NodeInfo) -> str:
+        return "cordoned"

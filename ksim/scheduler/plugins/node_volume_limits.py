@@ -1,0 +1,63 @@
+"""Keeps to the number of volumes that each CSI driver can attach to a node."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from ksim.api.storage import CSINode
+from ksim.cluster.records import Pod
+from ksim.cluster.volumes import class_of, volume_of
+from ksim.scheduler.builtin import On
+from ksim.scheduler.framework import Rejection
+from ksim.scheduler.nodes import NodeInfo, Nodes
+from ksim.scheduler.plugins.volume_plugin import VolumePlugin
+
+
+class NodeVolumeLimits(VolumePlugin):
+    hints_on = On.POD_GONE
+
+    def __init__(self) -> None:
+        self.cluster.store.watch(CSINode, lambda _: self._forget())
+        self._generation = 0
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
+        exceeded = np.zeros(len(nodes), np.bool_)
+        if self._generation:
+            # Only a node whose pods' claims, with these, outnumber its lowest limit needs a closer look.
+            slack = nodes.column((self, self._generation), lambda node: self._slack(node.name, node.held), np.float64, reads_pods=True)
+            close = slack < len(pod.template.rules.claims) if not nodes.layers else np.isfinite(slack)
+            for position in close.nonzero()[0].tolist():
+                exceeded[position] = self.describe(pod, nodes[position]) is not None
+        return (Rejection(exceeded, "node(s) exceed max volume count"),)
+
+    def describe(self, pod: Pod, node: NodeInfo) -> str | None:
+        limits, attached = self._limits(node.name), self._volumes(node.pods)
+        in_use = Counter(driver for driver, _ in attached)
+        new = Counter(driver for driver, handle in self._volumes([pod]) if (driver, handle) not in attached)
+        for driver, count in new.items():
+            if driver in limits and in_use[driver] + count > limits[driver]:
+                return f"{driver} can attach {limits[driver]} volumes, {in_use[driver]} are attached, and the pod needs {count} more"
+        return None
+
+    def _forget(self) -> None:
+        self._generation += 1
+
+    def _slack(self, name: str, pods: Iterable[Pod]) -> float:
+        return min(self._limits(name).values(), default=np.inf) - sum(len(pod.template.rules.claims) for pod in pods)
+
+    def _limits(self, name: str) -> dict[str, int]:
+        record = self.cluster.store.get(CSINode, "", name)
+        drivers = record.obj.spec.drivers if record else ()
+        return {one.name: one.allocatable.count for one in drivers if one.allocatable.count is not None}
+
+    def _volumes(self, pods: Iterable[Pod]) -> dict[tuple[str, str], None]:
+        """Return the driver and the handle of each. An unbound claim stands for the volume that it will get."""
+        store, found = self.cluster.store, {}
+        for claim in (claim for pod in pods for claim in self.claims(pod)):
+            volume = volume_of(store, claim)
+            if volume is not None and volume.spec.csi is not None:
+                found[volume.spec.csi.driver, volume.spec.csi.volume_handle or volume.name] = None
+            elif volume is None and (kind := class_of(store, claim)):
+                found[kind.provisioner, f"{claim.namespace}/{claim.name}"] = None
+        return found

@@ -1,0 +1,233 @@
+"""Spreads a group of pods over zones, nodes or any other topology."""
+
+import math
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from ksim.api.node import HOSTNAME, ZONE
+from ksim.api.placement import TopologySpreadConstraint
+from ksim.api.scheduling import Service
+from ksim.api.selectors import Selector
+from ksim.cluster.peers import Domains, Ints, PodQuery, Scope, Tally
+from ksim.cluster.records import Node, Pod
+from ksim.cluster.rules import NodeRules, Rules, Spread
+from ksim.scheduler.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework import MAX_NODE_SCORE, PluginArgs, Reads, Rejection, Scores
+from ksim.scheduler.nodes import NodeInfo, Nodes
+from ksim.scheduler.plugins.taint_toleration import HARD
+
+_REASON = "node(s) didn't match pod topology spread constraints"
+_SPREAD_OWNERS = ("ReplicationController", "ReplicaSet", "StatefulSet")
+_SYSTEM_DEFAULTS = tuple(
+    TopologySpreadConstraint(max_skew=skew, topology_key=key, when_unsatisfiable="ScheduleAnyway")
+    for key, skew in ((HOSTNAME, 3), (ZONE, 5))
+)
+
+
+class _Constraint(NamedTuple):
+    """A constraint, worked out against the layout."""
+
+    given: TopologySpreadConstraint
+    query: PodQuery
+    domains: Domains
+    counted: Domains
+    """Only the nodes whose pods count."""
+    selects_itself: bool
+
+
+class _Constraints(NamedTuple):
+    layout: int
+    hard: list[_Constraint]
+    soft: list[_Constraint]
+    ignored: Ints | None
+    """By row, whether a node lacks a key of the soft constraints and so scores 0. None if none does."""
+
+
+class PodTopologySpread(BuiltIn):
+    reads = Reads.OTHER_PODS
+    hints_on = On.ANY & ~On.STORAGE
+
+    class Args(PluginArgs):
+        defaulting_type: Literal["System", "List"] = "System"
+        default_constraints: tuple[TopologySpreadConstraint, ...] = ()
+
+        @model_validator(mode="after")
+        def _check(self) -> Self:
+            if self.default_constraints and self.defaulting_type == "System":
+                raise ValueError("defaultConstraints need `defaultingType: List`.")
+            return self
+
+    args: Args
+
+    def applies(self, rules: Rules) -> bool:
+        given = rules.spec.topology_spread_constraints or self.args.default_constraints
+        return any(one.when_unsatisfiable == "DoNotSchedule" for one in given)
+
+    def scores(self, rules: Rules) -> bool:
+        return bool(rules.labels or rules.spread)
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
+        failed = None
+        for constraint in self._constraints(pod).hard:
+            skewed = self._skews(constraint, nodes) > constraint.given.max_skew
+            if constraint.domains.partial:
+                missing = nodes.take(constraint.domains.of_row) < 0
+                skewed = skewed & ~missing
+                missing = missing if failed is None else missing & ~failed
+                yield Rejection(missing, f"{_REASON} (missing required label)", False)
+                failed = missing if failed is None else failed | missing
+            skewed = skewed if failed is None else skewed & ~failed
+            yield Rejection(skewed, _REASON)
+            failed = skewed if failed is None else failed | skewed
+
+    def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
+        constraints = self._constraints(pod)
+        if not constraints.soft:
+            return None
+        if constraints.ignored is None:
+            return self._score(constraints.soft, nodes)
+        scores = np.zeros(len(nodes), np.int64)
+        positions = (nodes.take(constraints.ignored) == 0).nonzero()[0]
+        if len(positions):
+            scores[positions] = self._score(constraints.soft, nodes.subset(positions))
+        return scores
+
+    def hint(self, pod: Pod, change: Change) -> bool:
+        hard, peers = self._constraints(pod).hard, self.snapshot.peers
+        if change.pod is not None:
+            after, before = change.pod.template.rules, change.rules_before
+            return any(
+                peers.matches(one.query, after) != (before is not None and peers.matches(one.query, before))
+                for one in hard
+            )
+        node, keys = change.node, [one.given.topology_key for one in hard]
+        if node is None or change.before is None:
+            return node is not None and all(key in node.labels for key in keys)
+        relabelled = any(node.labels.get(key) != change.before.labels.get(key) for key in keys)
+        return relabelled or (node.taints != change.before.taints and all(key in node.labels for key in keys))
+
+    def describe(self, pod: Pod, node: NodeInfo) -> str | None:
+        here = Nodes(self.snapshot, np.array([node.record.row]))
+        for constraint in self._constraints(pod).hard:
+            key, most = constraint.given.topology_key, constraint.given.max_skew
+            if key not in node.labels:
+                return f"the label {key}, over which the pod must spread, is missing"
+            if (skew := self._skews(constraint, here)[0]) > most:
+                return (
+                    f"{key}={node.labels[key]} would have {skew} more pods with {constraint.query.selector} "
+                    f"than the emptiest domain, and maxSkew is {most}"
+                )
+        return None
+
+    def _skews(self, constraint: _Constraint, nodes: Nodes) -> Ints:
+        """Return by how much each node's domain would exceed the emptiest, with the pod in it."""
+        counted, counts = constraint.counted, self._per_domain(constraint)
+        of_row = nodes.take(constraint.domains.of_row)
+        enough = len(counted.present) >= (constraint.given.min_domains or 1)
+        present = counts[counted.present]
+        least = present.min() if enough else 0
+        if not nodes.layers:
+            skews: Ints = (counts + (constraint.selects_itself - least)).take(of_row)
+            return skews
+        # Upstream adjusts by every pod that matches, also a terminating one that it never counted.
+        change = nodes.change(self.snapshot.peers.matching(constraint.query._replace(live_only=False)))
+        before = counts[of_row]
+        after = before + change * (nodes.take(counted.of_row) >= 0)
+        if enough:
+            second = np.partition(present, 1)[1] if len(present) > 1 else np.iinfo(np.int32).max
+            own = np.minimum(after, np.where(before == least, second, least))
+            least = np.where(after == before, least, own)
+        skews = after + constraint.selects_itself - least
+        return skews
+
+    def _score(self, soft: list[_Constraint], nodes: Nodes) -> Scores:
+        raw = np.zeros(len(nodes))
+        for constraint in soft:
+            domains = constraint.domains
+            if constraint.given.topology_key == HOSTNAME:
+                tally = self._tally(constraint)
+                size, counts = len(nodes), nodes.take(tally.per_row) if tally else 0
+            else:
+                of_row = nodes.take(domains.of_row)
+                # Under the system's defaults, the nodes without the label make one more domain.
+                size = np.count_nonzero(np.bincount(of_row + 1))
+                counts = self._per_domain(constraint).take(of_row)
+            share = counts * math.log(size + 2) + (constraint.given.max_skew - 1)
+            raw += share * (nodes.take(domains.of_row) >= 0) if domains.partial else share
+        scores = (raw + 0.5).astype(np.int64)
+        least, most = int(scores.min()), int(scores.max())
+        if not most:
+            return np.full(len(nodes), MAX_NODE_SCORE)
+        return (most + least - scores) * MAX_NODE_SCORE // most
+
+    def _tally(self, constraint: _Constraint) -> Tally | None:
+        """An empty selector counts no pod."""
+        return self.snapshot.peers.matching(constraint.query) if constraint.query.selector else None
+
+    def _per_domain(self, constraint: _Constraint) -> Ints:
+        tally = self._tally(constraint)
+        return tally.per_domain(constraint.counted) if tally else np.zeros(constraint.counted.count + 1, np.int64)
+
+    def _constraints(self, pod: Pod) -> _Constraints:
+        rules = pod.template.rules
+        key = (self, None if rules.spread or pod.owner is None else pod.owner.uid)
+        known = rules.cache.get(key)
+        if isinstance(known, _Constraints) and known.layout == self.snapshot.layout:
+            return known
+        spread = rules.spread or self._defaults(pod)
+        hard = [one for one in spread if one.constraint.when_unsatisfiable == "DoNotSchedule"]
+        soft = [one for one in spread if one.constraint.when_unsatisfiable == "ScheduleAnyway"]
+        hard_keys = tuple(one.constraint.topology_key for one in hard)
+        by_system = not rules.spread and self.args.defaulting_type == "System"
+        soft_keys = () if by_system else tuple(one.constraint.topology_key for one in soft)
+        partial = [domains for key in soft_keys if (domains := self.snapshot.domains(key)).partial]
+        known = rules.cache[self, key[1]] = _Constraints(
+            self.snapshot.layout,
+            [self._resolve(one, rules, hard_keys) for one in hard],
+            [self._resolve(one, rules, soft_keys) for one in soft],
+            np.sum([domains.of_row < 0 for domains in partial], axis=0) if partial else None,
+        )
+        return known
+
+    def _defaults(self, pod: Pod) -> tuple[Spread, ...]:
+        """A pod with no constraints gets the defaults, if a Service or a controller selects it."""
+        selector, owner = Selector(), pod.owner
+        for service in self.snapshot.memo(self, self._services).get(pod.namespace, ()):
+            if service.matches(pod.labels):
+                selector &= service
+        if owner is not None and owner.kind in _SPREAD_OWNERS and owner.selector is not None:
+            selector &= owner.selector
+        defaults = _SYSTEM_DEFAULTS if self.args.defaulting_type == "System" else self.args.default_constraints
+        return tuple(Spread(one, selector) for one in defaults) if selector else ()
+
+    def _services(self) -> dict[str, list[Selector]]:
+        selectors: dict[str, list[Selector]] = {}
+        for service in self.cluster.store.all(Service):
+            if service.selector:
+                selectors.setdefault(service.namespace, []).append(service.selector)
+        return selectors
+
+    def _resolve(self, spread: Spread, rules: Rules, keys: tuple[str, ...]) -> _Constraint:
+        given, snapshot = spread.constraint, self.snapshot
+        domains = snapshot.domains(given.topology_key)
+        policies = (given.node_affinity_policy == "Honor", given.node_taints_policy == "Honor")
+        key = ("counted", keys, rules.nodes, policies)
+
+        def count_in() -> Domains:
+            column = snapshot.column(key, lambda node: _counts(node, keys, rules.nodes, *policies), np.bool_)
+            return domains.within(column.values())
+
+        counted = snapshot.memo((key, given.topology_key), count_in)
+        query = PodQuery(spread.selector, (Scope((rules.namespace,)),), live_only=True)
+        return _Constraint(given, query, domains, counted, spread.selector.matches(rules.labels))
+
+
+def _counts(node: Node, keys: tuple[str, ...], rules: NodeRules, by_affinity: bool, by_taints: bool) -> bool:
+    return (
+        all(key in node.labels for key in keys)
+        and (not by_affinity or rules.selects(node.name, node.labels))
+        and not (by_taints and rules.untolerated(node.taints, *HARD))
+    )

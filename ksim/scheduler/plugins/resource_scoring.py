@@ -1,0 +1,31 @@
+"""What NodeResourcesFit and BalancedAllocation share: which resources they score, and the pod's amounts."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import AfterValidator, Field
+
+from ksim.api.base import StrictModel
+from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS
+from ksim.cluster.peers import Ints
+from ksim.cluster.size import Amounts
+from ksim.cluster.snapshot import Snapshot
+
+
+class ResourceSpec(StrictModel):
+    name: str
+    weight: int = Field(default=1, ge=0, le=100)
+
+
+DEFAULT_RESOURCES = (ResourceSpec(name=CPU), ResourceSpec(name=MEMORY))
+Resources = Annotated[tuple[ResourceSpec, ...], AfterValidator(lambda given: given or DEFAULT_RESOURCES)]
+
+
+def scored_resources(snapshot: Snapshot, resources: Resources, amounts: Amounts) -> Ints:
+    """Return a line of index, amount and weight for each. An extended resource counts only if it is requested."""
+    lines = [
+        (snapshot.index(one.name), amounts[one.name], one.weight or 1)
+        for one in resources
+        if one.name in (CPU, MEMORY, EPHEMERAL_STORAGE) or (one.name != PODS and amounts[one.name])
+    ]
+    return np.array(lines, np.int64).reshape(-1, 3)

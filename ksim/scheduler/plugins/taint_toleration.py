@@ -1,0 +1,43 @@
+"""Keeps pods off nodes with taints that they do not tolerate."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ksim.cluster.records import Pod
+from ksim.cluster.rules import Rules
+from ksim.scheduler.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework import Rejection, Scores, scaled_to_best
+from ksim.scheduler.nodes import NodeInfo, Nodes
+
+HARD = ("NoSchedule", "NoExecute")
+_SOFT = "PreferNoSchedule"
+
+
+class TaintToleration(BuiltIn):
+    hints_on = On.NODE
+
+    def applies(self, rules: Rules) -> bool:
+        return bool(rules.nodes.untolerated(tuple(self.snapshot.taints), *HARD))
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
+        rules = pod.template.rules.nodes
+        tainted = nodes.column(("tainted", rules), lambda node: bool(rules.untolerated(node.taints, *HARD)), np.bool_)
+        return (Rejection(tainted, "node(s) had untolerated taint(s)", False),)
+
+    def scores(self, rules: Rules) -> bool:
+        return bool(rules.nodes.untolerated(tuple(self.snapshot.taints), _SOFT))
+
+    def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
+        rules = pod.template.rules.nodes
+        counts = nodes.column(("shunned", rules), lambda node: len(rules.untolerated(node.taints, _SOFT)), np.int64)
+        return scaled_to_best(counts, reverse=True)
+
+    def hint(self, pod: Pod, change: Change) -> bool:
+        rules = pod.template.rules.nodes
+        was_barred = change.before is None or bool(rules.untolerated(change.before.taints, *HARD))
+        return was_barred and change.node is not None and not rules.untolerated(change.node.taints, *HARD)
+
+    def describe(self, pod: Pod, node: NodeInfo) -> str:
+        taints = pod.template.rules.nodes.untolerated(node.taints, *HARD)
+        return f"the pod does not tolerate the taint {' nor '.join(map(str, taints))}"

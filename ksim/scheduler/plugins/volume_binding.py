@@ -1,0 +1,132 @@
+"""Keeps a pod where its volumes can be reached, and gets volumes for claims that wait for their first pod."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from pydantic import Field
+
+from ksim.api.storage import PersistentVolume, PersistentVolumeClaim
+from ksim.cluster import volumes
+from ksim.cluster.peers import Mask
+from ksim.cluster.records import Pod, Record
+from ksim.cluster.volumes import RESERVED, SELECTED_NODE
+from ksim.scheduler.framework import PluginArgs, Rejection, Wait
+from ksim.scheduler.nodes import NodeInfo, Nodes
+from ksim.scheduler.plugins.volume_plugin import VolumePlugin
+
+_Choices = list[tuple[PersistentVolumeClaim, PersistentVolume, Mask]]
+
+
+class VolumeBinding(VolumePlugin):
+    class Args(PluginArgs):
+        bind_timeout_seconds: int = Field(default=600, ge=0)
+
+    args: Args
+
+    def __init__(self) -> None:
+        self._reserved: dict[Pod, list[tuple[str, str | None]]] = {}
+        """The claims that a pod has reserved, each with its volume unless that is to be provisioned."""
+        self._waiting: dict[tuple[str, str], dict[Pod, None]] = {}
+        self.cluster.store.watch(PersistentVolumeClaim, self._on_claim)
+
+    def pre_filter(self, pod: Pod, nodes: Nodes) -> str | None:
+        claims, store = self.claims(pod), self.cluster.store
+        for claim in claims:
+            if claim.status.phase == "Lost":
+                volume = claim.spec.volume_name
+                return f'persistentvolumeclaim "{claim.name}" bound to non-existent persistentvolume "{volume}"'
+            if claim.metadata.deletion_timestamp is not None:
+                return f'persistentvolumeclaim "{claim.name}" is being deleted'
+        if missing := self.missing_claim(pod):
+            return missing
+        if any(one.spec.volume_name or not volumes.waits_for_consumer(store, one) for one in self._unbound(pod)):
+            return "pod has unbound immediate PersistentVolumeClaims"
+        return None
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
+        out_of_reach = np.zeros(len(nodes), np.bool_)
+        for volume in self._bound(pod):
+            out_of_reach |= ~self._reaching(volume, nodes)
+        yield Rejection(out_of_reach, "node(s) didn't match PersistentVolume's node affinity", False)
+        yield Rejection(~self._match(pod, nodes)[0], "node(s) didn't find available persistent volumes to bind", False)
+
+    def describe(self, pod: Pod, node: NodeInfo) -> str | None:
+        for volume in self._bound(pod):
+            if not volumes.reaches(volume, node.labels):
+                return f"the volume {volume.name} is tied to {volume.spec.node_affinity.required}"
+        names = " and ".join(claim.name for claim in self._unbound(pod))
+        return f"no free volume suits the claim {names}, and its class can make none there"
+
+    def reserve(self, pod: Pod, node: NodeInfo) -> None:
+        store, here = self.cluster.store, Nodes(self.snapshot, np.array([node.record.row]))
+        matched = {claim.name: volume for claim, volume, _ in self._match(pod, here)[1]}
+        self._reserved[pod] = reserved = []
+        for claim in self._unbound(pod):
+            if SELECTED_NODE not in claim.metadata.annotations:
+                volume = matched.get(claim.name)
+                reserved.append((claim.name, volume.name if volume and not volume.spec.claim_ref else None))
+                store.apply(volumes.annotated(claim, {SELECTED_NODE: node.name, RESERVED: ""}))
+                if volume is not None:
+                    store.apply(volumes.claimed(volume, volumes.reference_to(claim)))
+
+    def pre_bind(self, pod: Pod, node: NodeInfo) -> Wait | None:
+        unbound = self._unbound(pod)
+        for claim in unbound:
+            self._waiting.setdefault((claim.namespace, claim.name), {})[pod] = None
+            self.cluster.store.apply(volumes.annotated(claim, {RESERVED: None}))
+        self._reserved.pop(pod, None)
+        return Wait(self.args.bind_timeout_seconds) if unbound else None
+
+    def unreserve(self, pod: Pod, node: NodeInfo) -> None:
+        store = self.cluster.store
+        for name in pod.template.rules.claims:
+            self._waiting.get((pod.namespace, name), {}).pop(pod, None)
+        for name, volume_name in self._reserved.pop(pod, ()):
+            claim = store.get(PersistentVolumeClaim, pod.namespace, name)
+            if claim is not None and RESERVED in claim.obj.metadata.annotations:
+                store.apply(volumes.annotated(claim.obj, {SELECTED_NODE: None, RESERVED: None}))
+                if volume := store.get(PersistentVolume, "", volume_name or ""):
+                    store.apply(volumes.claimed(volume.obj, None))
+
+    def _on_claim(self, claim: Record[PersistentVolumeClaim]) -> None:
+        if claim.deleted or volumes.is_bound(claim.obj):
+            for pod in self._waiting.pop((claim.namespace, claim.name), ()):
+                if missing := self.missing_claim(pod):
+                    self.scheduler.reject(pod, missing)
+                elif not self._unbound(pod):
+                    self.scheduler.allow(pod)
+
+    def _bound(self, pod: Pod) -> list[PersistentVolume]:
+        found = (volumes.volume_of(self.cluster.store, claim) for claim in self.claims(pod) if volumes.is_bound(claim))
+        return [volume for volume in found if volume]
+
+    def _unbound(self, pod: Pod) -> list[PersistentVolumeClaim]:
+        return [claim for claim in self.claims(pod) if not volumes.is_bound(claim)]
+
+    def _match(self, pod: Pod, nodes: Nodes) -> tuple[Mask, _Choices]:
+        """Return where all unbound claims can be served, and on which nodes each free volume would be taken."""
+        served = np.ones(len(nodes), np.bool_)
+        choices: _Choices = []
+        for claim in sorted(self._unbound(pod), key=volumes.size_of):
+            selected = claim.metadata.annotations.get(SELECTED_NODE)
+            if selected is not None:
+                served &= (nodes.column("name", lambda node: node.name, object) == selected) & self._provisions(claim, nodes)
+                continue
+            matched = np.zeros(len(nodes), np.bool_)
+            for volume in volumes.matching_volumes(self.cluster.store, claim):
+                takes = self._reaching(volume, nodes) & ~matched
+                for _, other, taken in choices:
+                    takes = takes & ~taken if other is volume else takes
+                if takes.any():
+                    choices.append((claim, volume, takes))
+                    matched |= takes
+            served &= matched | self._provisions(claim, nodes)
+        return served, choices
+
+    def _provisions(self, claim: PersistentVolumeClaim, nodes: Nodes) -> Mask:
+        kind = volumes.class_of(self.cluster.store, claim)
+        key = (self, kind and (kind.provisioner, kind.allowed_topologies))
+        return nodes.column(key, lambda node: volumes.can_provision(kind, node.labels), np.bool_)
+
+    def _reaching(self, volume: PersistentVolume, nodes: Nodes) -> Mask:
+        return nodes.column(volume.spec.node_affinity, lambda node: volumes.reaches(volume, node.labels), np.bool_)

@@ -1,0 +1,31 @@
+"""What the four volume plugins share."""
+
+from ksim.api.storage import PersistentVolumeClaim
+from ksim.cluster.records import Pod
+from ksim.cluster.rules import Rules
+from ksim.cluster.volumes import claims_of
+from ksim.scheduler.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework import Reads
+
+
+class VolumePlugin(BuiltIn):
+    reads = Reads.ANYTHING
+    wakes_on = On.STORAGE | On.NODE_ADDED
+    hints_on = On.NODE_CHANGED
+
+    def applies(self, rules: Rules) -> bool:
+        return bool(rules.claims)
+
+    def hint(self, pod: Pod, change: Change) -> bool:
+        if change.pod is not None:
+            return bool(change.pod.template.rules.claims)
+        return change.node is not None and change.before is not None and change.node.labels != change.before.labels
+
+    def claims(self, pod: Pod) -> list[PersistentVolumeClaim]:
+        return claims_of(self.cluster.store, pod)
+
+    def missing_claim(self, pod: Pod) -> str | None:
+        for name in pod.template.rules.claims:
+            if self.cluster.store.get(PersistentVolumeClaim, pod.namespace, name) is None:
+                return f'persistentvolumeclaim "{name}" not found'
+        return None

@@ -1,0 +1,1 @@
+"""Preemption: what a policy sees, the policies, and carrying out their answers."""

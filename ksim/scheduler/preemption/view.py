@@ -1,0 +1,174 @@
+"""What a preemption policy sees of the cluster. It can change nothing through this."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.peers import Ints, Mask
+from ksim.cluster.protocols import Progress
+from ksim.cluster.records import Pod
+from ksim.scheduler.builtin import BuiltIn
+from ksim.scheduler.filtering import Ahead, counted, findings, rejected, unavailable
+from ksim.scheduler.framework import Preemption
+from ksim.scheduler.nodes import Layer, NodeInfo, Nodes, Slots, grid_of
+from ksim.scheduler.preemption.residents import any_below, by_importance, room_below, start_of
+from ksim.scheduler.preemption.victims import Victims, guarding
+
+_NOT_HELPFUL = "Preemption is not helpful for scheduling"
+_NO_VICTIMS = "No preemption victims found for incoming pod"
+
+
+class ClusterView:
+    """The cluster at the moment when one pod has found no node."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        progress: Progress,
+        filters: list[BuiltIn],
+        pod: Pod,
+        resolvable: Ints,
+        ahead: Ahead | None,
+    ) -> None:
+        self._cluster, self._snapshot, self._progress = cluster, cluster.snapshot, progress
+        self._filters, self._pod, self._ahead = filters, pod, ahead
+        self._guards = cluster.scenario.spec.scheduler.guards
+        self.resolvable = resolvable
+        """The rows whose failure taking pods off could mend."""
+        self.notes: list[str] = []
+        """What PostFilter adds to the FailedScheduling message."""
+        self.consulted = False
+        """A policy was asked, so another pod with this template may fare differently."""
+        self.found_nothing = False
+        self.retry_time: float | None = None
+
+    @property
+    def now(self) -> float:
+        return self._cluster.clock.now
+
+    @property
+    def nodes(self) -> Nodes:
+        """The nodes on which the pod would fit if all pods of lower priority left."""
+        return Nodes(self._snapshot, self.possible)
+
+    def evictable(self, node: NodeInfo) -> list[Pod]:
+        """Return the pods that may be victims there: of lower priority, and under no guard."""
+        return [pod for pod in node.pods if pod.priority < self._pod.priority and not self._is_guarded(pod)]
+
+    def fits(self, pod: Pod, node: NodeInfo, without: Iterable[Pod] = ()) -> bool:
+        """Run the real filters for the waiting pod, with these pods taken off the node."""
+        if pod is not self._pod:
+            raise ValueError("fits() answers only for the waiting pod")
+        gone = [victim for victim in dict.fromkeys(without) if victim in node.record.held]
+        return not self._fails(Nodes(self._snapshot, np.array([node.record.row])).with_pods([gone], -1))[0]
+
+    def candidates(
+        self, key: Callable[[Pod], Any] | None = None, spare: Callable[[Pod], bool] | None = None
+    ) -> list[Preemption]:
+        """Return each node's minimal victims, taking pods with a low `key` first, and none that `spare` keeps.
+
+        With no key the order is upstream's. Pods that a budget guards are always taken last.
+        """
+        if not len(self.possible):
+            return []
+        victims = self.victims(self.possible, key, spare)
+        return [Preemption(victims.nodes[at], victims.on(at)) for at in victims.helps.nonzero()[0].tolist()]
+
+    def age(self, pod: Pod) -> float:
+        """Return the seconds since it started."""
+        return max(0.0, self.now - start_of(pod))
+
+    def unsaved(self, pod: Pod) -> float:
+        """Return the seconds of running time that evicting it now would waste, its shutdown included."""
+        return self._progress.unsaved(pod)
+
+    def oracle_remaining(self, pod: Pod) -> float:
+        """Return the seconds of work left, or infinity. No real scheduler knows this."""
+        return self._progress.remaining(pod)
+
+    def disruptions_allowed(self, pod: Pod) -> int | None:
+        """Return what the tightest of its disruption budgets allows, or None if it has none."""
+        return min((budget.allowed for budget in guarding(self._cluster.budgets, pod)), default=None)
+
+    def retry_in(self, seconds: float) -> None:
+        """Have the waiting pod tried again after this long, even if nothing else changes."""
+        if not 0 < seconds < float("inf"):
+            raise ValueError(f"retry_in({seconds!r}): give a finite number of seconds above 0")
+        time = self.now + max(seconds, 1e-6)
+        self.retry_time = min(time, self.retry_time or time)
+
+    # The rest is for the scheduler.
+
+    @cached_property
+    def possible(self) -> Ints:
+        if not (len(self.resolvable) and any_below(self._snapshot, self._pod.priority)):
+            return self.resolvable[:0]
+        possible: Ints = self.resolvable[~self._fails(self._emptied)]
+        return possible
+
+    def victims(
+        self, rows: Ints, key: Callable[[Pod], Any] | None = None, spare: Callable[[Pod], bool] | None = None
+    ) -> Victims:
+        def spared(pod: Pod) -> bool:
+            return self._is_guarded(pod) or bool(spare and spare(pod))
+
+        guarded = spare or self._guards.immunity or self._guards.max_preemptions is not None
+        victims = Victims(Nodes(self._snapshot, rows), rows, self._pod.priority, spared if guarded else None)
+        victims.minimise(self._fails, self._cluster.budgets, key)
+        return victims
+
+    def why_impossible(self) -> str:
+        """Return upstream's text for a search that found no candidate."""
+        size = len(self._snapshot.nodes)
+        reasons = Counter({_NOT_HELPFUL: size - len(self.resolvable), _NO_VICTIMS: len(self.resolvable)})
+        if len(self.resolvable) and any_below(self._snapshot, self._pod.priority):
+            emptied = self._emptied
+            with_victims = (emptied.free_matrix()[2] != self._snapshot.free[2, self.resolvable]).nonzero()[0]
+            reasons[_NO_VICTIMS] -= len(with_victims)
+            if len(with_victims):
+                reasons += counted(findings(self._filters, self._pod, emptied.subset(with_victims), self._ahead))
+        return unavailable(size, reasons.items())
+
+    def fault_in(self, answer: Preemption) -> str | None:
+        """Say what makes a policy's answer impossible, if anything."""
+        for victim in answer.victims:
+            node = victim.assumed or victim.node
+            if node is None or victim not in node.held:
+                return f"its victim {victim} is not running on any node."
+            if victim.priority >= self._pod.priority:
+                return f"its victim {victim} has priority {victim.priority}, not below {self._pod.priority}."
+            if self._is_guarded(victim):
+                return f"its victim {victim} is protected by scheduler.guards. Choose among evictable(node)."
+        if answer.node.record.row < 0 or not self.fits(self._pod, answer.node, answer.victims):
+            return f"its victims free too little: the pod still does not fit on {answer.node.name}."
+        return None
+
+    def _is_guarded(self, pod: Pod) -> bool:
+        guards = self._guards
+        if pod.terminating is not None:
+            return False
+        if guards.max_preemptions is not None and (pod.work.preemptions if pod.work else 0) >= guards.max_preemptions:
+            return True
+        left = guards.immunity - self.age(pod)
+        if left > 1e-7:
+            self.retry_in(left)
+        return left > 1e-7
+
+    def _fails(self, nodes: Nodes) -> Mask:
+        return rejected(self._filters, self._pod, nodes, self._ahead)
+
+    @cached_property
+    def _emptied(self) -> Nodes:
+        """The resolvable nodes, each without its pods of lower priority."""
+        snapshot, rows, priority = self._snapshot, self.resolvable, self._pod.priority
+
+        def lower(row: int) -> list[Pod]:
+            return [pod for pod in by_importance(snapshot.nodes[row]) if pod.priority < priority]
+
+        slots = Slots(lambda: grid_of([lower(row) for row in rows.tolist()]))
+        layer = Layer(slots, lambda: -slots.pods.astype(np.bool_).astype(np.int64))
+        return Nodes(snapshot, rows, room_below(snapshot, priority).take(rows, axis=1), (layer,))
