@@ -32,15 +32,13 @@ def plot(
     ] = None,
 ) -> None:
     """Draw the figures of saved results."""
-    from ksim.figures import of_run
+    from ksim.figures import of_run, of_study
     from ksim.figures.style import save_all
     from ksim.results.store import note_derived
-    from ksim.studies import gather, is_sweep
+    from ksim.studies import is_sweep
 
     if len(folders) > 1 or is_sweep(folders[0]):
-        from ksim.figures.studies import study_figures
-
-        figures = study_figures(gather(folders), metrics=metrics or [])
+        figures = of_study(*folders, metrics=metrics or [])
     elif metrics:
         raise InputError("--metric is for a sweep or several runs. Remove it, or name another DIR.")
     else:

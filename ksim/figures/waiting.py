@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
@@ -38,6 +39,19 @@ def _classes(tables: Tables, window: Window | None = None) -> list[tuple[str, st
     ]
 
 
+def wait_axes(axes: Axes, short: float, longest: float) -> float:
+    """Set up a distribution of waits, linear up to about `short` and then logarithmic. Return its right end."""
+    linear_below = max(one for one in _WAITS if one <= max(short, _WAITS[0]))
+    right = max(longest * 1.3, linear_below)
+    axes.set_xscale("symlog", linthresh=linear_below, linscale=0.5)
+    axes.set_xticks([0, *(one for one in _WAITS if linear_below <= one <= right)])
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter(FuncFormatter(style.seconds_tick))
+    axes.set(xlim=(-0.1 * linear_below, right), ylim=(0, 1.02), xlabel="Pending time (logarithmic)")
+    style.unit_axis(axes.yaxis, "share", "Pods that waited no longer")
+    return right
+
+
 def distribution(tables: Tables, window: Window) -> Figure | None:
     classes = _classes(tables, window)
     waits = [np.sort(pods["pending_seconds"].to_numpy()) for _, _, pods in classes]
@@ -45,20 +59,13 @@ def distribution(tables: Tables, window: Window) -> Figure | None:
     if not (waited := waited[waited > 0]).size:
         return None
     figure, [axes] = style.new_figure("How long pods waited for a node")
-    linear_below = max(one for one in _WAITS if one <= max(np.quantile(waited, 0.02), _WAITS[0]))
-    right = max(waited.max() * 1.3, linear_below)
+    right = wait_axes(axes, float(np.quantile(waited, 0.02)), waited.max())
     for (name, colour, pods), values in zip(classes, waits, strict=True):
         ranks = np.unique(np.linspace(0, len(values) - 1, _MOST_POINTS).astype(int))
         never = pods["scheduled"].null_count()
         note = plural(len(pods), "pod") + (f",\n{never:,} never scheduled" if never else "")
         x, y = [0, *values[ranks], right], [0, *((ranks + 1) / len(values)), 1]
         axes.step(x, y, where="post", color=colour, label=f"{name}\n{note}")
-    axes.set_xscale("symlog", linthresh=linear_below, linscale=0.5)
-    axes.set_xticks([0, *(one for one in _WAITS if linear_below <= one <= right)])
-    axes.xaxis.set_minor_locator(NullLocator())
-    axes.xaxis.set_major_formatter(FuncFormatter(style.seconds_tick))
-    axes.set(xlim=(-0.1 * linear_below, right), ylim=(0, 1.02), xlabel="Pending time (logarithmic)")
-    style.unit_axis(axes.yaxis, "share", "Pods that waited no longer")
     style.legend(axes)
     return figure
 

@@ -15,6 +15,8 @@ Schema = Mapping[str, type[pl.DataType]]
 BATCH = 8192
 NEVER = float("nan")
 """Packed in place of None. It becomes null."""
+OPTIMIZATIONS = pl.QueryOptFlags(comm_subexpr_elim=False)
+"""Polars takes two empty lookups for the same expression, even if their types differ."""
 
 
 class Codes(dict[T, int]):
@@ -47,8 +49,9 @@ class Rows:
         columns = [pl.Series(name, rows[name].copy(), nan_to_null=True) for name in self._layout.names or ()]
         columns += [pl.Series(name, texts, pl.String) for name, texts in self.texts.items()]
         self._batches.append(pl.DataFrame(columns))
-        for buffer in (self.packed, *self.texts.values()):
-            buffer.clear()
+        self.packed.clear()
+        for texts in self.texts.values():
+            texts.clear()
 
     def fork(self) -> Self:
         """Return the same rows, to add to without changing these."""
@@ -76,7 +79,7 @@ class Narrow(NamedTuple):
 
 def collect(frame: pl.LazyFrame) -> pl.DataFrame:
     # The streaming engine does not keep the order of rows.
-    return frame.collect(engine="in-memory")
+    return frame.collect(engine="in-memory", optimizations=OPTIMIZATIONS)
 
 
 def seconds_between(start: pl.Expr, end: pl.Expr) -> pl.Expr:

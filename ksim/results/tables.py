@@ -11,7 +11,7 @@ from ksim.api.metrics import follows_pods
 from ksim.api.quantity import is_extended
 from ksim.cluster.draws import Floats
 from ksim.cluster.series import Series
-from ksim.results.columns import Narrow, collect
+from ksim.results.columns import OPTIMIZATIONS, Narrow, collect
 
 ORDER = {
     "pods": ["uid"],
@@ -55,7 +55,9 @@ class Tables:
     def write(self, name: str, path: Path) -> None:
         try:
             with path.open("wb") as file:
-                self._ordered(name).sink_parquet(file, compression_level=1, row_group_size=_ROW_GROUP)
+                self._ordered(name).sink_parquet(
+                    file, compression_level=1, row_group_size=_ROW_GROUP, optimizations=OPTIMIZATIONS
+                )
         except pl.exceptions.ComputeError as error:
             raise OSError(f"{path.name} could not be written: {error}") from None
 
