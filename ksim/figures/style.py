@@ -147,8 +147,12 @@ def _byte_step(least: float) -> float:
     return _decimal_step(least * 1.4 / unit) * unit
 
 
+def _signed(value: float, text: str) -> str:
+    return text if value > 0 else f"-{text}" if value else "0"
+
+
 def seconds_tick(value: float, _: object = None) -> str:
-    return "0" if not value else f"{'-' * (value < 0)}{duration(abs(value), parts=3)}"
+    return _signed(value, duration(abs(value), parts=3))
 
 
 def unit_axis(axis: Axis, unit: MetricUnit, title: str) -> None:
@@ -159,9 +163,7 @@ def unit_axis(axis: Axis, unit: MetricUnit, title: str) -> None:
         axis.set_major_formatter(FuncFormatter(seconds_tick))
     elif unit == "bytes":
         axis.set_major_locator(_RoundTicks(_byte_step))
-        axis.set_major_formatter(
-            FuncFormatter(lambda value, _: f"{'-' * (value < 0)}{size(abs(value))}" if value else "0")
-        )
+        axis.set_major_formatter(FuncFormatter(lambda value, _: _signed(value, size(abs(value)))))
     elif unit == "share":
         axis.set_major_formatter(PercentFormatter(xmax=1))
     else:
