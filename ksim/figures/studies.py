@@ -162,6 +162,6 @@ def _differences(study: Sweep, differences: Sequence[Difference]) -> Figure:
         _rows(axes, names)
         style.unit_axis(axes.xaxis, gauge.unit, "")
         axes.set_title(style.label(gauge.name))
-    note = "Bars are 95% confidence intervals. A hollow point is no difference, within the noise, or of one seed."
+    note = "Bars are 95% confidence intervals. Hollow: no difference, within the noise, or one seed only."
     figure.supxlabel(note, color=style.GREY, fontsize=8.5)
     return figure

@@ -61,7 +61,7 @@ def _shortfalls(result: Result) -> Iterator[str]:
     for one in short[:_MOST_OF_A_KIND]:
         name = f"{one['owner']} in {one['namespace']}" if several else one["owner"]
         if one["reached_desired"] is None:
-            text = f"{name} never had its {plural(one['desired'], 'replica')}: {one['serving']} served at the end."
+            text = f"{name} never had its replicas: {one['serving']} of {one['desired']} served at the end."
             yield text + _why(result, one, 0, result.summary["duration"])
             continue
         worst = min(
@@ -144,7 +144,8 @@ def _stuck(summary: Summary) -> Iterator[str]:
     shown = list(by_cause.items())[:_MOST_OF_A_KIND]
     for why, things in shown:
         names, since = some([what for _, what in things], 2), moment(min(things)[0])
-        yield f"{names} {'was' if len(things) == 1 else 'were'} still waiting at the end, since {since}: {why.rstrip('.')}."
+        verb = "was" if len(things) == 1 else "were"
+        yield f"{names} {verb} still waiting at the end, since {since}: {why.rstrip('.')}."
     if left := summary["counts"]["stuck"] - sum(len(things) for _, things in shown):
         yield f"Still waiting at the end, besides those: {left:,}."
 
@@ -169,7 +170,7 @@ def _waiting(result: Result) -> Iterator[str]:
     metrics, counts = result.summary["metrics"], result.summary["counts"]
     if longest := metrics["pending_seconds.max"]:
         mean, p99 = (duration(metrics[f"pending_seconds.{name}"] or 0) for name in ("mean", "p99"))
-        text = f"Pods waited for a node {mean} on average, {p99} at the 99th percentile and {duration(longest)} at most."
+        text = f"Pods waited for a node: {mean} on average, {p99} at p99 and {duration(longest)} at most."
         text += f" Up to {number(metrics['pending_pods.max'] or 0)} waited at once."
         text += (
             f" Never scheduled: {counts['pods_never_scheduled']:,}." if counts["pods_never_scheduled"] else ""
@@ -192,8 +193,8 @@ def _totals(summary: Summary) -> Iterator[str]:
         )
         yield f"On average pods requested {requested} of the cluster's CPU, and used {used}."
     if cost["cost"]:
-        unpriced = any(pool["cost"] is None for pool in cost["pools"])
+        nodes = "nodes that have a price" if any(pool["cost"] is None for pool in cost["pools"]) else "nodes"
         idle = percent((cost["idle_cost"] or 0) / cost["cost"])
-        yield f"The nodes{' that have a price' if unpriced else ''} cost {cost['cost']:,.2f}, of which {idle} was idle."
+        yield f"The {nodes} cost {cost['cost']:,.2f}, of which {idle} was idle."
     if summary["expectations"] and summary["passed"]:
         yield f"Every expectation holds: {some([describe(one) for one in summary['expectations']])}."

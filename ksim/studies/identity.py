@@ -6,6 +6,7 @@ A digest here may change for no good reason, which costs a rerun. It must never 
 import dis
 import functools
 import hashlib
+import pickle
 import site
 import sys
 import sysconfig
@@ -13,13 +14,19 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
+from uuid import uuid4
 
 import cloudpickle
 from pydantic import BaseModel
 
 _PACKAGE = Path(__file__).parents[1]
 _BYSTANDERS = ("cli", "figures", "studies")
-_INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages(), _PACKAGE)
+_INSTALLED = (
+    sysconfig.get_path("stdlib"),
+    site.getusersitepackages(),
+    *site.getsitepackages(),
+    str(_PACKAGE),
+)
 # What Python and Pydantic derive from a class's body. Some of it holds addresses.
 _DERIVED = (
     "_abc_",
@@ -87,7 +94,10 @@ class CodePrint:
                 return self._describe((item.func, item.args, item.keywords))
         if callable(item) and hasattr(item, "__wrapped__"):
             return self._describe(item.__wrapped__)
-        return self._describe(type(item)), hashlib.sha256(cloudpickle.dumps(item)).hexdigest()
+        try:
+            return self._describe(type(item)), hashlib.sha256(cloudpickle.dumps(item)).hexdigest()
+        except (TypeError, pickle.PicklingError):
+            return uuid4().hex  # Such as an open file. It may have changed.
 
     def _definition(self, item: type | FunctionType | ModuleType) -> object:
         module = item if isinstance(item, ModuleType) else sys.modules.get(item.__module__)
@@ -117,7 +127,7 @@ def _parts_of(item: type | FunctionType | ModuleType) -> Iterator[object]:
     if isinstance(item, FunctionType):
         yield item.__code__, item.__defaults__, item.__kwdefaults__
         yield from (cell.cell_contents for cell in item.__closure__ or ())
-        yield from (_global(item, name) for name in _globals_read(item.__code__))
+        yield from (item.__globals__.get(name) for name in _globals_read(item.__code__))
     elif isinstance(item, ModuleType):
         yield from (entry for entry in vars(item).items() if not entry[0].startswith("__"))
     else:
@@ -127,11 +137,6 @@ def _parts_of(item: type | FunctionType | ModuleType) -> Iterator[object]:
             yield from (
                 (name, repr(field), field.default_factory) for name, field in item.model_fields.items()
             )
-
-
-def _global(function: FunctionType, name: str) -> object:
-    # A plugin file is run from a temporary copy.
-    return None if name == "__file__" else function.__globals__.get(name)
 
 
 def _globals_read(code: CodeType) -> Iterator[str]:

@@ -69,7 +69,7 @@ def gauges_of(metrics: Metrics) -> list[Gauge]:
 def usual_gauges(summaries: Iterable[Summary]) -> list[Gauge]:
     """Return what `expect` looks at, and then the headline metrics that are not all zero."""
     expected: dict[str, Gauge] = {}
-    seen = set()
+    seen: set[str] = set()
     for summary in summaries:
         seen.update(name for name in HEADLINES if summary["metrics"].get(name))
         for verdict in summary["expectations"]:

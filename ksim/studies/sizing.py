@@ -169,7 +169,7 @@ def size(
 
 def _range(vary: Mapping[str, tuple[Bound, Bound]]) -> tuple[str, _Scale]:
     match list(vary.items()):
-        case [(path, tuple([low, high]) | list([low, high]))]:
+        case [(path, (low, high))]:
             return path, _Scale.of(path, low, high)
     raise InputError("vary: give one path with its two bounds, such as {'nodePools.general.count': (1, 50)}.")
 

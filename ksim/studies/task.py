@@ -1,36 +1,52 @@
 """One run, packed with all that it needs, so that it can be played anywhere."""
 
+import os
 import pickle
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 import cloudpickle
 
 from ksim.api.errors import InputError, PluginError, SimulationError
 from ksim.api.loaded import Scenario
 from ksim.scheduler import PluginSource
+from ksim.scheduler.loading import Registry
 from ksim.simulation import Simulation
 from ksim.studies.identity import LOADED_CODE, CodePrint
 
 
 @dataclass(frozen=True)
 class _PluginFile:
-    name: str
+    path: Path
     source: bytes
+
+    def place(self, scratch: Path) -> Path:
+        """Return the file itself, or a copy where it is missing or has been edited since."""
+        with suppress(OSError):
+            if self.path.read_bytes() == self.source:
+                return self.path
+        copy = Path(mkdtemp(dir=scratch), self.path.name)
+        copy.write_bytes(self.source)
+        return copy
 
 
 class Plugins:
     """Plugins as they were when the study began."""
 
     def __init__(self, sources: Iterable[PluginSource]) -> None:
-        self._held = [source if isinstance(source, type) else _read(Path(source)) for source in sources]
-        installed = sorted(metadata.entry_points(group="ksim.plugins"), key=lambda entry: entry.value)
-        code = CodePrint([*self._held, *(entry.load() for entry in installed)])
+        given = [sources] if isinstance(sources, str | os.PathLike | type) else list(sources)
+        classes = Registry(given).given
+        self._held = [
+            one if isinstance(one, type) else _PluginFile(Path(one).absolute(), Path(one).read_bytes())
+            for one in given
+        ]
+        files = [one.source for one in self._held if isinstance(one, _PluginFile)]
+        code = CodePrint([classes, files, *_installed()])
         self.digest = code.digest
         self._modules = list(code.modules.values())
 
@@ -50,22 +66,15 @@ class Plugins:
             for module in added:
                 cloudpickle.unregister_pickle_by_value(module)
 
-    def unpack(self, folder: Path) -> Iterator[PluginSource]:
-        for index, plugin in enumerate(self._held):
-            if isinstance(plugin, _PluginFile):
-                path = folder / str(index) / plugin.name
-                path.parent.mkdir()
-                path.write_bytes(plugin.source)
-                yield path
-            else:
-                yield plugin
+    def sources(self, scratch: Path) -> list[PluginSource]:
+        return [one.place(scratch) if isinstance(one, _PluginFile) else one for one in self._held]
 
 
-def _read(path: Path) -> _PluginFile:
-    try:
-        return _PluginFile(path.name, path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: cannot read this plugin: {error.strerror}.") from None
+def _installed() -> Iterator[object]:
+    for entry in sorted(metadata.entry_points(group="ksim.plugins"), key=lambda entry: entry.name):
+        # One that is broken is reported by the run that asks for it.
+        with suppress(Exception):
+            yield entry.name, entry.dist and entry.dist.version, entry.load()
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +115,7 @@ class Outcome:
 def perform(task: Task) -> Outcome:
     with TemporaryDirectory(prefix="ksim-run-") as scratch:
         try:
-            plugins = list(task.setup.plugins.unpack(Path(scratch)))
+            plugins = task.setup.plugins.sources(Path(scratch))
             simulation = Simulation(task.setup.scenario, seed=task.seed, plugins=plugins)
             if task.trial:
                 return Outcome()
