@@ -34,6 +34,10 @@ class Room(NamedTuple):
     soft: float
     reclaim: float
 
+    @property
+    def safe_memory(self) -> int:
+        return int(min(self.memory, self.hard, self.soft))
+
     @classmethod
     def of(cls, node: Node, pool: NodePool | None, settings: KubeletSettings) -> Self:
         """Allocatable is as given. Capacity is raised to hold it, the reservations and the threshold."""
@@ -53,10 +57,10 @@ class Room(NamedTuple):
 
 class Cgroups:
     def __init__(self, kubelet: "Kubelet", room: Room) -> None:
-        self._kubelet, self._room = kubelet, room
+        self._kubelet, self.room = kubelet, room
         self._shared = kubelet.shared
         self._spare_cpu = int(room.cpu)
-        self._spare_memory = int(min(room.memory, room.hard, room.soft))
+        self._spare_memory = room.safe_memory
         """What is left when every container is at its peak. While there is some, nothing can happen."""
         self._dividing = False
         self._timer: Timer | None = None
@@ -67,6 +71,10 @@ class Cgroups:
     @property
     def next_change(self) -> float:
         return self._timer.due if self._timer is not None and self._timer.pending else inf
+
+    def resize(self, room: Room) -> None:
+        before, self.room = self.room, room
+        self.add(int(before.cpu) - int(room.cpu), before.safe_memory - room.safe_memory)
 
     def add(self, cpu_peak: int, memory_peak: int) -> None:
         """Note that a container has started or, with negative peaks, stopped."""
@@ -102,7 +110,7 @@ class Cgroups:
             for limit, containers in pools:
                 seconds = seconds_to_exceed(total([used[one] for one in containers]), limit)
                 if seconds == 0 or (seconds < TICK and now + TICK * 1.5 < breaks):
-                    victim = oom.victim(containers, limit, self._room.capacity, now)
+                    victim = oom.victim(containers, limit, self.room.capacity, now)
                     victim.worker.oom_kill(victim)
                     break
                 due = min(due, now + seconds)
@@ -120,7 +128,7 @@ class Cgroups:
             if one.conduct.memory_peak > one.conduct.memory_limit
         ]
         pools += [(limits[MEMORY], running) for limits, running in pods if limits.get(MEMORY)]
-        return [*pools, (self._room.memory, everyone)]
+        return [*pools, (self.room.memory, everyone)]
 
     def _divide_cpu(self, now: float) -> float:
         """Give each container its CPU. Return until when that holds."""
@@ -135,7 +143,7 @@ class Cgroups:
             )
             for worker, running in workers
         ]
-        division = Division(self._room.cpu, claims, quotas=self._shared.settings.cpu_cfs_quota)
+        division = Division(self.room.cpu, claims, quotas=self._shared.settings.cpu_cfs_quota)
         breaks = [one.next_break(one.conduct.cpu_shape, now) for _, running in workers for one in running]
         until = min(now + division.holds_for + TICK / 2, *breaks, inf)
         for (_, running), claim, lines in zip(workers, claims, division.served, strict=True):

@@ -7,7 +7,6 @@ from ksim.api.node import MEMORY_PRESSURE, Taint
 from ksim.api.quantity import MEMORY
 from ksim.cluster.clock import FOREGROUND, Hold, Phase, Timer
 from ksim.kubelet.admission import is_critical
-from ksim.kubelet.cgroups import Room
 from ksim.kubelet.lines import Line, seconds_to_exceed, total
 from ksim.kubelet.pod_worker import PodWorker
 
@@ -24,8 +23,8 @@ def _look_after(time: float) -> float:
 
 
 class EvictionManager:
-    def __init__(self, kubelet: "Kubelet", room: Room) -> None:
-        self._kubelet, self._room = kubelet, room
+    def __init__(self, kubelet: "Kubelet") -> None:
+        self._kubelet = kubelet
         self.pressure = False
         self._reported = False
         self._last_met = -inf
@@ -42,7 +41,8 @@ class EvictionManager:
 
     def watch(self, used: Line) -> None:
         """Make sure of a look soon after the pods' use, on its present course, meets a threshold."""
-        seconds = seconds_to_exceed(used, min(self._room.hard, self._room.soft))
+        room = self._kubelet.cgroups.room
+        seconds = seconds_to_exceed(used, min(room.hard, room.soft))
         if seconds < inf and not self._cleaning_up:
             hold = FOREGROUND if not seconds and self._candidates() else Hold.BACKGROUND
             self._look_at(_look_after(self._kubelet.shared.clock.now + seconds), hold)
@@ -59,7 +59,7 @@ class EvictionManager:
         )
 
     def _look(self) -> None:
-        shared, room = self._kubelet.shared, self._room
+        shared, room = self._kubelet.shared, self._kubelet.cgroups.room
         now, period = shared.clock.now, shared.settings.eviction_pressure_transition_period
         self._cleaning_up = False
         used = {one: total([c.memory(now) for c in one.running]) for one in self._kubelet.workers.values()}
@@ -88,7 +88,7 @@ class EvictionManager:
         return [one for one in self._kubelet.workers.values() if one.running and not is_critical(one.pod)]
 
     def _evict(self, worker: PodWorker, used: float) -> None:
-        shared, room, hard = self._kubelet.shared, self._room, "hard" in self._met_since
+        shared, room, hard = self._kubelet.shared, self._kubelet.cgroups.room, "hard" in self._met_since
         allowed = 0 if hard else shared.settings.eviction_max_pod_grace_period
         threshold = room.memory - (room.hard if hard else room.soft)
         message = (

@@ -44,15 +44,17 @@ class Kubelet:
         self._backlog: deque[Pod] = deque()
         """Pods that it has not looked at, because it is cut off or is making room for a critical pod."""
         self._making_room = False
-        room = Room.of(node, shared.pools.get(node.pool or ""), shared.settings)
-        self.cgroups = Cgroups(self, room)
-        self.eviction = EvictionManager(self, room)
-        self.images = shared.registry and ImageManager(self, shared.registry)
+        self.cgroups = Cgroups(self, self.measure_room())
+        self.eviction = EvictionManager(self)
+        self.images = ImageManager(self, shared.registry) if shared.registry else None
         if any(taint.key == MEMORY_PRESSURE for taint in node.taints):
             self.eviction.start_under_pressure()
 
     def __str__(self) -> str:
         return self.node.name
+
+    def measure_room(self) -> Room:
+        return Room.of(self.node, self.shared.pools.get(self.node.pool or ""), self.shared.settings)
 
     def add_pod(self, pod: Pod, *, fresh: bool = True) -> None:
         if self._making_room or not self.connected:

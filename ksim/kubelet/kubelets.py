@@ -4,6 +4,7 @@ from ksim.cluster.clock import Phase, Waker
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.program import Repertoire
 from ksim.cluster.records import Health, Node, Pod
+from ksim.cluster.watches import NodeBefore
 from ksim.cluster.workqueue import WorkQueue
 from ksim.kubelet.kubelet import Kubelet, Shared
 from ksim.kubelet.meter import Meter
@@ -22,6 +23,7 @@ class Kubelets:
         self._changed = WorkQueue[Kubelet](cluster.clock, Kubelet.sync_health, Phase.KUBELET)
         on = cluster.on
         on.node_added.append(self._on_node_added)
+        on.node_changed.append(self._on_node_changed)
         on.node_health.append(self._on_health)
         on.node_removed.append(self._on_health)
         on.pod_bound.append(self._on_bound)
@@ -32,6 +34,11 @@ class Kubelets:
         self._kubelets.append(Kubelet(self._shared, node))
         if node.health is not Health.UP:
             self._on_health(node)
+
+    def _on_node_changed(self, node: Node, before: NodeBefore) -> None:
+        if node.allocatable != before.allocatable:
+            kubelet = self._kubelets[node.id]
+            kubelet.cgroups.resize(kubelet.measure_room())
 
     def _on_health(self, node: Node) -> None:
         kubelet = self._kubelets[node.id]
