@@ -8,7 +8,6 @@ from ksim.api.base import KubeObject, Labels, StrictModel, Text
 from ksim.api.distributions import RandomDuration, RandomPeriod
 from ksim.api.fields import FieldError, Parsed, quote
 from ksim.api.node import Taint
-from ksim.api.pools import MOST_NODES
 from ksim.api.units import Duration, Portion, PortionField, Reference
 
 Verb = Literal[
@@ -132,8 +131,6 @@ class Event(StrictModel):
                 "give the pool that they join, and at most a zone and a count: {pool: general, count: 2}."
             )
             raise FieldError(("nodes",), message)
-        if self.do == "add" and choice.count is not None and choice.count.amount > MOST_NODES:
-            raise FieldError(("nodes", "count"), f"this is too many nodes. Write at most {MOST_NODES}.")
         if self.do == "stockout" and (choice.names or choice.labels or choice.count):
             message = "a stockout is of a pool, a zone or both, as in {pool: general, zone: a}."
             raise FieldError(("nodes",), message)

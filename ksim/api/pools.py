@@ -13,13 +13,12 @@ from ksim.api.units import PortionField
 
 GPU_MODEL = "nvidia.com/gpu.product"
 """The label by which a node from a node list names its GPUs, as NVIDIA's feature discovery does."""
-MOST_NODES = 1_000_000
 
 
 class Autoscale(StrictModel):
     """Bounds for the whole pool, which the autoscaler sees as one balanced group per zone."""
 
-    min: NonNegativeInt = Field(default=0, le=MOST_NODES)
+    min: NonNegativeInt = 0
     max: NonNegativeInt
     provision_time: RandomDuration = Field(default_factory=lambda: Constant(90.0))
 
@@ -67,8 +66,6 @@ class NodePool(StrictModel):
             raise FieldError(("adopt",), "a pool has `adopt` or `trace`, not both. Make two pools.")
         if self.count is not None and self.count.share and self.trace is None:
             raise FieldError(("count",), "a share needs a `trace` to sample. Write a number of nodes.")
-        if self.count is not None and self.count.amount > MOST_NODES:
-            raise FieldError(("count",), f"this is too many nodes. Write at most {MOST_NODES}.")
         if self.adopt is None and self.trace is None:
             if not {"cpu", "memory"} <= self.allocatable.keys():
                 raise FieldError(("allocatable",), "give cpu and memory, as in {cpu: 8, memory: 32Gi}.")

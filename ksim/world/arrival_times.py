@@ -14,7 +14,6 @@ from ksim.cluster.cluster import Cluster
 from ksim.cluster.draws import Stream
 
 _BLOCK = 1024
-_MOST_ARRIVALS = 1e9
 
 
 def arrival_times(cluster: Cluster, stream: Arrivals) -> Iterator[Floats]:
@@ -29,29 +28,6 @@ def arrival_times(cluster: Cluster, stream: Arrivals) -> Iterator[Floats]:
         if kept < len(times):
             return
         left -= kept
-
-
-def check_volume(cluster: Cluster, stream: Arrivals) -> None:
-    """Refuse a stream that no run would get through."""
-    ends = (stream.until, cluster.scenario.spec.duration, LONGEST_DURATION)
-    end = max(min(one for one in ends if one is not None), stream.from_)
-    expected = 0.0
-    if stream.rate is not None:
-        expected = stream.rate.integral(end) - stream.rate.integral(stream.from_)
-    elif stream.every is not None:
-        expected = (end - stream.from_) / mean_of(stream.every)
-    expected = expected if stream.count is None else min(expected, stream.count)
-    if expected > _MOST_ARRIVALS:
-        raise cluster.scenario.error(
-            ("arrivals", stream.name),
-            f"this is about {expected:.0e} arrivals, and a run takes at most {_MOST_ARRIVALS:.0e}. "
-            "Slow the stream, or bound it with `count` or `until`.",
-        )
-
-
-def mean_of(period: Distribution) -> float:
-    """Roughly, and never 0."""
-    return max(float(period.quantile((np.arange(1000) + 0.5) / 1000).mean()), 1e-9)
 
 
 def _unbounded(cluster: Cluster, stream: Arrivals) -> Iterator[Floats]:

@@ -12,7 +12,7 @@ from ksim.cluster.apiserver.admission import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Stuck, Work
 from ksim.cluster.template import Template
-from ksim.world.arrival_times import arrival_times, check_volume
+from ksim.world.arrival_times import arrival_times
 from ksim.world.stamps import KEPT, PodStamp, TraceStamp, Values, draw_values
 from ksim.world.submitter import Submitter, create_together
 
@@ -22,7 +22,6 @@ def start_arrivals(cluster: Cluster) -> None:
     followed = any(stream.resubmit or (stream.gang and stream.trace) for stream in streams)
     submitter = Submitter(cluster) if followed else None
     for stream in streams:
-        check_volume(cluster, stream)
         if stream.template is None:
             _TraceSource(cluster, stream, submitter).start()
         elif stream.template.kind == "Pod":

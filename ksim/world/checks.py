@@ -11,13 +11,12 @@ from ksim.api.fields import FieldError
 from ksim.api.units import ObjectRef
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node
-from ksim.world.arrival_times import mean_of
 from ksim.world.cloud import PoolCloud
 from ksim.world.node_verbs import meets
 from ksim.world.object_verbs import RESTARTABLE, SCALABLE, find_targets
 
 _MOST_REPEATS = 1e7
-_WITHOUT_DURATION = 86_400.0
+_A_DAY = 86_400.0
 # For each kind, the kinds that make it during a run, and name it after themselves.
 _MADE_BY = {
     "Pod": (*SCALABLE, "DaemonSet", "Job", "CronJob"),
@@ -53,9 +52,13 @@ class EventChecker:
                 raise self._cluster.scenario.error(("events", index, *error.path), str(error)) from None
 
     def _check(self, event: Event) -> None:
-        span = self._spec.duration or max(self._cluster.clock.horizon, _WITHOUT_DURATION)
-        if event.every is not None and span / mean_of(event.every) > _MOST_REPEATS:
-            raise FieldError(("every",), f"this repeats over {_MOST_REPEATS:.0e} times. Make it longer.")
+        if event.every is not None and self._spec.duration is None:
+            # With a `duration` the loader has counted the repeats.
+            span = max(self._cluster.clock.horizon, _A_DAY)
+            if event.every.at(0.999) * _MOST_REPEATS < span:
+                raise FieldError(
+                    ("every",), "this could repeat too often. Make it longer, or set `duration`."
+                )
         if event.do in ("add", "stockout"):
             self._check_supply(event.choice)
         elif event.nodes is not None:

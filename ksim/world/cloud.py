@@ -82,9 +82,6 @@ class PoolCloud:
         spec, scenario = pool.spec, self._cluster.scenario
         rows = scenario.node_lists[spec.name]
         count = len(rows) if spec.count is None else spec.count.of(len(rows))
-        if count > len(rows) or not rows:
-            message = f"the list has {len(rows)} nodes. Write at most that many, or a share such as 10%."
-            raise scenario.error(("nodePools", spec.name, "count"), message)
         # One order for every count, so that a larger sample holds the smaller.
         order = np.argsort(self._cluster.stream("node list", spec.name).many(0, len(rows))).tolist()
         self._set_zones(pool, Shape.new(spec, self._kubelet, rows[order[0]]))

@@ -159,7 +159,7 @@ class Drain:
             self._at_next(self._clock.now, _POLL_PERIOD, self.stop)
 
     def _expire(self, _: None) -> None:
-        if self.blocker is not None and (self.refused or self._leaving):
+        if self.blocker is not None:
             self._fail("timed out", self.blocker)
             # A refused eviction sleeps out its 5 s before it looks at the time.
             self._at_next(self._deadline, _RETRY_PERIOD if self.refused else _POLL_PERIOD, self.stop)

@@ -13,7 +13,7 @@ T = TypeVar("T")
 Undos = list[Callable[[], object]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Setting(Generic[T]):
     """One thing that events change, such as one label of one node."""
 

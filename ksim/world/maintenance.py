@@ -63,7 +63,7 @@ class _Rollout:
 
     def __init__(self, maintenance: Maintenance, turn: Turn) -> None:
         self._with, self._turn, self._event = maintenance, turn, turn.event
-        self._queue = deque(choose(turn, lambda node: not node.unschedulable or not turn.repeats))
+        self._queue = deque(choose(turn, lambda node: not node.unschedulable))
         self._unreplaced = dict.fromkeys(self._queue if self._event.then == "replace" else ())
         self._drains: dict[Node, Drain] = {}
         """Those that are under way, and those that failed."""

@@ -1,4 +1,4 @@
-"""Whoever runs bare pods by hand: stops the rest of a broken gang, and with `resubmit` tries again."""
+"""Whoever runs bare pods by hand: clears away a broken gang, and with `resubmit` tries again."""
 
 from dataclasses import dataclass
 
@@ -43,8 +43,9 @@ def create_together(cluster: Cluster, template: Template, names: list[str], work
 
 
 def _dismiss(cluster: Cluster, pods: list[Pod]) -> None:
+    """Delete a broken gang's unbound pods. Its programs stop the bound ones."""
     for pod in pods:
-        if pod.active:
+        if pod.active and not pod.node_name:
             cluster.delete_pod(pod, reason="GangInterrupted")
 
 
