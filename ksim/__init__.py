@@ -6,45 +6,89 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ksim.api.errors import InputError, PluginError, SimulationError
     from ksim.api.loaded import Scenario
+    from ksim.api.quantity import Bytes, Millicores
+    from ksim.api.units import Duration
+    from ksim.cluster.records import Pod
     from ksim.inputs import load
     from ksim.results import Result
-    from ksim.simulation import Simulation, run
+    from ksim.scheduler.explanation import Explanation
+    from ksim.scheduler.framework import Delay, Only, Plugin, PluginArgs, Preemption, Reads, Rejection, Wait
+    from ksim.scheduler.nodes import NodeInfo, Nodes
+    from ksim.scheduler.preemption.policy import PreemptionPolicy
+    from ksim.scheduler.preemption.view import ClusterView
+    from ksim.simulation import Simulation, explain, run
+    from ksim.studies import Comparison, Sizing, Sweep, compare, report, size, sweep
 
 __all__ = [
+    "Bytes",
+    "ClusterView",
+    "Comparison",
+    "Delay",
+    "Duration",
+    "Explanation",
     "InputError",
+    "Millicores",
+    "NodeInfo",
+    "Nodes",
+    "Only",
+    "Plugin",
+    "PluginArgs",
     "PluginError",
+    "Pod",
+    "Preemption",
+    "PreemptionPolicy",
+    "Reads",
+    "Rejection",
     "Result",
     "Scenario",
     "Simulation",
     "SimulationError",
+    "Sizing",
+    "Sweep",
+    "Wait",
+    "compare",
+    "explain",
     "load",
+    "report",
     "run",
+    "size",
+    "sweep",
 ]
 
 # Names are imported on first use, so that `ksim --help` loads none of the heavy libraries.
-_HOMES = {
-    "InputError": "api.errors",
-    "PluginError": "api.errors",
-    "SimulationError": "api.errors",
-    "Scenario": "api.loaded",
-    "load": "inputs",
-    "Result": "results",
-    "Simulation": "simulation",
-    "run": "simulation",
-    "explain": "explanation",
-    "Explanation": "explanation",
-    "sweep": "studies",
-    "size": "studies",
-    "compare": "studies",
-    "Sweep": "studies",
+_MODULES = {
+    "api.errors": ("InputError", "PluginError", "SimulationError"),
+    "api.loaded": ("Scenario",),
+    "api.quantity": ("Bytes", "Millicores"),
+    "api.units": ("Duration",),
+    "cluster.records": ("Pod",),
+    "inputs": ("load",),
+    "results": ("Result",),
+    "scheduler.explanation": ("Explanation",),
+    "scheduler.framework": (
+        "Delay",
+        "Only",
+        "Plugin",
+        "PluginArgs",
+        "Preemption",
+        "Reads",
+        "Rejection",
+        "Wait",
+    ),
+    "scheduler.nodes": ("NodeInfo", "Nodes"),
+    "scheduler.preemption.policy": ("PreemptionPolicy",),
+    "scheduler.preemption.view": ("ClusterView",),
+    "simulation": ("Simulation", "explain", "run"),
+    "studies": ("Comparison", "Sizing", "Sweep", "compare", "report", "size", "sweep"),
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'ksim' has no attribute {name!r}")
-        return getattr(import_module(f"ksim.{_HOMES[name]}"), name)
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"ksim.{module}"), name)
+        raise AttributeError(f"module 'ksim' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return __all__

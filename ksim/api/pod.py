@@ -165,3 +165,9 @@ class PodStatus(Model):
 class Pod(KubeObject):
     spec: PodSpec
     status: PodStatus = Field(default_factory=PodStatus)
+    bound_to: str = ""
+    """Set by the loader in place of `spec.nodeName`, so that a dump's alike pods share one spec."""
+
+    @property
+    def node_name(self) -> str:
+        return self.bound_to or self.spec.node_name

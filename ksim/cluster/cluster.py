@@ -151,6 +151,8 @@ class Cluster:
         pod.node_name, pod.scheduled, pod.unschedulable = node_name, self.clock.now, False
         pod.node = node = self.nodes.get(node_name)
         if pod.ended is not None:
+            if node is not None:
+                node.finished[pod] = None
             return
         if node is None:
             self._homeless[node_name].append(pod)
@@ -226,6 +228,8 @@ class Cluster:
         self._end(pod)
         if pod.transient or pod.terminating is not None:
             self._remove(pod)
+        elif pod.node is not None:
+            pod.node.finished[pod] = None
 
     def delete_pod(
         self, pod: Pod, grace: float | None = None, reason: str | None = None, disruption: str | None = None
@@ -279,6 +283,8 @@ class Cluster:
         del self.pods[pod.template.rules.namespace, pod.name]
         if pod.owner is not None:
             del pod.owner.pods[pod]
+        if pod.node is not None and pod.node.finished:
+            pod.node.finished.pop(pod, None)
         self._tell(self.on.pod_removed, pod)
 
     @staticmethod

@@ -24,6 +24,9 @@ class Meter(Protocol):
     def steady_until(self, pod: Pod) -> float:
         """Return until when `use` stays as it is, unless a pod or a node changes. It is now while it moves."""
 
+    def throttled(self, pod: Pod) -> float:
+        """Return `pod.throttled_seconds`, with the stretch that is still going on."""
+
     def of_cluster(self, resource: str) -> Series:
         """Return the use of cpu (cores) or memory (bytes) so far."""
 

@@ -111,6 +111,8 @@ class Node:
     removed: float | None = None
     pods: "dict[Pod, None]" = field(default_factory=dict)
     """The pods that are bound to it and have not ended, oldest binding first."""
+    finished: "dict[Pod, None]" = field(default_factory=dict)
+    """The pods that ended on it and whose objects are still there."""
     row: int = -1
     """Its row in the snapshot. It changes when other nodes leave."""
     held: "dict[Pod, None]" = field(default_factory=dict)

@@ -24,7 +24,7 @@ class Template:
         """For a component to keep what it works out from this template, under a key of its own."""
 
     @classmethod
-    def of(cls, namespace: str, metadata: ObjectMeta, spec: PodSpec) -> "Template":
+    def of(cls, namespace: str, metadata: ObjectMeta, spec: PodSpec, size: Size | None = None) -> "Template":
         """Return it as written. `Cluster.create_pod` applies admission."""
         affinity = spec.affinity.node_affinity if spec.affinity else None
         rules = Rules(
@@ -36,7 +36,7 @@ class Template:
             tuple(gate.name for gate in spec.scheduling_gates),
             tuple(source.claim_name for one in spec.volumes if (source := one.persistent_volume_claim)),
         )
-        return cls(rules, Size.of(spec))
+        return cls(rules, size or Size.of(spec))
 
     def with_labels(self, labels: Mapping[str, str]) -> "Template":
         return Template(replace(self.rules, labels={**self.rules.labels, **labels}), self.size)

@@ -19,7 +19,10 @@ _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
 def claims_of(store: Store, pod: Pod) -> list[PersistentVolumeClaim]:
     """Return those of its claims that exist."""
-    records = (store.get(PersistentVolumeClaim, pod.namespace, name) for name in dict.fromkeys(pod.template.rules.claims))
+    records = (
+        store.get(PersistentVolumeClaim, pod.namespace, name)
+        for name in dict.fromkeys(pod.template.rules.claims)
+    )
     return [record.obj for record in records if record]
 
 
@@ -29,7 +32,9 @@ def volume_of(store: Store, claim: PersistentVolumeClaim) -> PersistentVolume | 
 
 
 def is_bound(claim: PersistentVolumeClaim) -> bool:
-    return bool(claim.spec.volume_name) and (BIND_COMPLETED in claim.metadata.annotations or claim.status.phase == "Bound")
+    return bool(claim.spec.volume_name) and (
+        BIND_COMPLETED in claim.metadata.annotations or claim.status.phase == "Bound"
+    )
 
 
 def class_name_of(store: Store, claim: PersistentVolumeClaim) -> str:
@@ -102,7 +107,9 @@ def matching_volumes(store: Store, claim: PersistentVolumeClaim) -> list[Persist
 
 def annotated(obj: K, changes: Mapping[str, str | None]) -> K:
     """Return a copy with these annotations set, or with None removed."""
-    merged = {key: value for key, value in {**obj.metadata.annotations, **changes}.items() if value is not None}
+    merged = {
+        key: value for key, value in {**obj.metadata.annotations, **changes}.items() if value is not None
+    }
     return obj.model_copy(update={"metadata": obj.metadata.model_copy(update={"annotations": merged})})
 
 

@@ -18,6 +18,8 @@ from ksim.controllers.deployment import DeploymentManager
 from ksim.controllers.job import JobManager
 from ksim.controllers.job_gang import GangManager
 from ksim.controllers.node_lifecycle import NodeLifecycleController
+from ksim.controllers.persistent_volume import PersistentVolumeController
+from ksim.controllers.persistent_volume import PersistentVolumeController
 from ksim.controllers.pod_gc import PodGarbageCollector
 from ksim.controllers.replica_set import ReplicaSetManager
 from ksim.controllers.stand_in import StandInManager
@@ -32,6 +34,8 @@ def start_controllers(cluster: Cluster, meter: Meter, always_tick: bool = False)
     NodeLifecycleController(cluster)
     TaintEvictionController(cluster)
     PodGarbageCollector(cluster)
+    PersistentVolumeController(cluster)
+    PersistentVolumeController(cluster)
     adoption = Adoption(cluster)
     replica_sets: Controller[ReplicaSetManager[ReplicaSet]] = Controller(
         cluster, ReplicaSet, partial(ReplicaSetManager, adoption=adoption)

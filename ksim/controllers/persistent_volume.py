@@ -67,39 +67,30 @@ class PersistentVolumeController:
     def _sync_pod(self, pod: Pod) -> None:
         for volume in pod.template.rules.spec.volumes:
             if volume.ephemeral is not None:
-                self._sync_ephemeral(pod, f"{pod.name}-{volume.name}", volume.ephemeral.volume_claim_template.spec)
-        if pod.node is not None and pod.ended is None:
-            for name in pod.template.rules.claims:
-                self._tie(pod, pod.node, name)
+                self._sync_ephemeral(
+                    pod, f"{pod.name}-{volume.name}", volume.ephemeral.volume_claim_template.spec
+                )
 
     def _sync_ephemeral(self, pod: Pod, name: str, spec: PersistentVolumeClaimSpec) -> None:
         claim = self._store.get(PersistentVolumeClaim, pod.namespace, name)
         if claim is None and not pod.removed:
-            self._store.apply(PersistentVolumeClaim(metadata=ObjectMeta(namespace=pod.namespace, name=name), spec=spec))
+            self._store.apply(
+                PersistentVolumeClaim(metadata=ObjectMeta(namespace=pod.namespace, name=name), spec=spec)
+            )
             if not self._watches_removals:
                 self._watches_removals = True
                 self._cluster.on.pod_removed.append(self._on_pod)
         elif claim is not None and pod.removed:
             self._store.remove(claim)
 
-    def _tie(self, pod: Pod, node: Node, name: str) -> None:
-        """A bound pod has a volume where it runs, also if the input leaves that volume out."""
-        record = self._store.get(PersistentVolumeClaim, pod.namespace, name)
-        claim = record.obj if record else PersistentVolumeClaim(metadata=ObjectMeta(namespace=pod.namespace, name=name))
-        if volumes.volume_of(self._store, claim) or (record and not (claim.spec.volume_name or self._no_storage)):
-            return
-        self._cluster.warn(
-            "Some bound pods use a PersistentVolumeClaim or PersistentVolume that the input lacks. Each stays tied to "
-            "the zone that it is in. Add `pvc,pv,storageclass` to the dump for their true reach."
-        )
-        self._bind(claim, self._provisioned(claim, _ZONAL, node))
-
     def _sync_claim(self, record: ClaimRecord) -> None:
         claim = record.obj
         if record.deleted:
             self._unbound.pop(record, None)
             self._reclaim(claim)
-        elif volumes.is_bound(claim) and not (self._no_storage and volumes.volume_of(self._store, claim) is None):
+        elif volumes.is_bound(claim) and not (
+            self._no_storage and volumes.volume_of(self._store, claim) is None
+        ):
             self._unbound.pop(record, None)
         elif self._no_storage and volumes.class_name_of(self._store, claim) != _ZONAL.name:
             self._make_zonal(claim)
@@ -114,7 +105,9 @@ class PersistentVolumeController:
         )
         if self._store.get(StorageClass, "", _ZONAL.name) is None:
             self._store.apply(_ZONAL)
-        spec = claim.spec.model_copy(update={"storage_class_name": _ZONAL.name, "volume_name": "", "selector": None})
+        spec = claim.spec.model_copy(
+            update={"storage_class_name": _ZONAL.name, "volume_name": "", "selector": None}
+        )
         metadata = ObjectMeta(namespace=claim.namespace, name=claim.name, labels=claim.metadata.labels)
         self._store.apply(PersistentVolumeClaim(metadata=metadata, spec=spec))
 
@@ -131,7 +124,12 @@ class PersistentVolumeController:
         if found:
             if selected is None or self._is_due(record):
                 self._bind(claim, found[0])
-        elif kind is not None and volumes.can_provision(kind, None) and (selected or not late) and self._is_due(record):
+        elif (
+            kind is not None
+            and volumes.can_provision(kind, None)
+            and (selected or not late)
+            and self._is_due(record)
+        ):
             self._provision(record, kind, selected)
 
     def _is_due(self, record: ClaimRecord) -> bool:
@@ -176,7 +174,9 @@ class PersistentVolumeController:
     def _topology(self, claim: PersistentVolumeClaim, kind: StorageClass, node: Node) -> Mapping[str, str]:
         """Return the labels to which a new volume is tied: the driver's own, or else the node or the zone."""
         csi_node = self._store.get(CSINode, "", node.name)
-        drivers = [one for one in (csi_node.obj.spec.drivers if csi_node else ()) if one.name == kind.provisioner]
+        drivers = [
+            one for one in (csi_node.obj.spec.drivers if csi_node else ()) if one.name == kind.provisioner
+        ]
         if drivers and drivers[0].topology_keys:
             keys = drivers[0].topology_keys
         elif any(word in kind.provisioner for word in _LOCAL_PROVISIONERS):
@@ -191,7 +191,9 @@ class PersistentVolumeController:
         bound = {"status": VolumeStatus(phase="Bound")}
         self._store.apply(volumes.claimed(volume, volumes.reference_to(claim)).model_copy(update=bound))
         spec = claim.spec.model_copy(update={"volume_name": volume.name})
-        self._store.apply(volumes.annotated(claim, {BIND_COMPLETED: "yes"}).model_copy(update={"spec": spec, **bound}))
+        self._store.apply(
+            volumes.annotated(claim, {BIND_COMPLETED: "yes"}).model_copy(update={"spec": spec, **bound})
+        )
 
     def _reclaim(self, claim: PersistentVolumeClaim) -> None:
         record = self._store.get(PersistentVolume, "", claim.spec.volume_name)

@@ -186,7 +186,9 @@ class Batch:
             self.layout, self.version = snapshot.layout, snapshot.version
             self._table[:, 1] = 0
         nodes = len(snapshot.nodes)
-        slot = _first_hopeful.run(self._table, len(self._slots), room, snapshot.load_stamps, nodes, self.version)
+        slot = _first_hopeful.run(
+            self._table, len(self._slots), room, snapshot.load_stamps, nodes, self.version
+        )
         return None if slot < 0 else self._slots[slot]
 
     def set_aside(self, cohort: Cohort) -> None:

@@ -84,7 +84,9 @@ class Cycle:
         if not by:
             return self._everywhere
         nodes = [self._cluster.nodes.get(name) for name in dict.fromkeys(names)]
-        return Search(Nodes(self._snapshot, np.array([node.row for node in nodes if node], np.int64)), tuple(by))
+        return Search(
+            Nodes(self._snapshot, np.array([node.row for node in nodes if node], np.int64)), tuple(by)
+        )
 
     def ahead_of(self, pod: Pod) -> Ahead | None:
         return self._nominator.ahead_of(pod) if self._nominator.by_node else None
@@ -100,7 +102,9 @@ class Cycle:
             if not rejected(plan.filters, pod, Nodes(self._snapshot, rows), ahead)[0]:
                 return rows
         order = self._snapshot.order() if nodes.rows is None else np.arange(size)
-        found, processed = _window.run(rejected(plan.filters, pod, nodes, ahead), order, self.cursor, plan.window(size))
+        found, processed = _window.run(
+            rejected(plan.filters, pod, nodes, ahead), order, self.cursor, plan.window(size)
+        )
         self.cursor = (self.cursor + processed) % len(self._snapshot.nodes)
         return found if nodes.rows is None else nodes.rows[found]
 

@@ -52,7 +52,9 @@ class Diagnosis(NamedTuple):
     retry_at: float | None = None
 
 
-def diagnose(cluster: Cluster, progress: Progress, cycle: Cycle, plan: Plan, pod: Pod, search: Search) -> Diagnosis:
+def diagnose(
+    cluster: Cluster, progress: Progress, cycle: Cycle, plan: Plan, pod: Pod, search: Search
+) -> Diagnosis:
     """Work out why no node passed, and run PostFilter. Nothing is evicted yet."""
     snapshot, size = cluster.snapshot, len(cluster.snapshot.nodes)
     if not size:
@@ -70,7 +72,9 @@ def diagnose(cluster: Cluster, progress: Progress, cycle: Cycle, plan: Plan, pod
     view = ClusterView(cluster, progress, plan.filters, pod, _resolvable(search, found), ahead)
     preemption = _post_filter(plan, pod, view)
     notes = "" if preemption or not view.notes else " " + ", ".join(view.notes)
-    failure = Failure(unavailable(size, reasons.items()) + notes, (*search.by, *(one.plugin for one in found)))
+    failure = Failure(
+        unavailable(size, reasons.items()) + notes, (*search.by, *(one.plugin for one in found))
+    )
     failure.shared = plan.shared and not (search.by or view.consulted or pod.nominated or preemption)
     failure.lasting = failure.shared and plan.by_room_alone
     failure.version, failure.layout = snapshot.version, snapshot.layout

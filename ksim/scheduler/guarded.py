@@ -42,7 +42,9 @@ def plugin_error(name: str, pod: Pod, now: float, fault: str) -> PluginError:
 def raised(error: Exception) -> str:
     """Say what was raised, and at which line outside this package."""
     package = __file__.rpartition("scheduler")[0]
-    frames = [one for one in traceback.extract_tb(error.__traceback__) if not one.filename.startswith(package)]
+    frames = [
+        one for one in traceback.extract_tb(error.__traceback__) if not one.filename.startswith(package)
+    ]
     where = f" ({frames[0].filename}:{frames[0].lineno})" if frames else ""
     return f"raised {type(error).__name__}: {error}{where}"
 
@@ -144,7 +146,9 @@ class Guarded(BuiltIn):
         if prepares or not (self._static or (by_load and not nodes.layers)):
             return np.array([ask(node) for node in nodes], dtype)
         key = (self, step, pod.template)
-        return nodes.column(key, lambda node: ask(NodeInfo.of(self.snapshot, node)), dtype, reads_pods=by_load)
+        return nodes.column(
+            key, lambda node: ask(NodeInfo.of(self.snapshot, node)), dtype, reads_pods=by_load
+        )
 
     def _filter_one(self, pod: Pod, node: NodeInfo) -> str:
         answer = self._call("filter", pod, node)
@@ -174,7 +178,11 @@ class Guarded(BuiltIn):
 
     def _answer(self, method: str, pod: Pod, node: NodeInfo) -> Answer:
         answer = self._call(method, pod, node)
-        if isinstance(answer, Wait | Delay) and isinstance(answer[0], int | float) and 0 <= answer[0] < math.inf:
+        if (
+            isinstance(answer, Wait | Delay)
+            and isinstance(answer[0], int | float)
+            and 0 <= answer[0] < math.inf
+        ):
             return answer
         return self._reason(method, pod, answer, "None, a reason, Wait(seconds) or Delay(seconds)")
 
@@ -195,7 +203,9 @@ class Guarded(BuiltIn):
             raise self._error(pod, f"{self._own_name(method)} {raised(error)}") from error
 
     def _nonsense(self, method: str, pod: Pod, answer: object, wanted: str) -> PluginError:
-        return self._error(pod, f"{self._own_name(method)} returned {repr(answer)[:_SHOWN]}. Return {wanted}.")
+        return self._error(
+            pod, f"{self._own_name(method)} returned {repr(answer)[:_SHOWN]}. Return {wanted}."
+        )
 
     def _own_name(self, method: str) -> str:
         return "preempt" if method == "post_filter" and hasattr(self.inner, "preempt") else method

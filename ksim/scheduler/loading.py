@@ -85,11 +85,15 @@ def _is_plugin(value: object) -> bool:
 
 def _checked(plugin: type[Plugin]) -> type[Plugin]:
     if not _is_plugin(plugin):
-        raise InputError(f"{plugin!r} is not a plugin. Give a class that derives from ksim.Plugin, or a .py file.")
+        raise InputError(
+            f"{plugin!r} is not a plugin. Give a class that derives from ksim.Plugin, or a .py file."
+        )
     methods = [method for methods in POINTS.values() for method in methods]
     if not overrides(plugin, *methods):
         own = next((name for name in vars(plugin) if callable(getattr(plugin, name)) and name.islower()), "")
-        raise InputError(f"Plugin {plugin.__name__} has no method of an extension point. {suggest(own, methods)}")
+        raise InputError(
+            f"Plugin {plugin.__name__} has no method of an extension point. {suggest(own, methods)}"
+        )
     if not isinstance(plugin.reads, Reads):
         raise InputError(f"Plugin {plugin.__name__}: `reads` must be a ksim.Reads, such as Reads.NODE_LOAD.")
     return plugin
@@ -98,4 +102,6 @@ def _checked(plugin: type[Plugin]) -> type[Plugin]:
 def _digest_of(plugin: type[Plugin]) -> str:
     """Hash its methods' code, which also a class typed into a notebook has."""
     methods = (value for _, value in inspect.getmembers(plugin, inspect.isfunction))
-    return hashlib.sha256(b"".join(marshal.dumps(one.__code__.replace(co_filename=""), 2) for one in methods)).hexdigest()
+    return hashlib.sha256(
+        b"".join(marshal.dumps(one.__code__.replace(co_filename=""), 2) for one in methods)
+    ).hexdigest()

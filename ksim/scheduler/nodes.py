@@ -88,7 +88,11 @@ class Nodes:
     __slots__ = ("_free", "layers", "rows", "snapshot")
 
     def __init__(
-        self, snapshot: Snapshot, rows: Ints | None = None, free: Ints | None = None, layers: tuple[Layer, ...] = ()
+        self,
+        snapshot: Snapshot,
+        rows: Ints | None = None,
+        free: Ints | None = None,
+        layers: tuple[Layer, ...] = (),
     ) -> None:
         self.snapshot = snapshot
         self.rows = rows
@@ -116,7 +120,9 @@ class Nodes:
     @property
     def requested(self) -> "ByResource":
         allocatable = self.snapshot.allocatable
-        return ByResource(self, lambda index: self.take(allocatable[index]) - self.free_matrix()[index, : len(self)])
+        return ByResource(
+            self, lambda index: self.take(allocatable[index]) - self.free_matrix()[index, : len(self)]
+        )
 
     def label(self, key: str) -> Grid:
         """Return each node's value of a label, or None."""
@@ -215,7 +221,11 @@ class NodeInfo:
     @property
     def free(self) -> Amounts:
         snapshot = self._nodes.snapshot
-        free = self._nodes.free_matrix()[:, self._position] if self._nodes.layers else snapshot.free[:, self.record.row]
+        free = (
+            self._nodes.free_matrix()[:, self._position]
+            if self._nodes.layers
+            else snapshot.free[:, self.record.row]
+        )
         return Amounts(zip(snapshot.resources, free.tolist(), strict=False))
 
     @property

@@ -19,7 +19,17 @@ from ksim.scheduler.preemption.policy import PreemptionPolicy
 Refuse = Callable[[str], InputError]
 
 # Upstream's plugins need these steps, and ksim's do their work in the step that follows.
-_FOLDED = ("pre_filter", "pre_score", "pre_enqueue", "reserve", "pre_bind", "bind", "post_filter", "filter", "score")
+_FOLDED = (
+    "pre_filter",
+    "pre_score",
+    "pre_enqueue",
+    "reserve",
+    "pre_bind",
+    "bind",
+    "post_filter",
+    "filter",
+    "score",
+)
 _CHOSEN = {"queue_sort": "queueSort", "post_filter": "preemption"}
 
 
@@ -83,14 +93,20 @@ class Profile:
         if choice is None:
             named = _enabled_names(self._config)
             given = self._registry.given.items()
-            names = [name for name, one in given if _is_choice(one) and self._runs_at(name, point) and name not in named]
+            names = [
+                name
+                for name, one in given
+                if _is_choice(one) and self._runs_at(name, point) and name not in named
+            ]
             if len(names) > 1:
                 raise refuse(f"the plugins {' and '.join(names)} could both serve. Name one.")
             if not names:
                 return
             choice = api.PluginConfig(name=names[0])
         if not overrides(self._class(choice.name, refuse), *POINTS[point]):
-            raise refuse(f"{choice.name} is no {'queue order' if point == 'queue_sort' else 'preemption policy'}.")
+            raise refuse(
+                f"{choice.name} is no {'queue order' if point == 'queue_sort' else 'preemption policy'}."
+            )
         if choice.args:
             self._args[choice.name] = (choice.args, refuse)
             self.plugins.pop(choice.name, None)
@@ -148,7 +164,9 @@ class Profile:
     def _arguments(self, kind: type[Plugin], name: str, refuse: Refuse) -> object:
         given, refuse = self._args.get(name, ({}, refuse))
         try:
-            return kind.Args.model_validate({key: given[key] for key in given if key not in ("apiVersion", "kind")})
+            return kind.Args.model_validate(
+                {key: given[key] for key in given if key not in ("apiVersion", "kind")}
+            )
         except ValidationError as error:
             first = error.errors()[0]
             message = first["msg"].removeprefix("Value error, ")

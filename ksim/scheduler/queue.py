@@ -27,7 +27,10 @@ class SchedulingQueue:
         self.stamp = 0
         self._clock, self._snapshot, self._key, self._wake = cluster.clock, cluster.snapshot, key, wake
         config = cluster.scenario.scheduler_configuration or KubeSchedulerConfiguration()
-        self._first_delay, self._longest_delay = config.pod_initial_backoff_seconds, config.pod_max_backoff_seconds
+        self._first_delay, self._longest_delay = (
+            config.pod_initial_backoff_seconds,
+            config.pod_max_backoff_seconds,
+        )
         # From this many failures on the delay is the same, so pods need not be told apart by them.
         self._most_attempts = 1 + math.ceil(math.log2(self._longest_delay / self._first_delay))
         settings = cluster.scenario.spec.scheduler
@@ -110,7 +113,8 @@ class SchedulingQueue:
                 woken = {
                     cohort: None
                     for cohort in batch.cohorts.values()
-                    if (pod := cohort.head()) and any(cohort.failure.woken_by(pod, change) for change in heard)
+                    if (pod := cohort.head())
+                    and any(cohort.failure.woken_by(pod, change) for change in heard)
                 }
                 if not woken:
                     continue

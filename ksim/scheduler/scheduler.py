@@ -47,7 +47,8 @@ class Scheduler:
         specs = [*((config and config.profiles) or [ProfileSpec()])]
         specs += extra_profiles(cluster.scenario, [spec.scheduler_name for spec in specs])
         self.profiles = {
-            spec.scheduler_name: Profile(cluster, registry, spec, lambda name: _Handle(self, name)) for spec in specs
+            spec.scheduler_name: Profile(cluster, registry, spec, lambda name: _Handle(self, name))
+            for spec in specs
         }
         self.fingerprints = registry.fingerprints
         order = next(iter(self.profiles.values())).at["queue_sort"][0]
@@ -241,7 +242,9 @@ class Scheduler:
                 continue
             batch.take(cohort, snapshot)
             # Taking room cannot help a pod that lacks room. Anything else might, and those before must miss it.
-            plain = isinstance(outcome, _Choice) and outcome.plan.binds_at_once and not pod.template.rules.terms
+            plain = (
+                isinstance(outcome, _Choice) and outcome.plan.binds_at_once and not pod.template.rules.terms
+            )
             if not (batch.lasting and plain):
                 self.queue.fail_all(batch.split(rank, list(batch.cohorts.values()), snapshot))
                 self._restore(batch, failed)
@@ -265,7 +268,11 @@ class Scheduler:
     def _attempt(self, pod: Pod) -> "_Choice | Diagnosis":
         self._last = pod
         known = pod.template.cache.get(self)
-        if isinstance(known, Diagnosis) and known.failure.version == self._snapshot.version and not pod.nominated:
+        if (
+            isinstance(known, Diagnosis)
+            and known.failure.version == self._snapshot.version
+            and not pod.nominated
+        ):
             return known
         plan = self.plan(pod)
         assert plan is not None

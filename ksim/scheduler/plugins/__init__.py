@@ -12,7 +12,13 @@ from ksim.scheduler.plugins.node_resources_fit import NodeResourcesFit
 from ksim.scheduler.plugins.node_unschedulable import NodeUnschedulable
 from ksim.scheduler.plugins.node_volume_limits import NodeVolumeLimits
 from ksim.scheduler.plugins.pod_topology_spread import PodTopologySpread
-from ksim.scheduler.plugins.simple import DefaultBinder, DynamicResources, NodeName, PrioritySort, SchedulingGates
+from ksim.scheduler.plugins.simple import (
+    DefaultBinder,
+    DynamicResources,
+    NodeName,
+    PrioritySort,
+    SchedulingGates,
+)
 from ksim.scheduler.plugins.taint_toleration import TaintToleration
 from ksim.scheduler.plugins.volume_binding import VolumeBinding
 from ksim.scheduler.plugins.volume_restrictions import VolumeRestrictions

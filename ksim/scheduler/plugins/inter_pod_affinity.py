@@ -43,7 +43,9 @@ class InterPodAffinity(BuiltIn):
         unwelcome = np.zeros(len(nodes), np.bool_)
         for term in _required(self._others_terms(rules), anti=True):
             unwelcome |= self._in_domain(peers.carrying(term), term.topology_key, nodes) > 0
-        yield Rejection(unwelcome & ~(lonely | shunned), "node(s) didn't satisfy existing pods anti-affinity rules")
+        yield Rejection(
+            unwelcome & ~(lonely | shunned), "node(s) didn't satisfy existing pods anti-affinity rules"
+        )
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
         rules, peers = pod.template.rules, self.snapshot.peers
@@ -112,7 +114,10 @@ class InterPodAffinity(BuiltIn):
         """Return the terms, of any pod so far, that select this one."""
         known = rules.cache.get(self)
         if not isinstance(known, tuple) or known[0] != self.snapshot.layout:
-            known = rules.cache[self] = (self.snapshot.layout, self._aimed_at(rules, self.snapshot.peers.terms))
+            known = rules.cache[self] = (
+                self.snapshot.layout,
+                self._aimed_at(rules, self.snapshot.peers.terms),
+            )
         terms: list[Term] = known[1]
         return terms
 

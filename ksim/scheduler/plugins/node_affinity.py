@@ -22,7 +22,9 @@ class NodeAffinity(BuiltIn):
 
     def applies(self, rules: Rules) -> bool:
         own = rules.nodes
-        return bool(own.selector or (own.affinity and own.affinity.required) or self.args.added_affinity.required)
+        return bool(
+            own.selector or (own.affinity and own.affinity.required) or self.args.added_affinity.required
+        )
 
     def pre_filter(self, pod: Pod, nodes: Nodes) -> str | Only | None:
         """Narrow the search if every term names its node, as in a DaemonSet's pod."""
@@ -40,7 +42,9 @@ class NodeAffinity(BuiltIn):
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         rules = pod.template.rules.nodes
-        unselected = nodes.column(("unselected", rules), lambda node: not rules.selects(node.name, node.labels), np.bool_)
+        unselected = nodes.column(
+            ("unselected", rules), lambda node: not rules.selects(node.name, node.labels), np.bool_
+        )
         if self.args.added_affinity.required:
             barred = nodes.column(self, lambda node: not self._enforced(node.name, node.labels), np.bool_)
             yield Rejection(barred, "node(s) didn't match scheduler-enforced node affinity", False)
@@ -60,10 +64,14 @@ class NodeAffinity(BuiltIn):
 
     def hint(self, pod: Pod, change: Change) -> bool:
         node, rules = change.node, pod.template.rules.nodes
-        if node is None or not (self._enforced(node.name, node.labels) and rules.selects(node.name, node.labels)):
+        if node is None or not (
+            self._enforced(node.name, node.labels) and rules.selects(node.name, node.labels)
+        ):
             return False
         before = change.before
-        return before is None or not (self._enforced(node.name, before.labels) and rules.selects(node.name, before.labels))
+        return before is None or not (
+            self._enforced(node.name, before.labels) and rules.selects(node.name, before.labels)
+        )
 
     def describe(self, pod: Pod, node: NodeInfo) -> str:
         rules = pod.template.rules.nodes

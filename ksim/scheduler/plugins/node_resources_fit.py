@@ -72,7 +72,9 @@ def _insufficient(free: Ints, nodes: int, needs: Ints) -> Mask:
 
 
 @Kernel
-def _score(allocatable: Ints, free: Ints, non_zero: Ints, rows: Ints, asks: Ints, strategy: int, shape: Ints) -> Scores:
+def _score(
+    allocatable: Ints, free: Ints, non_zero: Ints, rows: Ints, asks: Ints, strategy: int, shape: Ints
+) -> Scores:
     scores = np.zeros(len(rows), np.int64)
     for position in range(len(rows)):
         row, total, weights = rows[position], 0, 0
@@ -112,7 +114,9 @@ class NodeResourcesFit(BuiltIn):
         strategy = self.args.scoring_strategy
         ratio = strategy.requested_to_capacity_ratio
         self._strategy = _STRATEGIES[strategy.type]
-        self._shape = np.array([ratio.at(utilization) if ratio else 0 for utilization in range(101)], np.int64)
+        self._shape = np.array(
+            [ratio.at(utilization) if ratio else 0 for utilization in range(101)], np.int64
+        )
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         needs = self._tables(pod.template)[0]
@@ -123,7 +127,13 @@ class NodeResourcesFit(BuiltIn):
         asks, snapshot = self._tables(pod.template)[1], self.snapshot
         assert nodes.rows is not None
         return _score.run(
-            snapshot.allocatable, snapshot.free, snapshot.non_zero, nodes.rows, asks, self._strategy, self._shape
+            snapshot.allocatable,
+            snapshot.free,
+            snapshot.non_zero,
+            nodes.rows,
+            asks,
+            self._strategy,
+            self._shape,
         )
 
     def hint(self, pod: Pod, change: Change) -> bool:
@@ -139,9 +149,13 @@ class NodeResourcesFit(BuiltIn):
                 faults.append(f"all {whole[name]} pod slots are taken")
             elif need > whole[name]:
                 has = format_amount(name, whole[name]) if whole[name] else "none"
-                faults.append(f"the pod needs {format_amount(name, need)} {name} and the whole node has {has}")
+                faults.append(
+                    f"the pod needs {format_amount(name, need)} {name} and the whole node has {has}"
+                )
             elif need > free[name]:
-                short, asked, left = (format_amount(name, one) for one in (need - free[name], need, max(free[name], 0)))
+                short, asked, left = (
+                    format_amount(name, one) for one in (need - free[name], need, max(free[name], 0))
+                )
                 faults.append(f"{short} {name} short (needs {asked}, {left} free)")
         return "; ".join(faults) or None
 
@@ -150,7 +164,10 @@ class NodeResourcesFit(BuiltIn):
         needs = Amounts({name: amount for name, amount in template.size.requests.items() if amount})
         if self.args.ignored_resources or self.args.ignored_resource_groups:
             for name in list(filter(is_extended, needs)):
-                if name in self.args.ignored_resources or name.partition("/")[0] in self.args.ignored_resource_groups:
+                if (
+                    name in self.args.ignored_resources
+                    or name.partition("/")[0] in self.args.ignored_resource_groups
+                ):
                     del needs[name]
         needs[PODS] = 1
         return needs
@@ -159,7 +176,9 @@ class NodeResourcesFit(BuiltIn):
         tables = template.cache.get(self)
         if not isinstance(tables, tuple):
             index = self.snapshot.index
-            needs = np.array([(index(name), amount) for name, amount in self.needs(template).items()], np.int64)
+            needs = np.array(
+                [(index(name), amount) for name, amount in self.needs(template).items()], np.int64
+            )
             asks = scored_resources(self.snapshot, self.args.scoring_strategy.resources, template.size.scored)
             tables = template.cache[self] = (needs, asks)
         return tables

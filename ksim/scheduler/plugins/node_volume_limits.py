@@ -25,7 +25,12 @@ class NodeVolumeLimits(VolumePlugin):
         exceeded = np.zeros(len(nodes), np.bool_)
         if self._generation:
             # Only a node whose pods' claims, with these, outnumber its lowest limit needs a closer look.
-            slack = nodes.column((self, self._generation), lambda node: self._slack(node.name, node.held), np.float64, reads_pods=True)
+            slack = nodes.column(
+                (self, self._generation),
+                lambda node: self._slack(node.name, node.held),
+                np.float64,
+                reads_pods=True,
+            )
             close = slack < len(pod.template.rules.claims) if not nodes.layers else np.isfinite(slack)
             for position in close.nonzero()[0].tolist():
                 exceeded[position] = self.describe(pod, nodes[position]) is not None
@@ -44,7 +49,9 @@ class NodeVolumeLimits(VolumePlugin):
         self._generation += 1
 
     def _slack(self, name: str, pods: Iterable[Pod]) -> float:
-        return min(self._limits(name).values(), default=np.inf) - sum(len(pod.template.rules.claims) for pod in pods)
+        return min(self._limits(name).values(), default=np.inf) - sum(
+            len(pod.template.rules.claims) for pod in pods
+        )
 
     def _limits(self, name: str) -> dict[str, int]:
         record = self.cluster.store.get(CSINode, "", name)

@@ -169,7 +169,11 @@ class PodTopologySpread(BuiltIn):
 
     def _per_domain(self, constraint: _Constraint) -> Ints:
         tally = self._tally(constraint)
-        return tally.per_domain(constraint.counted) if tally else np.zeros(constraint.counted.count + 1, np.int64)
+        return (
+            tally.per_domain(constraint.counted)
+            if tally
+            else np.zeros(constraint.counted.count + 1, np.int64)
+        )
 
     def _constraints(self, pod: Pod) -> _Constraints:
         rules = pod.template.rules
@@ -200,7 +204,9 @@ class PodTopologySpread(BuiltIn):
                 selector &= service
         if owner is not None and owner.kind in _SPREAD_OWNERS and owner.selector is not None:
             selector &= owner.selector
-        defaults = _SYSTEM_DEFAULTS if self.args.defaulting_type == "System" else self.args.default_constraints
+        defaults = (
+            _SYSTEM_DEFAULTS if self.args.defaulting_type == "System" else self.args.default_constraints
+        )
         return tuple(Spread(one, selector) for one in defaults) if selector else ()
 
     def _services(self) -> dict[str, list[Selector]]:

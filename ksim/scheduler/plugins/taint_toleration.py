@@ -22,7 +22,9 @@ class TaintToleration(BuiltIn):
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         rules = pod.template.rules.nodes
-        tainted = nodes.column(("tainted", rules), lambda node: bool(rules.untolerated(node.taints, *HARD)), np.bool_)
+        tainted = nodes.column(
+            ("tainted", rules), lambda node: bool(rules.untolerated(node.taints, *HARD)), np.bool_
+        )
         return (Rejection(tainted, "node(s) had untolerated taint(s)", False),)
 
     def scores(self, rules: Rules) -> bool:
@@ -30,7 +32,9 @@ class TaintToleration(BuiltIn):
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
         rules = pod.template.rules.nodes
-        counts = nodes.column(("shunned", rules), lambda node: len(rules.untolerated(node.taints, _SOFT)), np.int64)
+        counts = nodes.column(
+            ("shunned", rules), lambda node: len(rules.untolerated(node.taints, _SOFT)), np.int64
+        )
         return scaled_to_best(counts, reverse=True)
 
     def hint(self, pod: Pod, change: Change) -> bool:

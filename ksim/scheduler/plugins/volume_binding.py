@@ -34,12 +34,16 @@ class VolumeBinding(VolumePlugin):
         for claim in claims:
             if claim.status.phase == "Lost":
                 volume = claim.spec.volume_name
-                return f'persistentvolumeclaim "{claim.name}" bound to non-existent persistentvolume "{volume}"'
+                return (
+                    f'persistentvolumeclaim "{claim.name}" bound to non-existent persistentvolume "{volume}"'
+                )
             if claim.metadata.deletion_timestamp is not None:
                 return f'persistentvolumeclaim "{claim.name}" is being deleted'
         if missing := self.missing_claim(pod):
             return missing
-        if any(one.spec.volume_name or not volumes.waits_for_consumer(store, one) for one in self._unbound(pod)):
+        if any(
+            one.spec.volume_name or not volumes.waits_for_consumer(store, one) for one in self._unbound(pod)
+        ):
             return "pod has unbound immediate PersistentVolumeClaims"
         return None
 
@@ -48,7 +52,9 @@ class VolumeBinding(VolumePlugin):
         for volume in self._bound(pod):
             out_of_reach |= ~self._reaching(volume, nodes)
         yield Rejection(out_of_reach, "node(s) didn't match PersistentVolume's node affinity", False)
-        yield Rejection(~self._match(pod, nodes)[0], "node(s) didn't find available persistent volumes to bind", False)
+        yield Rejection(
+            ~self._match(pod, nodes)[0], "node(s) didn't find available persistent volumes to bind", False
+        )
 
     def describe(self, pod: Pod, node: NodeInfo) -> str | None:
         for volume in self._bound(pod):
@@ -97,7 +103,11 @@ class VolumeBinding(VolumePlugin):
                     self.scheduler.allow(pod)
 
     def _bound(self, pod: Pod) -> list[PersistentVolume]:
-        found = (volumes.volume_of(self.cluster.store, claim) for claim in self.claims(pod) if volumes.is_bound(claim))
+        found = (
+            volumes.volume_of(self.cluster.store, claim)
+            for claim in self.claims(pod)
+            if volumes.is_bound(claim)
+        )
         return [volume for volume in found if volume]
 
     def _unbound(self, pod: Pod) -> list[PersistentVolumeClaim]:
@@ -110,7 +120,9 @@ class VolumeBinding(VolumePlugin):
         for claim in sorted(self._unbound(pod), key=volumes.size_of):
             selected = claim.metadata.annotations.get(SELECTED_NODE)
             if selected is not None:
-                served &= (nodes.column("name", lambda node: node.name, object) == selected) & self._provisions(claim, nodes)
+                served &= (
+                    nodes.column("name", lambda node: node.name, object) == selected
+                ) & self._provisions(claim, nodes)
                 continue
             matched = np.zeros(len(nodes), np.bool_)
             for volume in volumes.matching_volumes(self.cluster.store, claim):
@@ -129,4 +141,6 @@ class VolumeBinding(VolumePlugin):
         return nodes.column(key, lambda node: volumes.can_provision(kind, node.labels), np.bool_)
 
     def _reaching(self, volume: PersistentVolume, nodes: Nodes) -> Mask:
-        return nodes.column(volume.spec.node_affinity, lambda node: volumes.reaches(volume, node.labels), np.bool_)
+        return nodes.column(
+            volume.spec.node_affinity, lambda node: volumes.reaches(volume, node.labels), np.bool_
+        )

@@ -19,7 +19,11 @@ class VolumePlugin(BuiltIn):
     def hint(self, pod: Pod, change: Change) -> bool:
         if change.pod is not None:
             return bool(change.pod.template.rules.claims)
-        return change.node is not None and change.before is not None and change.node.labels != change.before.labels
+        return (
+            change.node is not None
+            and change.before is not None
+            and change.node.labels != change.before.labels
+        )
 
     def claims(self, pod: Pod) -> list[PersistentVolumeClaim]:
         return claims_of(self.cluster.store, pod)

@@ -11,9 +11,7 @@ from ksim.scheduler.framework import Rejection
 from ksim.scheduler.nodes import NodeInfo, Nodes
 from ksim.scheduler.plugins.volume_plugin import VolumePlugin
 
-_REASON = (
-    "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
-)
+_REASON = "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
 
 
 class VolumeRestrictions(VolumePlugin):
@@ -37,4 +35,6 @@ class VolumeRestrictions(VolumePlugin):
 
     def _exclusive(self, pod: Pod) -> list[Claim]:
         claims = self.claims(pod)
-        return [Claim(one.namespace, one.name) for one in claims if "ReadWriteOncePod" in one.spec.access_modes]
+        return [
+            Claim(one.namespace, one.name) for one in claims if "ReadWriteOncePod" in one.spec.access_modes
+        ]

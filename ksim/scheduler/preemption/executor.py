@@ -11,7 +11,9 @@ from ksim.scheduler.queue import SchedulingQueue
 
 
 class Executor:
-    def __init__(self, cluster: Cluster, nominator: Nominator, binder: Binder, queue: SchedulingQueue) -> None:
+    def __init__(
+        self, cluster: Cluster, nominator: Nominator, binder: Binder, queue: SchedulingQueue
+    ) -> None:
         self._cluster, self._nominator, self._binder, self._queue = cluster, nominator, binder, queue
         self._interrupted: dict[Pod, list[tuple[Node, Work]]] = {}
         self._retries: dict[Pod, Timer] = {}

@@ -40,7 +40,9 @@ def _awaits_victims(pod: Pod, cluster: ClusterView) -> bool:
         node is not None
         and node.row in cluster.resolvable
         and any(
-            other.terminating is not None and other.disruption == BY_SCHEDULER and other.priority < pod.priority
+            other.terminating is not None
+            and other.disruption == BY_SCHEDULER
+            and other.priority < pod.priority
             for other in node.held
         )
     )

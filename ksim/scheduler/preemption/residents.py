@@ -38,7 +38,11 @@ def resident_table(snapshot: Snapshot, rows: Ints) -> Ints:
                 line[REQUESTS + index] = amount
         return table
 
-    return snapshot.column(("residents", shape), lines, (np.int64, shape), reads_pods=True).values().take(rows, axis=0)
+    return (
+        snapshot.column(("residents", shape), lines, (np.int64, shape), reads_pods=True)
+        .values()
+        .take(rows, axis=0)
+    )
 
 
 def any_below(snapshot: Snapshot, priority: int) -> bool:

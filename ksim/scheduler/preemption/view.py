@@ -130,7 +130,9 @@ class ClusterView:
             with_victims = (emptied.free_matrix()[2] != self._snapshot.free[2, self.resolvable]).nonzero()[0]
             reasons[_NO_VICTIMS] -= len(with_victims)
             if len(with_victims):
-                reasons += counted(findings(self._filters, self._pod, emptied.subset(with_victims), self._ahead))
+                reasons += counted(
+                    findings(self._filters, self._pod, emptied.subset(with_victims), self._ahead)
+                )
         return unavailable(size, reasons.items())
 
     def fault_in(self, answer: Preemption) -> str | None:
@@ -151,7 +153,10 @@ class ClusterView:
         guards = self._guards
         if pod.terminating is not None:
             return False
-        if guards.max_preemptions is not None and (pod.work.preemptions if pod.work else 0) >= guards.max_preemptions:
+        if (
+            guards.max_preemptions is not None
+            and (pod.work.preemptions if pod.work else 0) >= guards.max_preemptions
+        ):
             return True
         left = guards.immunity - self.age(pod)
         if left > 1e-7:
