@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from ksim.api.base import KubeObject
 from ksim.api.curves import CURVE_FORMS
 from ksim.api.data import TraceJobs, TraceNode, UsageSeries
@@ -75,6 +77,10 @@ class DataFiles:
                 with self._scenario.blamed("arrivals", index, "trace"):
                     jobs = parse_jobs(self._source("arrivals", index, "trace", "file"), stream.trace)
                     traces[stream.name] = for_replay(jobs, stream, stream.trace, offered, self._notes)
+                if np.isnan(jobs.runtime).all() and not any(one.runtime for one in spec.behaviors):
+                    self._notes.warn(
+                        "No column and no behaviour gives a runtime, so jobs never end", stream.owner
+                    )
         return traces
 
     def usage(self, spec: ScenarioSpec) -> list[tuple[UsageSeries, str]]:

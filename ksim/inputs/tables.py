@@ -21,6 +21,7 @@ _ROWS_ABOVE_HEADER = 30
 _WITH_MARK = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?(?: ?[A-Za-z%/]+)?")
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}(?!\d).*")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DAY_NUMBERS = (42_000, 50_000)  # The years 2015 to 2036, as a spreadsheet counts days.
 _UNIX_TIME = 1e9  # 2001 as a date; as an offset, longer than anyone simulates.
 
 
@@ -110,6 +111,7 @@ class Table:
         named = {
             name: self.numbers(name, lambda text: _parse_time(text, parse), empty=np.nan) for name in columns
         }
+        self._refuse_day_numbers(named)
         if not any((times >= _UNIX_TIME).any() for times in named.values()):
             return list(named.values())
         for name, times in named.items():
@@ -118,6 +120,13 @@ class Table:
                 raise self.error(int(np.argmax(times < _UNIX_TIME)), name, message)
         earliest = np.nanmin(np.concatenate(list(named.values())))
         return [np.round(times - earliest, 6) for times in named.values()]
+
+    def _refuse_day_numbers(self, named: dict[str, Floats]) -> None:
+        for name, times in named.items():
+            bare = all(text[-1].isdigit() for text in self.texts(name) if text)
+            if bare and len(times) > 1 and ((times > _DAY_NUMBERS[0]) & (times < _DAY_NUMBERS[1])).all():
+                advice = "Format the column as 2025-01-31 09:00:00, or if these are seconds, end each with s."
+                raise self.error(0, name, f"these look like a spreadsheet's day numbers. {advice}")
 
     def refuse(self, wrong: Iterable[object], column: str, message: str) -> None:
         """Name the first row for which `wrong` is true, if any."""

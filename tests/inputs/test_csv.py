@@ -64,6 +64,7 @@ def test_a_usage_file_reads_the_same_however_it_was_saved(write, content):
         (CLEAN.replace("owner", "pod"), "has no column 'owner'"),
         (dated("01/02/2024", 60), "usage.csv:2: column time: '01/02/2024' is not a time"),
         (dated(0, "2025-01-31"), "usage.csv:2: column time: this is an offset"),
+        (dated(45717.375, 45717.5), "usage.csv:2: column time: .*day numbers"),
         (dated(0, 0), "usage.csv:3: column cpu: line 2 has another value"),
         (CLEAN.encode("utf-16"), "Save it as CSV UTF-8"),
         (HEADER, "no rows"),
@@ -142,7 +143,7 @@ def test_a_job_log_is_read_through_its_mapping(write):
     rows = """
     JobID|Submit|Elapsed|NCPUS|ReqMem|gpu|Nodes
     7|2025-03-01T10:05:00|1.5|4|512|0.25|1
-    7|2025-03-01T10:00:00|2h|8|2Gi|2|3
+    7|2025-03-01T10:00:00|0-02:00:00|8|2.048E+3|2|3
     """
     columns = {"name": "JobID", "arrival": "Submit", "runtime": "Elapsed", "cpu": "NCPUS", "memory": "ReqMem"}
     mapping = {"columns": columns | {"pods": "Nodes"}, "units": {"memory": "Mi", "runtime": "min"}}
@@ -168,6 +169,12 @@ def test_a_job_log_is_read_through_its_mapping(write):
 def test_a_bad_job_log_is_named(write, rows, mapping, message):
     with pytest.raises(ksim.InputError, match=message):
         replay(format="csv", file=write("log.csv", rows), **mapping)
+
+
+def test_a_job_log_that_lacks_a_unit_or_runtimes_gets_warnings(write):
+    _, (memory, runtime) = replay(format="csv", file=write("log.csv", "arrival,took,memory\n0,9,2048"))
+    assert "give `units`" in memory
+    assert "never end" in runtime
 
 
 def test_the_published_traces_have_their_published_sizes(shared):

@@ -39,7 +39,8 @@ VARIANTS = {
     "same-key-twice.yaml": CLEAN + "kind: Pod\n",
     "merge-keys.yaml": "x: [&a {cpu: 500m, memory: 1}, &b {cpu: 9}]\n"
     + CLEAN.replace("{cpu: 500m, memory: 1k}", "{memory: 1k, <<: [*a, *b]}"),
-    "kyaml.yaml": '---\n{apiVersion: "v1", kind: "Pod", # a comment\n metadata: {name: "web", labels: {team: "café",},},'
+    "kyaml.yaml": '---\n{apiVersion: "v1", kind: "Pod", # a comment\n'
+    'metadata: {name: "web", labels: {team: "café",},},'
     'spec: {containers: [{name: "main", resources: {requests: {cpu: "0.5", memory: 1000,},},}],},}',
     "list.json": f'{{"kind": "List", "apiVersion": "v1", "items": [{AS_JSON}]}}',
     "jq-stream.json": f'{{"kind": "ConfigMap", "apiVersion": "v1"}}\n{AS_JSON}',

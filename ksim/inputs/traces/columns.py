@@ -1,7 +1,9 @@
 """What the readers of traces share."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
+from decimal import Decimal
 
 import numpy as np
 
@@ -13,19 +15,18 @@ from ksim.api.units import parse_number
 from ksim.inputs.tables import Table
 
 WHOLE_GPU = 1000
+_BARE_NUMBER = re.compile(r"\+?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d\d?)?", re.ASCII)
 
 
 def with_unit(text: str, unit: str) -> str:
     """Give a bare number the unit of its column."""
-    return text + unit if text[-1].isdigit() else text
+    # A spreadsheet writes a large number with an exponent, which no suffix can follow.
+    return f"{Decimal(text):f}{unit}" if _BARE_NUMBER.fullmatch(text) else text
 
 
 def amounts(table: Table, column: str, resource: str, unit: str = "", *, empty: float | None = None) -> Ints:
-    def parse(text: str) -> int:
-        parse_amount(resource, text)  # So that a mistake is quoted as it was written.
-        return parse_amount(resource, with_unit(text, unit))
-
-    return table.numbers(column, parse, empty=empty).astype(np.int64)
+    parsed = table.numbers(column, lambda text: parse_amount(resource, with_unit(text, unit)), empty=empty)
+    return parsed.astype(np.int64)
 
 
 def counts(

@@ -1,5 +1,6 @@
 """Anyone's own job log, as CSV with a mapping of its columns."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -15,6 +16,7 @@ from ksim.inputs.sources import Source
 from ksim.inputs.tables import Table
 from ksim.inputs.traces import columns
 
+_ELAPSED = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d(?:\.\d+)?)")  # As Slurm and PBS print it.
 _MOMENTS = ("arrival", "start", "end")
 _RESOURCES = (CPU, MEMORY, EPHEMERAL_STORAGE)
 _FIELDS = ("name", *_MOMENTS, "runtime", *_RESOURCES, "gpu", "gpuModels", "pods", "class", "app")
@@ -69,7 +71,12 @@ def _check_mapping(trace: JobTrace, extended: list[str]) -> None:
 
 
 def _in_unit(unit: str) -> Callable[[str], float]:
-    return lambda text: parse_duration(columns.with_unit(text, unit) if ":" not in text else text)
+    def parse(text: str) -> float:
+        if elapsed := _ELAPSED.fullmatch(text):
+            return parse_duration("{}d{}h{}m{}s".format(*elapsed.groups("0")))
+        return parse_duration(columns.with_unit(text, unit))
+
+    return parse
 
 
 def _times(table: Table, header: dict[str, str], trace: JobTrace) -> tuple[Floats, Floats]:

@@ -8,7 +8,7 @@ import numpy as np
 from ksim.api.arrivals import Arrivals, JobTrace
 from ksim.api.data import TraceJobs
 from ksim.api.fields import FieldError
-from ksim.api.quantity import EPHEMERAL_STORAGE
+from ksim.api.quantity import EPHEMERAL_STORAGE, MEMORY
 from ksim.api.units import LONGEST_DURATION
 from ksim.inputs.notes import Notes
 from ksim.inputs.traces.columns import select
@@ -22,6 +22,8 @@ def for_replay(
     for name in stream.priority_classes:
         if name not in jobs.service_class:
             notes.warn(f"The trace of {stream.owner} has no class by a name in `priorityClasses`", name)
+    if MEMORY in jobs.requests and 0 < jobs.requests[MEMORY].max() < 2**20:
+        notes.warn("Every job asks for under 1Mi. If memory is not in bytes, give `units`", stream.owner)
     kept = jobs.arrival >= trace.from_
     if not kept.any():
         raise FieldError(
