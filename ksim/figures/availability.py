@@ -73,19 +73,25 @@ def _draw_nodes(axes: Axes, tables: Tables) -> None:
 
 
 def spike(tables: Tables) -> Figure | None:
-    """It applies if the number of replicas wanted changes, or nodes are added while pods wait."""
+    """Of the owners that were scaled. If none was, of all, provided that nodes were added and pods waited."""
     rows, end = collect(tables["workloads"]), tables.end
+    scaled = rows.filter(pl.col("desired").n_unique().over("namespace", "owner") > 1)
     pending = tables.series("pending_pods")
-    grew = collect(tables["nodes"].select(pl.col("added").max())).item() and lines.varies(pending)
-    if not (lines.varies(of_owners(rows, "desired")) or grew) or not lines.varies(
-        of_owners(rows, "cpu_wanted")
-    ):
+    if not scaled.is_empty():
+        rows = scaled
+    elif not (collect(tables["nodes"].select(pl.col("added").max())).item() and lines.varies(pending)):
+        return None
+    if not lines.varies(of_owners(rows, "cpu_wanted")):
         return None
     figure, panels = style.new_figure("Load, replicas, pending pods and nodes", rows=4, height=7.5)
     load, pods, queue, machines = panels
     lines.draw(load, of_owners(rows, "cpu_wanted"), end, "wanted", VERMILION, width=2.2)
     lines.draw(load, of_owners(rows, "cpu_served"), end, "served", GREEN, filled=True, width=1.1)
     style.unit_axis(load.yaxis, "cores", "Load")
+    owners = rows.select("namespace", "owner").unique().rows()
+    load.set_title(
+        lines.owner_labels(owners)[0] if len(owners) == 1 else f"{len(owners):,} owners together", pad=14
+    )
     _draw_replicas(pods, rows, end)
     lines.draw(queue, pending, end, "pending", PURPLE, filled=True)
     style.count_axis(queue.yaxis, "Pending pods")

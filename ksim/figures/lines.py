@@ -13,7 +13,9 @@ from ksim.results.query import owner_name
 from ksim.results.tables import Tables
 
 _COLUMNS = 800
-_MOST_MARKS = 200
+_MOST_MARKS = 60
+_LETTER = 0.012
+"""About how much of a time axis one letter of a caption covers."""
 
 
 def corners(series: Series, end: float) -> tuple[Floats, Floats]:
@@ -67,26 +69,38 @@ def mark_actions(panels: Sequence[Axes], tables: Tables) -> None:
                 transform=axes.get_xaxis_transform(),
             )
         return
-    named_until = -np.inf
-    for name, verb, started, finished in actions.iter_rows():
+    for _, _, started, finished in actions.iter_rows():
         for axes in panels:
             axes.axvline(started, color=GREY, linewidth=0.7, linestyle=":", zorder=1)
             if finished != started:
                 stop = tables.end if finished is None else finished
                 axes.axvspan(started, stop, color=GREY, alpha=0.08, linewidth=0, zorder=0)
-        if started > named_until:
-            text = label(f"{verb} ({name})" if name else verb)
-            named_until = started + 0.013 * (len(text) + 1) * tables.end
-            panels[0].annotate(
-                text,
-                (started, 1),
-                xycoords=("data", "axes fraction"),
-                xytext=(0, 2),
-                textcoords="offset points",
-                ha="left" if named_until < 1.15 * tables.end else "right",
-                color=GREY,
-                fontsize=8,
-            )
+    names = [(started, label(name or verb)) for name, verb, started, _ in actions.iter_rows()]
+    for started, text in _captions(names, tables.end):
+        panels[0].annotate(
+            text,
+            (started, 1),
+            xycoords=("data", "axes fraction"),
+            xytext=(0, 2),
+            textcoords="offset points",
+            color=GREY,
+            fontsize=8,
+        )
+
+
+def _captions(names: Sequence[tuple[float, str]], end: float) -> list[tuple[float, str]]:
+    """Names that would overlap share a caption."""
+    captions: dict[float, str] = {}
+    group: list[str] = []
+    first = taken_until = -np.inf
+    for started, name in names:
+        if started > taken_until:
+            first, group = started, []
+        if name not in group:
+            group.append(name)
+        captions[first] = ", ".join(group if len(group) <= 3 else [*group[:2], "…"])
+        taken_until = first + _LETTER * (len(captions[first]) + 1) * end
+    return list(captions.items())
 
 
 def owner_labels(owners: Sequence[tuple[str, str]]) -> list[str]:

@@ -19,7 +19,6 @@ _NAMES = {"cpu": "CPU", "memory": "Memory"}
 _MOST_RESOURCES = 4
 _MOST_NAMED_NODES = 24
 _MOST_OWNERS = 15
-_EVICTED = ("Evicted",)
 
 
 def utilisation(tables: Tables) -> Figure | None:
@@ -83,7 +82,7 @@ def heat_map(tables: Tables) -> Figure | None:
 def pressure(tables: Tables, window: Window) -> Figure | None:
     harms: dict[str, tuple[pl.Expr, MetricUnit, str]] = {
         "OOM kills": (pl.col("oom_kills").sum(), "number", VERMILION),
-        "Pods evicted": (pl.col("reason").is_in(_EVICTED).sum(), "number", PURPLE),
+        "Pods evicted": ((pl.col("reason") == "Evicted").sum(), "number", PURPLE),
         "Time throttled": (pl.col("throttled_seconds").sum(), "seconds", BLUE),
     }
     totals = in_window(tables, "pods", window).group_by("namespace", "owner")

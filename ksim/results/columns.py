@@ -3,7 +3,9 @@
 import copy
 import struct
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple, Self, TypeVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -65,12 +67,17 @@ class Rows:
         return pl.concat(self._batches, rechunk=False)
 
 
-class Narrow(NamedTuple):
+@dataclass
+class Narrow:
     """A table as its packed rows, and what widens them. Sorting is far cheaper before than after."""
 
     rows: pl.DataFrame
     derived: Mapping[str, pl.Expr]
     columns: Sequence[str]
+
+    @cached_property
+    def unordered(self) -> pl.LazyFrame:
+        return self.wide()
 
     def wide(self, order: Sequence[str] = (), more: Sequence[str] = ()) -> pl.LazyFrame:
         rows = self.rows.sort(order, maintain_order=True) if order else self.rows

@@ -136,11 +136,16 @@ def window_in(result: Result, start: float | None = None, until: float | None = 
 def _stored(folder: Path, name: str) -> Callable[[], pl.LazyFrame]:
     file = f"{name}.parquet"
     try:
-        scan = partial(pl.scan_parquet, store.read(folder, file))
+        scan = partial(_scan, name, store.read(folder, file))
         scan().collect_schema()
     except (OSError, pl.exceptions.PolarsError):
         raise InputError(f"{folder / file} is missing or damaged. Run the input again.") from None
     return scan
+
+
+def _scan(name: str, content: bytes) -> pl.LazyFrame:
+    rows = pl.scan_parquet(content)
+    return rows.sort("namespace", "owner", maintain_order=True) if name == "workloads" else rows
 
 
 def _write_files(files: Mapping[str, bytes], folder: Path) -> None:

@@ -12,8 +12,8 @@ from ksim.cluster.series import Series
 from ksim.results.columns import collect
 from ksim.results.expect import Verdict
 from ksim.results.nodes import PoolCost
-from ksim.results.query import count, in_window, reaches, statistics_of
-from ksim.results.statistics import Window, over_time
+from ksim.results.query import count, in_window, reaches
+from ksim.results.statistics import Window, of_values, over_time
 from ksim.results.tables import Tables
 
 FORMAT = 1
@@ -127,10 +127,10 @@ def row_metrics(tables: Tables, window: Window, where: pl.Expr | None = None) ->
     metrics: Metrics = {}
     for table, columns in (("pods", _PODS), ("jobs", _JOBS)):
         rows = in_window(tables, table, window)
-        rows = collect((rows if where is None else rows.filter(where)).select(*columns)).lazy()
-        metrics[f"{table}.count"] = count(rows)
+        rows = collect((rows if where is None else rows.filter(where)).select(*columns))
+        metrics[f"{table}.count"] = len(rows)
         for column, statistics in columns.items():
-            metrics |= named(column, statistics_of(rows, column, statistics))
+            metrics |= named(column, of_values(rows[column], statistics))
     return metrics
 
 

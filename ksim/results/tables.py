@@ -37,10 +37,10 @@ class Tables:
     partial: bool
 
     def __getitem__(self, name: str) -> pl.LazyFrame:
-        """Return its rows in no order that can be relied on, except within one owner of `workloads`."""
+        """Return its rows in no order that can be relied on, but `workloads` by owner and then by time."""
         source = self.sources[name]
         if isinstance(source, Narrow):
-            return source.wide()
+            return source.unordered
         return source if isinstance(source, pl.LazyFrame) else source()
 
     def _ordered(self, name: str) -> pl.LazyFrame:
@@ -128,20 +128,17 @@ def of_spans(starts: Floats, stops: Floats, amounts: Floats) -> Series:
 
 
 def of_owners(rows: pl.DataFrame, column: str) -> Series | None:
-    """Sum a column of `workloads` over the owners in these rows. It begins with the first of them."""
+    """Sum a column of `workloads` over these rows, which are by owner. It begins with the first of them."""
     if rows.is_empty():
         return None
-    owner, slope = ("namespace", "owner"), pl.col(f"{column}_slope") if "cpu" in column else pl.lit(0.0)
-    rows = rows.select(*owner, "time", value=pl.col(column).cast(pl.Float64), slope=slope)
-    reached = pl.col("value").shift() + pl.col("slope").shift() * pl.col("time").diff()
-    changes = rows.select(
-        "time",
-        jump=pl.col("value") - reached.fill_null(0).over(owner),
-        turn=pl.col("slope") - pl.col("slope").shift().fill_null(0).over(owner),
-    ).sort(pl.all())
-    times, jumps, turns = (one.to_numpy() for one in changes)
+    times, values = rows["time"].to_numpy(), rows[column].to_numpy()
+    slopes = rows[f"{column}_slope"].to_numpy() if f"{column}_slope" in rows else np.zeros(len(rows))
+    namespace, owner = rows["namespace"], rows["owner"]
+    follows = ((namespace[1:] == namespace[:-1]) & (owner[1:] == owner[:-1])).to_numpy()
+    jumps = values - np.append(0, follows * (values[:-1] + slopes[:-1] * np.diff(times)))
+    turns = slopes - np.append(0, follows * slopes[:-1])
     total = Series.of_changes(times, jumps, turns if turns.any() else None)
-    skip = int(times[0] > 0)
+    skip = int(times.min() > 0)
     return Series(
         total.times[skip:], total.values[skip:], None if total.slopes is None else total.slopes[skip:]
     )
