@@ -60,6 +60,15 @@ def parse_duration(value: object) -> float:
     return round(seconds, 6)
 
 
+def format_duration(seconds: float) -> str:
+    """Write a duration exactly, as a Scenario would: `1h30m`."""
+    text, left = "", round(seconds, 6)
+    for unit in ("d", "h", "m"):
+        whole, left = divmod(left, SECONDS_PER[unit])
+        text += f"{whole:.0f}{unit}" if whole else ""
+    return text if text and not left else f"{text}{left:.6f}".rstrip("0").rstrip(".") + "s"
+
+
 def parse_period(value: object) -> float:
     """Return the seconds between repeats, which cannot be none."""
     if seconds := parse_duration(value):

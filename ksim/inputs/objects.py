@@ -53,7 +53,7 @@ class ObjectStore:
 
     def validate(self, entry: Entry) -> KubeObject:
         document, model = entry.document, entry.model
-        if model is Pod and "bound_to" in Pod.model_fields and (pod := self._pods.validate_dumped(document)):
+        if model is Pod and (pod := self._pods.validate_dumped(document)):
             return pod
         with document.blamed():
             document.tree = trees.without_nulls(document.tree)

@@ -6,7 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ksim.api.quantity import parse_amount
-from ksim.api.units import parse_duration, parse_object_ref, parse_portion, parse_rate, parse_share
+from ksim.api.units import (
+    format_duration,
+    parse_duration,
+    parse_object_ref,
+    parse_portion,
+    parse_rate,
+    parse_share,
+)
 from ksim.inputs.paths import parse_path
 
 
@@ -35,6 +42,11 @@ def test_durations(written, seconds):
 def test_what_is_no_duration_is_refused(written):
     with pytest.raises(ValueError, match="duration"):
         parse_duration(written)
+
+
+@pytest.mark.parametrize("written", ["0s", "10s", "0.25s", "1h30m", "2d10s"])
+def test_a_duration_is_formatted_as_it_is_written(written):
+    assert format_duration(parse_duration(written)) == written
 
 
 def test_a_clock_time_gets_a_hint():
