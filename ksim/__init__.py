@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ksim.api.quantity import Bytes, Millicores
     from ksim.api.units import Duration
     from ksim.cluster.records import Pod
+    from ksim.explaining import explain
     from ksim.inputs import load
     from ksim.results import Result
     from ksim.scheduler.explanation import Explanation
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from ksim.scheduler.nodes import NodeInfo, Nodes
     from ksim.scheduler.preemption.policy import PreemptionPolicy
     from ksim.scheduler.preemption.view import ClusterView
-    from ksim.simulation import Simulation, explain, run
+    from ksim.simulation import Simulation, run
     from ksim.studies import Comparison, Sizing, Sweep, compare, report, size, sweep
 
 __all__ = [
@@ -78,7 +79,8 @@ _MODULES = {
     "scheduler.nodes": ("NodeInfo", "Nodes"),
     "scheduler.preemption.policy": ("PreemptionPolicy",),
     "scheduler.preemption.view": ("ClusterView",),
-    "simulation": ("Simulation", "explain", "run"),
+    "simulation": ("Simulation", "run"),
+    "explaining": ("explain",),
     "studies": ("Comparison", "Sizing", "Sweep", "compare", "report", "size", "sweep"),
 }
 

@@ -18,6 +18,7 @@ from ksim.kubelet import Kubelets
 from ksim.programs import Programs
 from ksim.results import Recorder, Result
 from ksim.scheduler import PluginSource, Scheduler
+from ksim.scheduler.explain import Explainer
 from ksim.world import PoolCloud, start_world
 
 Progress = Callable[[float, float | None], object]
@@ -45,6 +46,8 @@ class Simulation:
             self._recorder = Recorder(cluster, self._meter)
             start_controllers(cluster, self._meter, always_tick=self._always_tick)
             self._scheduler = Scheduler(cluster, plugins, programs)
+            self._explainer = Explainer(self._scheduler, self._meter)
+            cluster.on.stuck.append(self._explainer.stuck)
             cloud = PoolCloud(cluster)
             bootstrap.add_nodes(cluster, cloud.adopt)
             cloud.populate()

@@ -56,6 +56,8 @@ class Scheduler:
         self.gated: dict[Pod, str] = {}
         self.on_selecting: Callable[[Pod, Ints], object] | None = None
         """Told of the feasible rows before a node is picked."""
+        self.dry_run = False
+        """While `explain` asks, what plugins ask of the scheduler is dropped."""
         self._executor = Executor(cluster, self.nominator, self.binder, self.queue)
         self._cycle_time = cluster.scenario.spec.scheduler.cycle_time
         self._busy = False
@@ -336,10 +338,13 @@ class _Handle:
         return self._scheduler.cluster.clock.now
 
     def allow(self, pod: Pod) -> None:
-        self._scheduler.binder.allow(pod, self._plugin)
+        if not self._scheduler.dry_run:
+            self._scheduler.binder.allow(pod, self._plugin)
 
     def reject(self, pod: Pod, reason: str) -> None:
-        self._scheduler.binder.reject(pod, reason)
+        if not self._scheduler.dry_run:
+            self._scheduler.binder.reject(pod, reason)
 
     def activate(self, pod: Pod) -> None:
-        self._scheduler.activate(pod)
+        if not self._scheduler.dry_run:
+            self._scheduler.activate(pod)

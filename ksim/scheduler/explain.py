@@ -1,0 +1,204 @@
+"""Runs a scheduling attempt for its reasons alone. Asking changes no later result."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from ksim.api.errors import InputError, suggest
+from ksim.api.quantity import CPU, MEMORY, PODS, format_amount
+from ksim.cluster.hypothesis import Hypothesis
+from ksim.cluster.peers import Ints
+from ksim.cluster.protocols import Meter
+from ksim.cluster.records import Pod, Stuck
+from ksim.scheduler.cycle import Search
+from ksim.scheduler.explanation import Exclusion, Explanation
+from ksim.scheduler.failure import diagnose
+from ksim.scheduler.filtering import Finding, findings
+from ksim.scheduler.nodes import NodeInfo, Nodes
+from ksim.scheduler.plan import Plan
+from ksim.scheduler.scheduler import Scheduler
+
+_GROUPS_DIAGNOSED = 25
+_IDLE = 0.5
+
+
+class Explainer:
+    def __init__(self, scheduler: Scheduler, meter: Meter | None) -> None:
+        self._scheduler, self._cluster, self._meter = scheduler, scheduler.cluster, meter
+        self._snapshot = scheduler.cluster.snapshot
+
+    def explain(self, pod: Pod) -> Explanation:
+        """Judge the pod against the cluster as it is now. A bound one is judged as if it were not yet."""
+        answer = Explanation(str(pod), self._cluster.clock.now, node=pod.node_name or None)
+        with self._unobserved(), Hypothesis(self._snapshot) as hypothesis:
+            if node := pod.assumed or pod.node:
+                hypothesis.remove_pod(pod, node)
+            answer.status = self._attempt(pod, answer)
+        if pod.node_name:
+            answer.status = (
+                f"was given on {pod.node_name}, so no scheduler placed it. This is how it would judge now."
+            )
+        elif hold := self._scheduler.binder.holds.get(pod):
+            waits_for = f" for {hold.waits_for.name}" if hold.waits_for else ""
+            answer.status = (
+                f"is Pending: it holds room on {hold.node}, and waits{waits_for} before it is bound."
+            )
+        elif pod.nominated is not None:
+            answer.notes.append(f"It has preempted, and room is kept for it on {pod.nominated}.")
+        answer.notes += [note for ask in self._cluster.on.notes for note in ask(pod)]
+        return answer
+
+    def node(self, name: str) -> Explanation:
+        """Say how full a node is, and what the other components have to say of it."""
+        node = self._cluster.nodes.get(name)
+        if node is None:
+            raise InputError(f"There is no node {name!r} at that time. {suggest(name, self._cluster.nodes)}")
+        requested = NodeInfo.of(self._snapshot, node).requested
+        shares = [
+            f"{requested[one] / whole:.0%} of its {one}"
+            for one, whole in node.allocatable.items()
+            if whole and requested[one]
+        ]
+        status = f"has {', '.join(shares)} requested." if shares else "is empty."
+        notes = [note for ask in self._cluster.on.notes for note in ask(node)]
+        return Explanation(f"Node/{name}", self._cluster.clock.now, status, node=name, notes=notes)
+
+    def decision(self, pod: Pod, rows: Ints) -> Explanation:
+        """Describe the choice that the scheduler is about to make among these rows."""
+        answer = Explanation(str(pod), self._cluster.clock.now)
+        plan = self._scheduler.plan(pod)
+        assert plan is not None
+        with self._unobserved():
+            self._describe_choice(plan, pod, self._scheduler.cycle.pre_filter(plan, pod), rows, answer)
+        return answer
+
+    def stuck(self) -> Iterator[Stuck]:
+        """Say why pods are Pending, once for each owner, the longest waiting first."""
+        groups: dict[object, list[Pod]] = {}
+        for pod in self._cluster.pending:
+            groups.setdefault(pod.top, []).append(pod)
+        for number, pods in enumerate(groups.values()):
+            first = pods[0]
+            if number == _GROUPS_DIAGNOSED:
+                rest = sum(map(len, list(groups.values())[number:]))
+                yield Stuck(
+                    f"{rest} more Pending pods", first.created, "ask `ksim explain` about any of them"
+                )
+                return
+            answer = self.explain(first)
+            what = (
+                f"pod {first}"
+                if len(pods) == 1
+                else f"{len(pods)} pods of {first.top.label}, such as {first}"
+            )
+            yield Stuck(what, first.created, answer.message or answer.status.removeprefix("is Pending: "))
+
+    def _attempt(self, pod: Pod, answer: Explanation) -> str:
+        scheduler = self._scheduler
+        self._snapshot.columns_of(pod.template.size)
+        plan = scheduler.plan(pod)
+        if plan is None:
+            name, running = pod.template.rules.spec.scheduler_name, ", ".join(scheduler.profiles)
+            return f"is Pending: it names the scheduler {name!r}, which is not running (only {running})."
+        for plugin in plan.gatekeepers:
+            if reason := plugin.pre_enqueue(pod):
+                return f"is Pending: {plugin.name} keeps it out of the queue, {reason}."
+        search = scheduler.cycle.pre_filter(plan, pod)
+        rows = scheduler.cycle.feasible(plan, pod, search)
+        if len(rows):
+            self._describe_choice(plan, pod, search, rows, answer)
+            return f"fits on {len(rows)} of {len(self._snapshot.nodes)} nodes."
+        diagnosis = diagnose(self._cluster, scheduler.progress, scheduler.cycle, plan, pod, search)
+        answer.message = diagnosis.failure.message
+        if preemption := diagnosis.preemption:
+            answer.preemption = {"node": preemption.node.name, "victims": list(map(str, preemption.victims))}
+        answer.excluded = self._exclusions(pod, search, diagnosis.findings)
+        answer.notes += self._room_notes(pod, search.nodes, diagnosis.findings)
+        return "is Pending: no node can take it."
+
+    def _describe_choice(self, plan: Plan, pod: Pod, search: Search, rows: Ints, answer: Explanation) -> None:
+        nodes, profile = Nodes(self._snapshot, rows), plan.profile
+        answer.feasible = [node.name for node in nodes]
+        answer.scores = {name: {} for name in answer.feasible}
+        # Also the plugins that the plan leaves out for giving all nodes one score.
+        for plugin in profile.at["score"]:
+            scores = plugin.score_nodes(pod, nodes)
+            if scores is not None and (scores.any() or plugin.scores(pod.template.rules)):
+                for name, score in zip(answer.feasible, scores.tolist(), strict=True):
+                    answer.scores[name][plugin.name] = score * profile.weights[plugin.name]
+        found = findings(plan.filters, pod, search.nodes, self._scheduler.cycle.ahead_of(pod))
+        answer.excluded = self._exclusions(pod, search, found)
+        if unscored := len(self._snapshot.nodes) - len(rows) - sum(len(one.nodes) for one in answer.excluded):
+            cause = (
+                "it tries its nominated node first"
+                if pod.nominated
+                else "the search stops when it has enough"
+            )
+            answer.notes.append(f"{unscored} more nodes pass the filters and are not scored: {cause}.")
+
+    def _exclusions(self, pod: Pod, search: Search, found: list[Finding]) -> list[Exclusion]:
+        causes: dict[tuple[str, str], list[str]] = {}
+        if search.by:
+            searched = {node.name for node in search.nodes}
+            cause = (
+                search.refusal
+                or f"the pod is pinned to {', '.join(sorted(searched)) or 'a node that is gone'}"
+            )
+            left_out = [node.name for node in self._snapshot.nodes if node.name not in searched]
+            causes[search.by[0].name, cause] = left_out
+        ahead = self._scheduler.cycle.ahead_of(pod) or {}
+        described = np.zeros(len(search.nodes), np.bool_)
+        for finding in found:
+            for position in (finding.mask & ~described).nonzero()[0].tolist():
+                node = search.nodes[position]
+                cause = finding.plugin.describe(pod, node) or finding.reason
+                if nominated := ahead.get(node.record.row):
+                    crowded = search.nodes.subset(np.array([position])).with_pods([nominated], 1)[0]
+                    if (with_them := finding.plugin.describe(pod, crowded) or cause) != cause:
+                        cause = f"{with_them}, with room kept for {', '.join(map(str, nominated))}"
+                causes.setdefault((finding.plugin.name, cause), []).append(node.name)
+            described |= finding.mask
+        return [Exclusion(plugin, cause, nodes) for (plugin, cause), nodes in causes.items() if nodes]
+
+    def _room_notes(self, pod: Pod, nodes: Nodes, found: list[Finding]) -> Iterator[str]:
+        for finding in found:
+            resource = finding.reason.removeprefix("Insufficient ")
+            if finding.plugin.name != "NodeResourcesFit" or resource not in pod.requests or resource == PODS:
+                continue
+            need, free = pod.requests[resource], np.maximum(nodes.free[resource][finding.mask], 0)
+            if free.max() < need <= free.sum():
+                total, most = (format_amount(resource, int(amount)) for amount in (free.sum(), free.max()))
+                yield (
+                    f"There is room in total but on no one node: {len(free)} nodes have {total} {resource} free "
+                    f"between them, at most {most} on one, and the pod needs {format_amount(resource, need)}."
+                )
+            if resource in (CPU, MEMORY) and self._meter is not None:
+                yield from self._idle_note(self._meter, resource, nodes.subset(finding.mask.nonzero()[0]))
+
+    @staticmethod
+    def _idle_note(meter: Meter, resource: str, nodes: Nodes) -> Iterator[str]:
+        uses = [use for node in nodes for pod in node.record.pods for use in meter.use(pod).values()]
+        used = sum(use.cpu if resource == CPU else use.memory for use in uses)
+        requested, whole = nodes.requested[resource].sum(), nodes.allocatable[resource].sum()
+        if uses and used < _IDLE * requested:
+            yield (
+                f"These nodes are full by request and idle in fact: {requested / whole:.0%} of their {resource} is "
+                f"requested and {used / whole:.0%} is used. The scheduler counts only requests."
+            )
+
+    @contextmanager
+    def _unobserved(self) -> Iterator[None]:
+        scheduler = self._scheduler
+        generators = [
+            one.random for profile in scheduler.profiles.values() for one in profile.plugins.values()
+        ]
+        states, cursor = [one.bit_generator.state for one in generators], scheduler.cycle.cursor
+        scheduler.dry_run = True
+        try:
+            yield
+        finally:
+            scheduler.dry_run = False
+            scheduler.cycle.cursor = cursor
+            for generator, state in zip(generators, states, strict=True):
+                generator.bit_generator.state = state

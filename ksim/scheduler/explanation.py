@@ -1,0 +1,80 @@
+"""The answer to "why is this pod Pending?" or "why this node?"."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+_NODES_NAMED = 3
+_CAUSES_SHOWN = 12
+_SCORES_SHOWN = 10
+
+
+@dataclass
+class Exclusion:
+    """Nodes that one rule excludes for one cause."""
+
+    plugin: str
+    cause: str
+    nodes: list[str]
+
+    def __str__(self) -> str:
+        more = f" and {len(self.nodes) - _NODES_NAMED} more" if len(self.nodes) > _NODES_NAMED else ""
+        return f"{', '.join(self.nodes[:_NODES_NAMED])}{more}: {self.cause}"
+
+
+@dataclass
+class Explanation:
+    """`print` it for people, or take `to_dict` for programs."""
+
+    pod: str
+    time: float
+    """When the scheduler looked."""
+    status: str = ""
+    node: str | None = None
+    """Where the pod was placed, if it was."""
+    feasible: list[str] = field(default_factory=list)
+    """The nodes that passed the filters, up to where upstream's search stops."""
+    scores: dict[str, dict[str, int]] = field(default_factory=dict)
+    """Each plugin's weighted score on each feasible node."""
+    message: str | None = None
+    """Upstream's FailedScheduling text."""
+    preemption: dict[str, Any] | None = None
+    excluded: list[Exclusion] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        parts = [f"{self.pod} {self.status}", self.message or ""]
+        if self.preemption:
+            victims = ", ".join(self.preemption["victims"]) or "nothing"
+            parts.append(f"It preempts {victims}, to make room on {self.preemption['node']}.")
+        if self.scores:
+            parts.append(f"Scores at {self.time:g}s, best first:\n{self._score_table()}")
+        if self.excluded:
+            parts.append(f"Excluded nodes:\n{self._exclusions()}")
+        return "\n\n".join(filter(None, [*parts, "\n".join(self.notes)]))
+
+    def _exclusions(self) -> str:
+        lines = []
+        for plugin in dict.fromkeys(one.plugin for one in self.excluded):
+            own = [one for one in self.excluded if one.plugin == plugin]
+            lines += [f"  {plugin}", *(f"    {one}" for one in own[:_CAUSES_SHOWN])]
+            if rest := sum(len(one.nodes) for one in own[_CAUSES_SHOWN:]):
+                lines.append(f"    and {rest} more nodes")
+        return "\n".join(lines)
+
+    def _score_table(self) -> str:
+        plugins = list(dict.fromkeys(plugin for scores in self.scores.values() for plugin in scores))
+        ranked = sorted(self.scores, key=lambda node: (-sum(self.scores[node].values()), node != self.node))
+        rows = [["node", "total", *(name.replace("NodeResourcesBalanced", "Balanced") for name in plugins)]]
+        for node in ranked[:_SCORES_SHOWN]:
+            scores = self.scores[node]
+            rows.append([node, str(sum(scores.values())), *(str(scores.get(name, 0)) for name in plugins)])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+        ]
+        if len(ranked) > _SCORES_SHOWN:
+            lines.append(f"  and {len(ranked) - _SCORES_SHOWN} more nodes")
+        return "\n".join(lines)
