@@ -145,8 +145,8 @@ class Owners:
                     self._unlike[record.top.label] = None
         if self._unlike:
             self._cluster.warn(
-                f"The pods of {some_of(self._unlike)} have other containers or requests than their template, as "
-                "when a webhook changes them. Pods that are made during the run follow the template."
+                f"The pods of {some_of(self._unlike)} have other containers or requests than their template, "
+                "as when a webhook changes them. Pods that are made during the run follow the template."
             )
 
 
@@ -158,7 +158,7 @@ def _newest(obj: Workload, pods: list[Pod]) -> Pod:
 
 
 def _was_edited(obj: Workload, pod: Pod) -> bool:
-    """Whether the user changed the template after the dump, by laying a manifest over it or by `--set`."""
+    """Whether the user changed the template after the dump, by a manifest laid over it or by `--set`."""
     spec = obj.spec.template.spec
     set_anew = _has_new_requests(spec) and not _has_new_requests(pod.spec)
     return (set_anew or not obj.metadata.uid) and not _is_like(spec, pod.spec)

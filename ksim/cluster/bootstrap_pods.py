@@ -53,7 +53,7 @@ class PodLoader:
         self._volumes_made_up: dict[str, None] = {}
 
     def add(self, obj: api.Pod, owner: Record[Any] | None) -> None:
-        cluster, metadata, node_name = self._cluster, obj.metadata, node_name_of(obj)
+        cluster, metadata, node_name = self._cluster, obj.metadata, obj.node_name
         try:
             template = self._stored(obj) if metadata.uid else self._admitted(obj)
         except Forbidden as refusal:
@@ -102,7 +102,7 @@ class PodLoader:
         key = (id(spec.containers), id(spec.init_containers), id(spec.resources), id(spec.overhead or None))
         if key not in self._sizes:
             self._sizes[key] = Size.of(spec)
-        template = Template(Template.of(obj.namespace, obj.metadata, spec).rules, self._sizes[key])
+        template = Template.of(obj.namespace, obj.metadata, spec, self._sizes[key])
         if spec.priority is not None and spec.priority_class_name and not self._as_given:
             make_up_class(self._cluster, spec.priority_class_name, spec)
         return self._cluster.admission.as_stored(template)
@@ -117,11 +117,11 @@ class PodLoader:
             pod.grace = obj.spec.termination_grace_period_seconds if grace is None else grace
         if disruption := status.condition("DisruptionTarget"):
             pod.disruption = disruption.reason
-        if status.nominated_node_name and not node_name_of(obj):
+        if status.nominated_node_name and not obj.node_name:
             pod.nominated = cluster.nodes.get(status.nominated_node_name)
         if status.phase in (SUCCEEDED, FAILED):
             pod.phase, pod.reason, pod.ended = status.phase, status.reason or None, now
-        elif status.phase == RUNNING and node_name_of(obj):
+        elif status.phase == RUNNING and obj.node_name:
             pod.phase, pod.started = RUNNING, now
             for container in status.container_statuses:
                 pod.restarts += container.restart_count
@@ -184,7 +184,3 @@ def make_up_class(cluster: Cluster, name: str, spec: api.PodSpec) -> None:
 def _is_static(obj: api.Pod) -> bool:
     owner = obj.metadata.controller
     return MIRROR in obj.metadata.annotations or (owner is not None and owner.kind == "Node")
-
-
-def node_name_of(obj: api.Pod) -> str:
-    return getattr(obj, "bound_to", "") or obj.spec.node_name

@@ -35,7 +35,7 @@ from ksim.api.workloads import (
     StatefulSetStrategy,
     ordinal_of,
 )
-from ksim.cluster.bootstrap_pods import make_up_class, moment, node_name_of, some_of
+from ksim.cluster.bootstrap_pods import make_up_class, moment, some_of
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.daemons import daemon_fit, daemon_template, pinned_node
 from ksim.cluster.records import FAILED, SUCCEEDED, Node, Record
@@ -82,8 +82,8 @@ class StandIns:
     def warn(self) -> None:
         if self._guessed:
             self._cluster.warn(
-                f"The dump lacks {some_of(self._guessed)}, whose pods are on some nodes only, so which new nodes "
-                "get one is a guess from the nodes' labels. Add `daemonsets` to the dump."
+                f"The dump lacks {some_of(self._guessed)}, whose pods are on some nodes only, so which "
+                "new nodes get one is a guess from the nodes' labels. Add `daemonsets` to the dump."
             )
 
     def _created(self, pods: list[Pod]) -> float:
@@ -171,7 +171,7 @@ class StandIns:
 
         everywhere, nodes = made_up(None), self._cluster.nodes
         rules = daemon_template(everywhere).rules
-        served = {node_name_of(pod) or pinned_node(_node_affinity(pod.spec)) for pod in pods}
+        served = {pod.node_name or pinned_node(_node_affinity(pod.spec)) for pod in pods}
         dumped = [nodes[obj.name] for obj in self._cluster.scenario.of(node_api.Node) if obj.name in nodes]
         skipped = [node for node in dumped if node.name not in served and daemon_fit(rules, node)[0]]
         if not skipped:
@@ -214,7 +214,7 @@ def _selector(template: PodTemplate, pods: list[Pod]) -> LabelSelector:
 
 
 def _telling_apart(served: list[Node], skipped: list[Node]) -> NodeSelectorTerm:
-    """Select by a label that all the served nodes have and no skipped one has, or else leave those out by name."""
+    """Select by a label that only the served nodes have, or else leave the others out by name."""
     shared = _shared(served[0].labels, [node.labels for node in served]) if served else {}
     for key, value in shared.items():
         if key != node_api.HOSTNAME and all(node.labels.get(key) != value for node in skipped):

@@ -19,7 +19,6 @@ from ksim.controllers.job import JobManager
 from ksim.controllers.job_gang import GangManager
 from ksim.controllers.node_lifecycle import NodeLifecycleController
 from ksim.controllers.persistent_volume import PersistentVolumeController
-from ksim.controllers.persistent_volume import PersistentVolumeController
 from ksim.controllers.pod_gc import PodGarbageCollector
 from ksim.controllers.replica_set import ReplicaSetManager
 from ksim.controllers.stand_in import StandInManager

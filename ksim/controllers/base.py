@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from ksim.api.workloads import REVISION, Workload
 from ksim.cluster.apiserver.errors import Forbidden
@@ -84,6 +84,9 @@ class Manager(ABC, Generic[K]):
 class WorkloadManager(Manager[W]):
     """Keeps its counts up to date from each change to a pod, so that no sync has to visit them all."""
 
+    availability_lag: ClassVar[float] = 0.0
+    """How long after minReadySeconds upstream's controller looks at a pod again."""
+
     def __init__(self, cluster: Cluster, record: Record[W], queue: Queue) -> None:
         super().__init__(cluster, record, queue)
         self._min_ready = record.obj.spec.min_ready_seconds
@@ -108,7 +111,7 @@ class WorkloadManager(Manager[W]):
             return False
         if not self._min_ready or (due := rounded(pod.ready_changed + self._min_ready)) <= self.clock.now:
             return True
-        self._warming[pod] = self.clock.at(due, self.on_pod, pod)
+        self._warming[pod] = self.clock.at(due + self.availability_lag, self.on_pod, pod)
         return False
 
 

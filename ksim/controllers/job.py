@@ -116,7 +116,7 @@ class JobManager(Manager[Job]):
     def _adopt(self, pod: Pod) -> None:
         """Take over a pod of a dump."""
         given = pod.annotations.get(COMPLETION_INDEX) or pod.labels.get(COMPLETION_INDEX, "")
-        index = int(given) if given.isdecimal() else self._tally.take(self.clock.now, math.inf)
+        index = int(given) if given.isdecimal() else self._tally.take(math.inf)
         if index is not None:
             self._tally.claim(index)
             self._running[pod] = index
@@ -291,21 +291,24 @@ class JobManager(Manager[Job]):
             self.queue.add_at(self, tally.not_before)
             return
         end = math.inf if self._spec.completions is None else self._spec.completions
+        # As upstream, an index that is backing off keeps its place, and no later one takes it.
+        indexes = [index for _ in range(missing) if (index := tally.take(end)) is not None]
+        resting = [index for index in indexes if tally.released.get(index, 0.0) > now]
+        due = [index for index in reversed(indexes) if tally.released.get(index, 0.0) <= now]
         self._creating = True
         try:
-            while missing > 0 and (index := tally.take(now, end)) is not None:
-                missing -= 1
-                try:
-                    self._create(index)
-                except Forbidden as refusal:
-                    tally.give_back(index)
-                    self.refused(f"Error creating: {refusal}", first=1.0, most=60.0)
-                    return
-        finally:
-            self._creating = False
-        self.accepted()
-        if missing > 0 and tally.delayed:
-            self.queue.add_at(self, tally.next_release)
+            while due:
+                self._create(due[-1])
+                due.pop()
+        except Forbidden as refusal:
+            self.refused(f"Error creating: {refusal}", first=1.0, most=60.0)
+        else:
+            self.accepted()
+        self._creating = False
+        for index in (*resting, *due):
+            tally.give_back(index)
+        if resting:
+            self.queue.add_at(self, min(tally.released[index] for index in resting))
 
     def _wind_up(self, verdict: _Verdict) -> None:
         """The Job is finished only once its last pod has ended."""

@@ -33,7 +33,8 @@ class Tally:
         self._next = 0
         self._skipped: set[int] = set()
         self._returned: list[int] = []
-        self._delayed: list[tuple[float, int]] = []
+        self.released: dict[int, float] = {}
+        """When the back-off of each index ends, if they back off one by one."""
         self._index_failures: dict[int, tuple[int, int]] = {}
         """By index: all its failures, and those that count."""
         if spec.completion_mode != "Indexed":
@@ -55,10 +56,8 @@ class Tally:
         """Note that a dump's pod is at work on this one."""
         self._skipped.add(index)
 
-    def take(self, now: float, end: float) -> int | None:
-        """Return the lowest completion below `end` that may have a pod now."""
-        while self._delayed and self._delayed[0][0] <= now:
-            heappush(self._returned, heappop(self._delayed)[1])
+    def take(self, end: float) -> int | None:
+        """Return the lowest completion below `end` that lacks a pod."""
         if self._returned:
             return heappop(self._returned)
         while self._next in self._skipped:
@@ -70,15 +69,6 @@ class Tally:
 
     def give_back(self, index: int) -> None:
         heappush(self._returned, index)
-
-    @property
-    def delayed(self) -> int:
-        """How many indexes sit out a back-off of their own."""
-        return len(self._delayed)
-
-    @property
-    def next_release(self) -> float:
-        return self._delayed[0][0]
 
     def succeed(self, index: int, now: float) -> None:
         self.succeeded += 1
@@ -104,7 +94,8 @@ class Tally:
         if action == "FailIndex" or counted > self._spec.backoff_limit_per_index:
             self.failed_indexes += 1
             return False
-        heappush(self._delayed, (_after_back_off(time, every), index))
+        self.released[index] = _after_back_off(time, every)
+        self.give_back(index)
         return True
 
 

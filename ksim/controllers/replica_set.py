@@ -13,7 +13,7 @@ from ksim.controllers.adoption import Adoption
 from ksim.controllers.base import Queue, WorkloadManager
 from ksim.controllers.deletion_order import DeletionOrder
 
-R = TypeVar("R", ReplicaSet, ReplicationController)
+R = TypeVar("R", bound=ReplicaSet | ReplicationController)
 
 
 class ReplicaSetManager(WorkloadManager[R]):
