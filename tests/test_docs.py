@@ -16,6 +16,7 @@ from typing import NamedTuple
 import pytest
 
 import ksim
+from ksim.api.scenario import ScenarioSpec
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -103,3 +104,10 @@ def test_the_examples_work(page, tmp_path, monkeypatch):
 def test_the_links_lead_somewhere(page):
     prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
     assert [link for link in LINK.findall(prose) if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_names_every_field_of_the_scenario():
+    schema = ScenarioSpec.model_json_schema()
+    fields = {name for model in (schema, *schema["$defs"].values()) for name in model.get("properties", ())}
+    words = set(re.findall(r"\w+", (ROOT / "docs/scenario.md").read_text(encoding="utf-8")))
+    assert fields - words == set()

@@ -3,6 +3,9 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+
+from pydantic_core import from_json
 
 from ksim.api.fields import FieldPath
 from ksim.inputs import limits
@@ -24,6 +27,11 @@ def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
 
 
 def read_json(data: bytes) -> Stream:
+    hand_made = len(data) < _LARGEST_HAND_MADE
+    if not hand_made:
+        # This parser is faster, as it shares equal strings, but takes only one value in plain UTF-8.
+        with suppress(ValueError):
+            return Stream([from_json(data)])
     stream = Stream()
 
     def noting_clashes(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -32,7 +40,7 @@ def read_json(data: bytes) -> Stream:
             stream.clashes += [Clash(len(stream.documents), None, k) for k, v in pairs if tree[k] != v]
         return tree
 
-    decoder = json.JSONDecoder(object_pairs_hook=noting_clashes if len(data) < _LARGEST_HAND_MADE else None)
+    decoder = json.JSONDecoder(object_pairs_hook=noting_clashes if hand_made else None)
     try:
         text, position = _text(data), 0
         while (position := _skip(_SPACE, text, position)) < len(text):

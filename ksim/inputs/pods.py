@@ -1,12 +1,13 @@
 """Validates the pods of a dump quickly. They are many, but most differ only in name, node and status."""
 
 import marshal
+from collections.abc import Iterable
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from ksim.api.base import ObjectMeta
-from ksim.api.pod import Container, Pod, PodSpec
+from ksim.api.base import ObjectMeta, Timestamp
+from ksim.api.pod import Container, ContainerStatus, Pod, PodSpec, PodStatus
 from ksim.api.templates import Tree
 from ksim.inputs import trees
 from ksim.inputs.documents import Document
@@ -23,12 +24,40 @@ _CONTAINER_LISTS = ("containers", "initContainers")
 _CONTAINER_FIELDS = _names(Container)
 _SPEC_FIELDS = _names(PodSpec, "nodeName", "volumes", *_CONTAINER_LISTS)
 _OWN_METADATA = ("name", "uid", "creationTimestamp")
+_OWN_VALUES = TypeAdapter(tuple[str, str, Timestamp | None], config=ConfigDict(defer_build=True))
 _SHARED_METADATA = _names(ObjectMeta, *_OWN_METADATA)
+_STEPS_TO_READY = frozenset(("PodScheduled", "PodReadyToStartContainers", "Initialized", "ContainersReady"))
+"""Conditions that add nothing to `nodeName`, the phase and Ready, and that are most of a status."""
 _MARSHAL_WITHOUT_REFERENCES = 2
 
 
 def _key(tree: Any) -> bytes:
     return marshal.dumps(tree, _MARSHAL_WITHOUT_REFERENCES)
+
+
+def _telling(status: Tree) -> Tree:
+    conditions = [one for one in status.get("conditions") or () if one.get("type") not in _STEPS_TO_READY]
+    return status | {"conditions": conditions}
+
+
+def _volumes(spec: Tree) -> list[Tree]:
+    """Every pod has a token volume with a name of its own, which bears on nothing."""
+    return [volume for volume in spec.get("volumes") or () if "projected" not in volume]
+
+
+def _only(tree: Tree, fields: Iterable[str]) -> Tree:
+    return {name: tree[name] for name in fields if name in tree}
+
+
+def slimmed(tree: Tree) -> Tree:
+    """Return a valid pod of a dump without the fields that ksim ignores, which are most of it."""
+    given, status = tree["spec"], _telling(_only(tree.get("status") or {}, fields_of(PodStatus)))
+    spec = _only(given, (*_SPEC_FIELDS, "nodeName", "readinessGates")) | {"volumes": _volumes(given)}
+    for name in _CONTAINER_LISTS:
+        spec[name] = [_only(container, _CONTAINER_FIELDS) for container in given.get(name) or ()]
+    states = status.get("containerStatuses") or ()
+    status["containerStatuses"] = [_only(state, fields_of(ContainerStatus)) for state in states]
+    return tree | {"metadata": _only(tree["metadata"], fields_of(ObjectMeta)), "spec": spec, "status": status}
 
 
 class PodValidator:
@@ -49,7 +78,7 @@ class PodValidator:
                 return None
             spec, matters = self._spec(given)
             own = {"metadata": self._meta(metadata), "spec": spec, "boundTo": given.get("nodeName")}
-            pod = Pod.model_validate(tree | own)
+            pod = Pod.model_validate(tree | own | {"status": _telling(tree.get("status") or {})})
         except (ValueError, TypeError, AttributeError, KeyError):
             return None
         for matter in matters:
@@ -61,8 +90,7 @@ class PodValidator:
             [[*map(container.get, _CONTAINER_FIELDS)] for container in given.get(name) or ()]
             for name in _CONTAINER_LISTS
         ]
-        # Every pod has a token volume with a name of its own, which bears on nothing.
-        volumes = [volume for volume in given.get("volumes") or () if "projected" not in volume]
+        volumes = _volumes(given)
         key = _key([containers, volumes, *map(given.get, _SPEC_FIELDS)])
         if key not in self._specs:
             self._specs[key] = self._new_spec(given, volumes, _key(containers)), list(of_pod_spec(given))
@@ -85,6 +113,6 @@ class PodValidator:
         if key not in self._metadata:
             shared = {name: given.get(name) for name in _SHARED_METADATA}
             self._metadata[key] = ObjectMeta.model_validate(trees.without_nulls(shared))
-        own = ObjectMeta.model_validate({name: given.get(name) for name in _OWN_METADATA})
-        update = {"name": own.name, "uid": own.uid, "creation_timestamp": own.creation_timestamp}
+        name, uid, created = _OWN_VALUES.validate_python((*map(given.get, _OWN_METADATA),))
+        update = {"name": name, "uid": uid, "creation_timestamp": created}
         return self._metadata[key].model_copy(update=update)

@@ -7,10 +7,12 @@ from pathlib import Path
 import yaml
 
 from ksim.api.loaded import Scenario
+from ksim.api.pod import Pod
 from ksim.api.secrecy import without_env
 from ksim.inputs import trees
 from ksim.inputs.assembly import Assembly
 from ksim.inputs.loader import collector_paused
+from ksim.inputs.pods import slimmed
 from ksim.inputs.recipe import recipe_of
 from ksim.inputs.sources import Source
 
@@ -43,7 +45,10 @@ def write_resolved(scenario: Scenario, folder: str | os.PathLike[str], *, seed: 
 def _write_objects(assembly: Assembly, path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
         file.write('{"apiVersion": "v1", "kind": "List", "items": [')
-        for index, entry in enumerate(assembly.entries):
+        for index, (entry, item) in enumerate(zip(assembly.entries, assembly.objects, strict=True)):
+            tree = entry.document.tree
             file.write(",\n" if index else "\n")
-            file.write(json.dumps(without_env(entry.document.tree)))
+            file.write(
+                json.dumps(without_env(slimmed(tree) if type(item) is Pod and item.metadata.uid else tree))
+            )
         file.write("\n]}\n")

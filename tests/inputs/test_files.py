@@ -66,6 +66,12 @@ def test_a_label_value_is_the_text_that_was_written(write, text):
     assert loaded.metadata.labels == {"on": text}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_large_json_file(write, encoding):
+    padded = (AS_JSON + " " * 5 * 2**20).encode(encoding)
+    assert ksim.load(write("a.json", padded)).objects == ksim.load(write("b.json", AS_JSON)).objects
+
+
 def test_standard_input(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode("utf-16"))))
     assert [item.name for item in ksim.load("-").objects] == ["web"]
