@@ -23,7 +23,7 @@ from ksim.studies.study import Run, Sweep
 DASHES = ("-", "--", "-.", ":")
 BAND_NOTE = "Means over seeds, with 95% confidence bands"
 
-_SLICES = 240
+_SLICES = 120
 _MOST_CASES = 6
 _WAIT_GRID = np.append(0.0, np.geomspace(1e-3, 1e10, 13 * 40 + 1))
 _NAMES = {"cpu": "CPU", "memory": "Memory"}
@@ -181,6 +181,7 @@ def _count(cases: Mapping[str, Sequence[_Samples]], edges: Floats, which: str) -
 
 
 def _over_time(axes: Axes, edges: Floats, curves: Curves, unit: MetricUnit, title: str) -> None:
-    _draw(axes, edges, curves)
+    whole = unit == "share" and not any((rows > 1 + 1e-9).any() for rows in curves.values())
+    _draw(axes, edges, curves, top=1 if whole else None)
     style.unit_axis(axes.yaxis, unit, title)
     style.from_zero(axes)

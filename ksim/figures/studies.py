@@ -56,6 +56,11 @@ def of_study(
     return figures | overlays(study)
 
 
+def _title(gauge: Gauge) -> str:
+    title = style.label(gauge.title)
+    return title if gauge.title == gauge.name or title[1].isdigit() else title[0].upper() + title[1:]
+
+
 def _positions(points: Sequence[_Point], key: str) -> tuple[list[float], str] | None:
     """Return the values at this path as numbers, and their unit, if they share one."""
     parts = [split_unit(text_of(point.run.values.get(key))) for point in points]
@@ -81,11 +86,11 @@ def _against_value(study: Sweep, gauge: Gauge, points: Sequence[_Point]) -> Figu
     for x, name, point in sorted(zip(xs, names, points, strict=True), key=lambda row: row[0]):
         lines.setdefault(name, {})[x] = point
     shown = list(dict.fromkeys(names))[: len(style.COLOURS)]
-    figure, [axes] = style.new_figure(f"{style.label(gauge.title)} against {style.label(key)}")
+    figure, [axes] = style.new_figure(f"{_title(gauge)} against {style.label(key)}")
     for index, name in enumerate(shown):
         _line(axes, lines[name], name, index)
     _value_axis(axes, sorted(set(xs)), style.label(key) + (f" ({unit})" if unit else ""))
-    style.unit_axis(axes.yaxis, gauge.unit, style.label(gauge.name))
+    style.unit_axis(axes.yaxis, gauge.unit, _title(gauge))
     if all(sample >= 0 for point in points for sample in point.samples):
         style.from_zero(axes)
     notes = [BAND_NOTE] if any(len(point.samples) > 1 for point in points) else ["One seed"]
@@ -114,13 +119,13 @@ def _value_axis(axes: Axes, values: Sequence[float], title: str) -> None:
 
 def _by_case(study: Sweep, gauge: Gauge, points: Sequence[_Point]) -> Figure:
     shown = points[:_MOST_ROWS]
-    figure, [axes] = style.new_figure(style.label(gauge.title), height=1.5 + 0.35 * len(shown))
+    figure, [axes] = style.new_figure(_title(gauge), height=1.5 + 0.35 * len(shown))
     for row, (_, samples, (mean, margin)) in enumerate(shown):
         axes.plot(samples, [row + 0.22] * len(samples), "|", color=style.GREY, alpha=0.6)
         axes.errorbar(mean, row, xerr=margin, color=style.BLUE, marker="o", capsize=3)
     title, names = case_names(study, [point.run for point in shown])
     _rows(axes, names, title)
-    style.unit_axis(axes.xaxis, gauge.unit, style.label(gauge.name))
+    style.unit_axis(axes.xaxis, gauge.unit, _title(gauge))
     if all(sample >= 0 for point in shown for sample in point.samples):
         axes.set_xlim(np.array([-0.02, 1.06]) * (axes.dataLim.x1 or 1))
     many = any(len(point.samples) > 1 for point in shown)
@@ -161,7 +166,7 @@ def _differences(study: Sweep, differences: Sequence[Difference]) -> Figure:
                 )
         _rows(axes, names)
         style.unit_axis(axes.xaxis, gauge.unit, "")
-        axes.set_title(style.label(gauge.name))
+        axes.set_title(_title(gauge))
     note = "Bars are 95% confidence intervals. Hollow: no difference, within the noise, or one seed only."
     figure.supxlabel(note, color=style.GREY, fontsize=8.5)
     return figure

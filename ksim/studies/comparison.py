@@ -12,7 +12,7 @@ from ksim.results.words import percent, plural
 from ksim.studies.display import Sheet, View, some
 from ksim.studies.grid import Value, text_of
 from ksim.studies.intervals import Estimate, paired_difference, unpaired_difference
-from ksim.studies.measures import Gauge, Metrics
+from ksim.studies.measures import Gauge, Metrics, diverse_first
 from ksim.studies.study import Run, Source, Sweep, gather
 
 Conclusion = Literal["higher", "lower", "same", "within noise", "one seed"]
@@ -193,10 +193,11 @@ def _sentence(group: Sequence[Difference]) -> str:
     opening = f"{group[0].case}, against {group[0].baseline}"
     alone = all(one.conclusion == "one seed" for one in group)
     clear = [one for one in group if (one.change.mean if alone else one.conclusion in ("higher", "lower"))]
-    text = "; ".join(map(_clause, clear[:_MOST_IN_SENTENCE]))
+    by_gauge = {one.gauge: one for one in clear}
+    text = "; ".join(_clause(by_gauge[gauge]) for gauge in diverse_first(by_gauge)[:_MOST_IN_SENTENCE])
     if alone:
         return f"{opening}: {text or 'no metric differs'}. There is only one seed, so this may be chance."
-    noisy = [one.gauge.name for one in group if one.conclusion == "within noise"]
+    noisy = [one.gauge.title for one in group if one.conclusion == "within noise"]
     if not clear:
         return f"{opening}: {'every difference is within the noise' if noisy else 'no metric differs'}."
     return f"{opening}: {text}." + (f" Within the noise: {some(noisy)}." if noisy else "")
@@ -207,7 +208,7 @@ def _clause(one: Difference) -> str:
     way = "rises" if mean > 0 else "falls"
     amount = gauge.words(abs(mean)) + (f" ± {gauge.words(margin)}" if margin else "")
     return (
-        f"{gauge.name} {way} by {amount}, from {gauge.words(one.before)} to {gauge.words(one.before + mean)}"
+        f"{gauge.title} {way} by {amount}, from {gauge.words(one.before)} to {gauge.words(one.before + mean)}"
     )
 
 

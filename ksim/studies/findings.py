@@ -1,5 +1,6 @@
 """What happened in a run, in plain sentences: what broke, when, for how long, and why."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ _CAUSES = {
     "FailedCreate": "pods could not be created",
     "FailedScheduling": "pods found no node",
 }
+_ORDINARY_ENDS = ("Completed", "Deleted")
+_SCHEDULERS_TAIL = re.compile(r"\. (no new claims to deallocate|preemption: ).*", re.DOTALL)
 _WITH_MESSAGE = ("FailedCreate", "FailedScheduling")
 
 
@@ -87,7 +90,8 @@ def _why(result: Result, owner: Workload, start: float, end: float) -> str:
     """Tell what is on record for that time. It claims no more than that."""
     its = (pl.col("namespace") == owner["namespace"]) & (pl.col("owner") == owner["owner"])
     going = [one for one in result.summary["actions"] if one["started"] <= start <= _end_of(one, end)]
-    text = f" It began with {some([_action(one) for one in going])}." if going else ""
+    link = "with" if all(one["started"] == start for one in going) else "during"
+    text = f" It began {link} {some([_action(one) for one in going])}." if going else ""
     desired = result.workloads.filter(its, pl.col("time") <= start)["desired"].tail(2)
     if len(desired) == 2 and desired[1] > desired[0]:
         text += f" Its desired replicas had just risen from {desired[0]} to {desired[1]}."
@@ -105,7 +109,7 @@ def _why(result: Result, owner: Workload, start: float, end: float) -> str:
     )
     causes = [
         f"{_CAUSES[reason]} at {moment(max(time, start))}"
-        + (f" (“{message}”)" if reason in _WITH_MESSAGE else "")
+        + (f" (“{_gist(message)}”)" if reason in _WITH_MESSAGE else "")
         for reason, time, message in events.sort("time", maintain_order=True)
         .unique("reason", keep="first", maintain_order=True)
         .select("reason", "time", "message")
@@ -138,32 +142,49 @@ def _blocked(summary: Summary) -> Iterator[str]:
 
 
 def _stuck(summary: Summary) -> Iterator[str]:
+    blockers = [one["blocker"] for one in summary["actions"] if one["blocker"]]
+    fresh = [one for one in summary["stuck"] if not any(one["why"] in blocker for blocker in blockers)]
     by_cause: dict[str, list[tuple[float, str]]] = {}
-    for one in summary["stuck"]:
-        by_cause.setdefault(one["why"], []).append((one["since"], one["what"]))
+    for one in fresh:
+        by_cause.setdefault(_gist(one["why"]), []).append((one["since"], one["what"]))
     shown = list(by_cause.items())[:_MOST_OF_A_KIND]
     for why, things in shown:
         names, since = some([what for _, what in things], 2), moment(min(things)[0])
         verb = "was" if len(things) == 1 else "were"
-        yield f"{names} {verb} still waiting at the end, since {since}: {why.rstrip('.')}."
-    if left := summary["counts"]["stuck"] - sum(len(things) for _, things in shown):
+        yield f"At the end, {names} {verb} still waiting, since {since}: {why}."
+    told = len(summary["stuck"]) - len(fresh) + sum(len(things) for _, things in shown)
+    if left := summary["counts"]["stuck"] - told:
         yield f"Still waiting at the end, besides those: {left:,}."
+
+
+def _gist(message: str) -> str:
+    """Leave out what the scheduler adds about claims and preemption."""
+    return _SCHEDULERS_TAIL.sub("", message).rstrip(".")
 
 
 def _harms(result: Result) -> Iterator[str]:
     pods, jobs = result.pods, result.jobs
-    for what, rows, amount in (
-        ("OOM kill", pods, pl.col("oom_kills")),
-        ("node-pressure eviction", pods, pl.col("reason") == "Evicted"),
-        ("preempted pod", pods, pl.col("preempted_by").is_not_null()),
-        ("failed job", jobs, pl.col("outcome") == "failed"),
-    ):
-        by_owner = rows.group_by("owner").agg(total=amount.cast(pl.Int64).sum()).filter(pl.col("total") > 0)
-        if len(by_owner):
-            worst = by_owner.sort("total", "owner", descending=[True, False]).rows()
-            total = sum(count for _, count in worst)
-            owners = [f"{owner} ({count:,})" if len(worst) > 1 else owner for owner, count in worst]
-            yield f"The run had {plural(total, what)}, of {some(owners)}."
+    reason, left = pl.col("reason"), pl.coalesce("terminating", "ended")
+    kills = result.events.filter(reason="OOMKilled")["time"] if pods["oom_kills"].any() else pl.Series()
+    yield from _harm(
+        "OOM kill", pods.select("owner", count="oom_kills", time=pl.lit(kills.min(), pl.Float64))
+    )
+    yield from _harm("container restart", pods.select("owner", count="restarts", time=None))
+    yield from _harm("failed job", jobs.select("owner", count=pl.col("outcome") == "failed", time=None))
+    for name in pods["reason"].drop_nulls().unique().sort():
+        if name not in _ORDINARY_ENDS:
+            ends = pods.filter(reason == name).select("owner", count=1, time=left)
+            yield from _harm("pod", ends, f" with the reason {name}")
+
+
+def _harm(noun: str, rows: pl.DataFrame, detail: str = "") -> Iterator[str]:
+    rows = rows.with_columns(pl.col("count").cast(pl.Int64), pl.col("time").cast(pl.Float64))
+    if len(rows := rows.filter(pl.col("count") > 0)):
+        totals = rows.group_by("owner").agg(pl.col("count").sum()).sort(-pl.col("count"), "owner").rows()
+        owners = [f"{owner} ({count:,})" if totals[1:] else owner for owner, count in totals]
+        first = rows.select(pl.col("time").min()).item()
+        when = "" if first is None else f" The first was at {moment(first)}."
+        yield f"The run had {plural(sum(count for _, count in totals), noun)}{detail}, of {some(owners)}.{when}"
 
 
 def _waiting(result: Result) -> Iterator[str]:
@@ -177,7 +198,7 @@ def _waiting(result: Result) -> Iterator[str]:
         )
         refusals = result.events.filter(reason="FailedScheduling").group_by("message").len()
         if len(refusals):
-            text += f" The commonest reason was “{refusals.sort('len', 'message')['message'][-1]}”"
+            text += f" The commonest reason was “{_gist(refusals.sort('len', 'message')['message'][-1])}”."
         yield text
     if throttled := metrics["throttled_seconds.sum"]:
         yield f"CPU limits throttled pods for {duration(throttled)} in all."

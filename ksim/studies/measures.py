@@ -1,5 +1,6 @@
 """Which metrics a study looks at, and how they are written."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -13,23 +14,29 @@ from ksim.results.words import duration, in_unit
 Measure = Callable[[Result], float | None]
 Metrics = Iterable[str] | Mapping[str, str | Measure]
 
-HEADLINES = {
-    "pending_seconds.mean": "Mean pending time",
+_SPREADS = {
+    "pending_seconds": "pending time",
+    "completion_seconds": "completion time",
+    "slowdown": "slowdown",
+}
+# The usual metrics, the most telling first.
+_HEADLINES = {
+    "pending_seconds.mean": "mean pending time",
     "pending_seconds.p99": "p99 pending time",
-    "serving.mean": "Mean serving replicas",
+    "serving.mean": "mean number of serving replicas",
+    "cost.sum": "cost",
     "slowdown.p95": "p95 slowdown",
-    "cost.sum": "Cost",
-    "finished.count": "Jobs finished",
-    "preemptions.sum": "Preemptions",
+    "finished.count": "number of jobs finished",
+    "preemptions.sum": "number of job preemptions",
     "lost_gpu_seconds.sum": "GPU time lost",
     "lost_cpu_seconds.sum": "CPU time lost",
-    "oom_kills.sum": "OOM kills",
-    "restarts.sum": "Restarts",
-    "throttled_seconds.sum": "Time throttled",
-    "completion_seconds.mean": "Mean completion time",
-    "scheduled.count": "Pods scheduled",
-    "ready_nodes.mean": "Mean ready nodes",
-    "cpu_requested.mean": "Mean CPU requested",
+    "oom_kills.sum": "number of OOM kills",
+    "restarts.sum": "number of restarts",
+    "throttled_seconds.sum": "time throttled",
+    "completion_seconds.mean": "mean completion time",
+    "scheduled.count": "number of pods scheduled",
+    "ready_nodes.mean": "mean number of ready nodes",
+    "cpu_requested.mean": "mean CPU requested",
 }
 
 
@@ -42,7 +49,11 @@ class Gauge(NamedTuple):
 
     @property
     def title(self) -> str:
-        return HEADLINES.get(self.name, self.name)
+        """Its name in words, if it has one."""
+        column, _, statistic = self.name.partition(".")
+        if column in _SPREADS and statistic in ("mean", "max", "p50", "p95", "p99"):
+            return f"{statistic} {_SPREADS[column]}"
+        return _HEADLINES.get(self.name, self.name)
 
     def words(self, value: float | None) -> str:
         if value is None:
@@ -71,14 +82,21 @@ def usual_gauges(summaries: Iterable[Summary]) -> list[Gauge]:
     expected: dict[str, Gauge] = {}
     seen: set[str] = set()
     for summary in summaries:
-        seen.update(name for name in HEADLINES if summary["metrics"].get(name))
+        seen.update(name for name in _HEADLINES if summary["metrics"].get(name))
         for verdict in summary["expectations"]:
             name, metric = name_of(verdict), verdict["metric"]
             expected[name] = Gauge(name, parse_metric(metric).unit, None if verdict["scope"] else metric)
     return [
         *expected.values(),
-        *gauges_of(name for name in HEADLINES if name in seen and name not in expected),
+        *gauges_of(name for name in _HEADLINES if name in seen and name not in expected),
     ]
+
+
+def diverse_first(gauges: Iterable[Gauge]) -> list[Gauge]:
+    """Put first one metric of each column, so that the first few do not all say the same."""
+    gauges = list(gauges)
+    first = {re.sub(r"\.\w+$", "", one.name): one for one in reversed(gauges)}
+    return sorted(gauges, key=lambda one: one not in first.values())
 
 
 def name_of(verdict: Verdict) -> str:

@@ -1,5 +1,6 @@
 """Finds the least, or greatest, value at which a scenario's `expect` holds."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from decimal import Decimal
 
 from ksim.api.errors import InputError, SimulationError
 from ksim.api.loaded import Scenario
+from ksim.results.expect import Verdict
 from ksim.results.text import describe
 from ksim.results.words import plural
 from ksim.scheduler import PluginSource
@@ -81,7 +83,7 @@ class Sizing:
 
     def view(self) -> View:
         rows = [self._row(runs) for runs in self.evidence.cases.values()]
-        sheet = Sheet("Values tried", (self.path, "Holds for", "", "Shown by"), rows, words=(2, 3))
+        sheet = Sheet("Values tried", (self.path, "Holds for", "", "At worst"), rows, words=(2, 3))
         return View(self._answer(), [sheet], self.evidence.warnings)
 
     def _answer(self) -> list[str]:
@@ -104,14 +106,14 @@ class Sizing:
     def _row(self, runs: list[Run]) -> tuple[str, ...]:
         value = runs[0].values[self.path]
         held = sum(run.summary["passed"] for run in runs)
-        shown = next((run for run in runs if not run.summary["passed"]), runs[0])
-        verdict = min(shown.summary["expectations"], key=lambda one: one["passed"])
+        verdicts = [(run.seed, one) for run in runs for one in run.summary["expectations"]]
+        seed, verdict = min(verdicts, key=lambda pair: (pair[1]["passed"], _slack(pair[1])))
         mark = "answer" if value == self.value else ""
         return (
             str(value),
             f"{held} of {plural(len(runs), 'seed')}",
             mark,
-            f"seed {shown.seed}: {describe(verdict)}",
+            f"seed {seed}: {describe(verdict)}",
         )
 
     def __repr__(self) -> str:
@@ -183,6 +185,14 @@ def _try(runner: Runner, scenario: Scenario, point: Mapping[str, Value], seeds: 
         run = study.failures[0]
         raise SimulationError(f"{run.case}, seed {run.seed}: {run.error}")
     return study
+
+
+def _slack(verdict: Verdict) -> float:
+    """Return how far inside its bounds the value is, as a share of the bound."""
+    value, bounds = verdict["value"], ((verdict["min"], 1), (verdict["max"], -1))
+    if value is None:
+        return -math.inf
+    return min(side * (value - bound) / (abs(bound) or 1) for bound, side in bounds if bound is not None)
 
 
 def _holds(runs: Iterable[Run]) -> bool:

@@ -18,7 +18,7 @@ from ksim.studies import folder
 from ksim.studies.display import Sheet, View, some
 from ksim.studies.grid import VARIANT, Value, label_of, short_names, text_of
 from ksim.studies.intervals import estimate
-from ksim.studies.measures import Gauge, Metrics, gauges_of, usual_gauges, values_in
+from ksim.studies.measures import Gauge, Metrics, diverse_first, gauges_of, usual_gauges, values_in
 
 UNFINISHED = "Not run yet. Start the sweep again to resume."
 
@@ -137,7 +137,8 @@ class Sweep:
         if metrics:
             return gauges
         rows = [run.read(gauges) for run in self.runs]
-        return ([one for one in gauges if len({row[one.name] for row in rows}) > 1] or gauges)[:most]
+        differing = [one for one in gauges if len({row[one.name] for row in rows}) > 1]
+        return diverse_first(differing or gauges)[:most]
 
     def view(self, metrics: Metrics | None = None, most: int = 4) -> View:
         gauges = self.telling(metrics, most)
@@ -182,7 +183,8 @@ def _mean(gauge: Gauge, values: Sequence[float | None]) -> str:
     if not known:
         return "none"
     mean, margin = estimate(known)
-    return gauge.words(mean) + (f" ± {gauge.words(margin)}" if margin else "")
+    text = gauge.words(mean) + (f" ± {gauge.words(margin)}" if margin else "")
+    return text if len(known) == len(values) else f"{text} (of {plural(len(known), 'seed')})"
 
 
 def _column(name: str, values: Sequence[Value]) -> pl.Series:

@@ -36,7 +36,7 @@ def test_the_names_of_cases_stay_text(tmp_path):
 
     page = ksim.report(study, out=tmp_path / "page.html", metrics=["pending_seconds.mean"]).read_text()
 
-    assert "pending_seconds.mean falls by 36.7s, from 50s to 13.3s" in page
+    assert "mean pending time falls by 36.7s, from 50s to 13.3s" in page
     images = [base64.b64decode(one).decode() for one in re.findall(r'base64,([^"]*)', page)]
     assert images
     for html in (page, study._repr_html_(), ksim.compare(study)._repr_html_(), *images):
