@@ -3,6 +3,9 @@
 from ksim.api.loaded import Scenario
 from ksim.api.scheduler_config import Profile
 from ksim.scheduler.framework import Plugin
+from ksim.scheduler.gpu.fgd import FGD
+from ksim.scheduler.gpu.score import GpuBestFit, GpuClustering, GpuDotProd, GpuPacking, GpuRandom
+from ksim.scheduler.gpu.share import GpuShare
 from ksim.scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from ksim.scheduler.plugins.image_locality import ImageLocality
 from ksim.scheduler.plugins.inter_pod_affinity import InterPodAffinity
@@ -12,6 +15,7 @@ from ksim.scheduler.plugins.node_resources_fit import NodeResourcesFit
 from ksim.scheduler.plugins.node_unschedulable import NodeUnschedulable
 from ksim.scheduler.plugins.node_volume_limits import NodeVolumeLimits
 from ksim.scheduler.plugins.pod_topology_spread import PodTopologySpread
+from ksim.scheduler.plugins.queue_orders import FIFO, LeastAttainedService, ShortestFirst
 from ksim.scheduler.plugins.simple import (
     DefaultBinder,
     DynamicResources,
@@ -23,7 +27,14 @@ from ksim.scheduler.plugins.taint_toleration import TaintToleration
 from ksim.scheduler.plugins.volume_binding import VolumeBinding
 from ksim.scheduler.plugins.volume_restrictions import VolumeRestrictions
 from ksim.scheduler.plugins.volume_zone import VolumeZone
+from ksim.scheduler.preemption.bounded_loss import BoundedLoss
 from ksim.scheduler.preemption.default_preemption import DefaultPreemption
+from ksim.scheduler.preemption.fit_gpp import FitGpp
+from ksim.scheduler.preemption.least_lost_work import LeastLostWork
+from ksim.scheduler.preemption.longest_remaining import LongestRemaining
+from ksim.scheduler.preemption.no_preemption import NoPreemption
+from ksim.scheduler.preemption.random import Random
+from ksim.scheduler.preemption.youngest_first import YoungestFirst
 
 _DEFAULTS: dict[type[Plugin], int] = {
     SchedulingGates: 0,
@@ -46,7 +57,11 @@ _DEFAULTS: dict[type[Plugin], int] = {
     ImageLocality: 1,
     DefaultBinder: 0,
 }
-_OPTIONAL: list[type[Plugin]] = []
+_OPTIONAL: list[type[Plugin]] = [
+    *(NoPreemption, Random, YoungestFirst, LeastLostWork, FitGpp, LongestRemaining, BoundedLoss),
+    *(FIFO, ShortestFirst, LeastAttainedService),
+    *(GpuShare, GpuRandom, GpuDotProd, GpuBestFit, GpuPacking, GpuClustering, FGD),
+]
 
 DEFAULT_WEIGHTS = {plugin.__name__: weight for plugin, weight in _DEFAULTS.items()}
 """Upstream's default profile, in its order."""
@@ -56,6 +71,8 @@ BUILT_IN = {plugin.__name__: plugin for plugin in (*_DEFAULTS, *_OPTIONAL)}
 def extra_plugins(scenario: Scenario) -> list[str]:
     """Return the plugins that this input needs in every profile, beyond upstream's."""
     names: list[str] = []
+    if scenario.spec.scheduler.gpu_sharing:
+        names.append(GpuShare.__name__)
     return names
 
 

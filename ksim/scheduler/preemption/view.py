@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.gpus import gpus_held
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Pod
@@ -69,14 +70,30 @@ class ClusterView:
     def candidates(
         self, key: Callable[[Pod], Any] | None = None, spare: Callable[[Pod], bool] | None = None
     ) -> list[Preemption]:
-        """Return each node's minimal victims, taking pods with a low `key` first, and none that `spare` keeps.
+        """Return each node's minimal victims, low `key` first, and none that `spare` keeps.
 
-        With no key the order is upstream's. Pods that a budget guards are always taken last.
+        With no key the order is upstream's. Otherwise pods that are leaving already are taken first.
+        Pods that a budget guards are always taken last.
         """
         if not len(self.possible):
             return []
-        victims = self.victims(self.possible, key, spare)
+        order = None if key is None else lambda pod: (pod.terminating is None, key(pod))
+        victims = self.victims(self.possible, order, spare)
         return [Preemption(victims.nodes[at], victims.on(at)) for at in victims.helps.nonzero()[0].tolist()]
+
+    def stopped(self, victims: Iterable[Pod]) -> list[Pod]:
+        """Return the pods that evicting these stops: their whole gangs, but none that is leaving already."""
+        jobs = (one.work.members if one.work and one.work.members else (one,) for one in victims)
+        pods = dict.fromkeys(pod for job in jobs for pod in job)
+        return [pod for pod in pods if pod.terminating is None and (pod.node or pod.assumed)]
+
+    def gpus(self, pod: Pod) -> float:
+        """Return how many GPUs it holds. One that it shares counts as its part."""
+        return gpus_held(pod.template.size)
+
+    def grace(self, pod: Pod) -> float:
+        """Return the most seconds that it may take to stop."""
+        return pod.template.rules.spec.termination_grace_period_seconds
 
     def age(self, pod: Pod) -> float:
         """Return the seconds since it started."""

@@ -1,0 +1,89 @@
+"""Lets pods that need part of a GPU share one, and gives every GPU pod its devices."""
+
+from collections.abc import Iterable
+
+from ksim.api.arrivals import GPU_MILLI
+from ksim.api.quantity import GPU
+from ksim.cluster.gpus import WHOLE, Need, SharingSize, free_devices, fullest_fitting
+from ksim.cluster.records import Node, Pod
+from ksim.cluster.template import Template
+from ksim.scheduler.builtin import BuiltIn, On
+from ksim.scheduler.framework import Reads, Rejection
+from ksim.scheduler.gpu.devices import check_countable, device_table
+from ksim.scheduler.gpu.score import GpuScore
+from ksim.scheduler.nodes import NodeInfo, Nodes
+
+
+class GpuShare(BuiltIn):
+    """The snapshot's column of GPUs counts whole ones only, so NodeResourcesFit asks less than this."""
+
+    reads = Reads.NODE_LOAD
+    wakes_on = On.POD_GONE | On.NODE
+
+    def __init__(self) -> None:
+        self.cluster.admission.recounters.append(self._recounted)
+        self.cluster.on.pod_bound.append(self._on_bound)
+        self.cluster.on.node_added.append(check_countable)
+        self.cluster.on.node_changed.append(lambda node, _: check_countable(node))
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
+        need = Need.of(pod.template.size)
+        if not need.gpus:
+            return ()
+        short = (device_table(nodes) >= need.milli).sum(axis=1) < need.gpus
+        lack = "wholly free GPUs" if need.milli == WHOLE else "room on any one GPU"
+        return (Rejection(short, f"node(s) didn't have enough {lack}"),)
+
+    def describe(self, pod: Pod, node: NodeInfo) -> str:
+        need, free = Need.of(pod.template.size), free_devices(node.record, node.pods)
+        if need.milli == WHOLE:
+            return f"{free.count(WHOLE)} GPUs are wholly free, and the pod needs {need.gpus}"
+        return f"the emptiest GPU has {max([0, *free])} thousandths free, and the pod needs {need.milli}"
+
+    def reserve(self, pod: Pod, node: NodeInfo) -> None:
+        if pod.requests[GPU]:
+            self._assign(pod, node.record, self._nominated_ahead(pod, node.record))
+
+    def unreserve(self, pod: Pod, node: NodeInfo) -> None:
+        pod.devices = ()
+
+    def _on_bound(self, pod: Pod) -> None:
+        """A pod that came with its node has passed no scheduler. Without devices, its kubelet refuses it."""
+        if pod.devices or pod.node is None or not pod.requests[GPU]:
+            return
+        self._assign(pod, pod.node, [])
+        if not pod.devices and pod.started is not None:
+            self.cluster.warn(
+                f"The running pods of {pod.node} do not fit its GPUs when each in turn takes the fullest one "
+                "with room. They stay, and overfill a GPU."
+            )
+
+    def _assign(self, pod: Pod, node: Node, ahead: list[Pod]) -> None:
+        free = free_devices(node, [*(other for other in node.held if other is not pod), *ahead])
+        need = Need.of(pod.template.size)
+        pod.devices = fullest_fitting(free, need)
+        if pod.devices and need.milli < WHOLE and (policy := GpuScore.of(pod.template.rules)):
+            pod.devices = (policy.device_for(pod, node, free),)
+        self.snapshot.touch(node)
+
+    def _nominated_ahead(self, pod: Pod, node: Node) -> list[Pod]:
+        if not self.snapshot.peers.nominations:
+            return []
+        nominated = (other for other in self.cluster.pending if other.nominated is node)
+        return [other for other in nominated if other.priority >= pod.priority]
+
+    def _recounted(self, template: Template) -> Template:
+        given, size = template.rules.annotations.get(GPU_MILLI), template.size
+        if given is None or given == str(WHOLE) or isinstance(size, SharingSize):
+            return template
+        if not (given.isdecimal() and len(given) <= 3 and int(given) and size.requests[GPU] == 1):
+            if given != "0" or size.requests[GPU]:
+                self.cluster.warn(
+                    f"A pod that requests {size.requests[GPU]} {GPU} has the annotation {GPU_MILLI}: "
+                    f'{given!r}, which is left out. To share a GPU, request 1 and give from "1" to "999".'
+                )
+            return template
+        size = SharingSize(size, int(given))
+        column = self.snapshot.index(GPU)
+        size.columns = tuple(pair for pair in self.snapshot.columns_of(size) if pair[0] != column)
+        return Template(template.rules, size)
