@@ -14,7 +14,7 @@ MAY_CROSS = 2**62
 """The peak of a container that may cross a limit of its own. No node has that much, so it keeps watch."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Shape:
     """How use changes with time. Many containers share one."""
 
@@ -22,6 +22,18 @@ class Shape:
     curve: Curve
     by_age: bool
     """Whether the curve starts with the container, rather than with the run."""
+    _read_at: float = -1.0
+    _reading: tuple[float, float, float] = (0.0, 0.0, inf)
+
+    def at(self, time: float) -> tuple[float, float, float]:
+        """Return its value, its slope and its next breakpoint. Containers mostly ask for the same time."""
+        if time != self._read_at:
+            curve = self.curve
+            self._read_at, self._reading = (
+                time,
+                (curve.value(time), curve.slope(time), curve.next_break(time)),
+            )
+        return self._reading
 
 
 @dataclass(frozen=True, slots=True, eq=False)

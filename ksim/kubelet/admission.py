@@ -34,10 +34,10 @@ def _request(pod: Pod, resource: str) -> int:
 def judge(kubelet: "Kubelet", pod: Pod, others: Sequence[PodWorker]) -> Rejection | list[PodWorker]:
     """Return why the pod is refused, or else the pods that must stop first."""
     node, critical = kubelet.node, is_critical(pod)
-    if kubelet.eviction.pressure and not critical and not _bears_pressure(pod):
+    if kubelet.pressure and not critical and not _bears_pressure(pod):
         return Rejection("Evicted", "The node had condition: [MemoryPressure].")
     resources = dict.fromkeys([PODS, CPU, MEMORY, EPHEMERAL_STORAGE, *sorted(pod.requests)])
-    if kubelet.shared.cluster.scenario.spec.scheduler.gpu_sharing:
+    if pod.devices:  # It has been given room on shared GPUs.
         resources.pop(GPU, None)
     used = {name: sum(_request(one.pod, name) for one in others) for name in resources if _request(pod, name)}
     over = {name: _request(pod, name) + amount - node.allocatable[name] for name, amount in used.items()}

@@ -12,7 +12,7 @@ from ksim.cluster.program import Pace
 from ksim.cluster.records import Node
 from ksim.kubelet import oom
 from ksim.kubelet.container import Container
-from ksim.kubelet.cpu import Claim, Division
+from ksim.kubelet.cpu import Division
 from ksim.kubelet.lines import TICK, Line, seconds_to_exceed, total
 
 if TYPE_CHECKING:
@@ -56,6 +56,8 @@ class Room(NamedTuple):
 
 
 class Cgroups:
+    __slots__ = ("_dividing", "_kubelet", "_shared", "_spare_cpu", "_spare_memory", "_timer", "room")
+
     def __init__(self, kubelet: "Kubelet", room: Room) -> None:
         self._kubelet, self.room = kubelet, room
         self._shared = kubelet.shared
@@ -104,8 +106,12 @@ class Cgroups:
         while True:
             pools = self._memory_pools()
             everyone = pools[-1][1]
-            used = {one: one.memory(now) for one in everyone}
-            breaks = min([one.next_break(one.conduct.memory_shape, now) for one in everyone], default=inf)
+            used: dict[Container, Line] = {}
+            breaks = inf
+            for container in everyone:
+                used[container], until = container.memory(now)
+                if until < breaks:
+                    breaks = until
             due = breaks
             for limit, containers in pools:
                 seconds = seconds_to_exceed(total([used[one] for one in containers]), limit)
@@ -132,28 +138,27 @@ class Cgroups:
 
     def _divide_cpu(self, now: float) -> float:
         """Give each container its CPU. Return until when that holds."""
-        workers = [(one, one.running) for one in self._kubelet.workers.values() if one.holds_room]
-        claims = [
-            Claim(
-                worker.pod.template.size,
-                [
-                    (one.conduct.spec.requests.get(CPU, 0), one.conduct.cpu_limit, one.wanted(now))
-                    for one in running
-                ],
-            )
-            for worker, running in workers
+        workers = [
+            one for one in self._kubelet.workers.values() if one.holds_room or one.throttled_since is not None
         ]
+        claims, breaks = [], inf
+        for worker in workers:
+            parts = []
+            for container in worker.containers:
+                if container.running:
+                    wanted, until = container.wanted(now)
+                    parts.append((container, wanted))
+                    if until < breaks:
+                        breaks = until
+            claims.append((worker.pod.template.size, parts))
         division = Division(self.room.cpu, claims, quotas=self._shared.settings.cpu_cfs_quota)
-        breaks = [one.next_break(one.conduct.cpu_shape, now) for _, running in workers for one in running]
-        until = min(now + division.holds_for + TICK / 2, *breaks, inf)
-        for (_, running), claim, lines in zip(workers, claims, division.served, strict=True):
-            for container, (_, _, wanted), served in zip(running, claim.containers, lines, strict=True):
+        until = min(now + division.holds_for + TICK / 2, breaks)
+        for place, worker in enumerate(workers):
+            for (container, wanted), served in zip(claims[place][1], division.served[place], strict=True):
                 if container.short is not None or served != wanted:
                     self._serve(container, wanted, served, now, until)
-        throttled = {worker for (worker, _), one in zip(workers, division.throttled, strict=True) if one}
-        for worker in self._kubelet.workers.values():
-            if (worker in throttled) is (worker.throttled_since is None):
-                worker.set_throttled(worker in throttled)
+            if division.throttled[place] is (worker.throttled_since is None):
+                worker.set_throttled(division.throttled[place])
         return until if self._dividing else inf
 
     def _serve(self, container: Container, wanted: Line, served: Line, now: float, until: float) -> None:

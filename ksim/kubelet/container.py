@@ -40,6 +40,7 @@ class Container:
         "since",
         "started",
         "timer",
+        "waits_in",
         "worker",
     )
 
@@ -58,6 +59,8 @@ class Container:
         self.delay = 0.0
         self.exit_code: int | None = None
         """That of its last run, unless it is running."""
+        self.waits_in = ""
+        """What holds it back, as `kubectl get pods` shows it."""
         self.process: Process | None = None
         self.timer: Timer | None = None
         """For becoming ready, for the next restart, or for the end of its shutdown."""
@@ -75,6 +78,7 @@ class Container:
             self.restarts += 1
             worker.restarts += 1
         self.begun = self.running = True
+        self.waits_in = ""
         self.started = self.since = now = shared.clock.now
         if conduct.load is not None:
             shared.balancer.join(self, conduct.load)
@@ -82,7 +86,7 @@ class Container:
         self.process = conduct.launch(worker.pod, self)
         if conduct.spec.role is _INIT:
             return
-        if conduct.memory_peak > conduct.memory_limit and self.memory(now)[0] > conduct.memory_limit:
+        if conduct.memory_peak > conduct.memory_limit and self.bytes_used(now) > conduct.memory_limit:
             return
         if ready or not conduct.startup:
             self.ready = self.passed = True
@@ -144,6 +148,7 @@ class Container:
         delay = 0.0 if now - self.started > _FORGIVEN_AFTER else self.delay
         self.delay = next_delay(delay)
         if delay:
+            self.waits_in = "CrashLoopBackOff"
             self.worker.record(
                 "BackOff", f"Back-off restarting failed container {self.name} in pod {pod.name}"
             )
@@ -163,28 +168,27 @@ class Container:
     def origin(self, shape: Shape) -> float:
         return self.started if shape.by_age else 0.0
 
-    def _line(self, amount: float, shape: Shape | None, now: float) -> Line:
+    def _read(self, amount: float, shape: Shape | None, now: float) -> tuple[Line, float]:
+        """Return a use, and until when it keeps to that line."""
         if shape is None:
-            return amount, 0.0
-        time = now - self.started if shape.by_age else now
-        return amount * shape.curve.value(time), amount * shape.curve.slope(time)
+            return (amount, 0.0), inf
+        origin = self.started if shape.by_age else 0.0
+        value, slope, until = shape.at(now - origin)
+        return (amount * value, amount * slope), origin + until
 
-    def wanted(self, now: float) -> Line:
-        return self._line(self.cpu, self.conduct.cpu_shape, now)
+    def wanted(self, now: float) -> tuple[Line, float]:
+        return self._read(self.cpu, self.conduct.cpu_shape, now)
 
-    def memory(self, now: float) -> Line:
-        return self._line(self.conduct.memory, self.conduct.memory_shape, now)
+    def memory(self, now: float) -> tuple[Line, float]:
+        return self._read(self.conduct.memory, self.conduct.memory_shape, now)
+
+    def bytes_used(self, now: float) -> float:
+        return self.memory(now)[0][0]
 
     def shortfall(self, now: float) -> Line:
         if self.short is None:
             return NOTHING
         return self.short[0] + self.short[1] * (now - self.short_since), self.short[1]
-
-    def next_break(self, shape: Shape | None, now: float) -> float:
-        if shape is None:
-            return inf
-        origin = self.origin(shape)
-        return origin + shape.curve.next_break(now - origin)
 
     def set_cpu(self, cpu: float) -> None:
         """Take another share of a load."""

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from math import inf
-from typing import NamedTuple
 
 from ksim.api.quantity import CPU
 from ksim.cluster.size import Size
+from ksim.kubelet.container import Container
 from ksim.kubelet.lines import Line, total
 
 _SLACK = 1e-8
@@ -21,11 +21,8 @@ def weight(millicores: int) -> int:
     return 1 + (shares - 2) * 9999 // 262142
 
 
-class Claim(NamedTuple):
-    """A pod's size, and for each running container its request, its limit and what it wants."""
-
-    size: Size
-    containers: list[tuple[int, float, Line]]
+Claim = tuple[Size, list[tuple[Container, Line]]]
+"""A pod's size, and what each of its running containers wants."""
 
 
 class Division:
@@ -41,14 +38,18 @@ class Division:
         wants = []
         for size, containers in claims:
             self.throttled.append(False)
-            self.served.append([self._cap(wanted, limit) for _, limit, wanted in containers])
-            wants.append(self._cap(total(self.served[-1]), size.pod_limits.get(CPU) or inf))
+            capped = [self._cap(wanted, one.conduct.cpu_limit) for one, wanted in containers]
+            self.served.append(capped)
+            together = capped[0] if len(capped) == 1 else total(capped)
+            wants.append(
+                self._cap(together, size.pod_limits.get(CPU) or inf) if size.pod_limits else together
+            )
         granted = wants if self._fits(total(wants), (cores, 0.0)) else self._among_pods(cores, claims, wants)
-        for place, (claim, grant) in enumerate(zip(claims, granted, strict=True)):
-            if len(claim.containers) == 1:
-                self.served[place] = [grant]
-            elif grant is not wants[place] or self.throttled[place]:
-                weights = [weight(request) for request, _, _ in claim.containers]
+        for place, ((_, containers), grant) in enumerate(zip(claims, granted, strict=True)):
+            if len(containers) == 1:
+                self.served[place][0] = grant
+            elif containers and (grant is not wants[place] or self.throttled[place]):
+                weights = [weight(one.conduct.spec.requests.get(CPU, 0)) for one, _ in containers]
                 self.served[place] = self._fill(grant, weights, self.served[place])
 
     def _cap(self, wanted: Line, limit: float) -> Line:
@@ -73,10 +74,10 @@ class Division:
     def _among_pods(self, cores: float, claims: Sequence[Claim], wants: list[Line]) -> list[Line]:
         """Guaranteed pods stand beside the two lower classes, each of which is one group."""
         tiers: dict[str, list[int]] = {"Guaranteed": [], "Burstable": [], "BestEffort": []}
-        for place, claim in enumerate(claims):
-            tiers[claim.size.qos].append(place)
+        for place, (size, _) in enumerate(claims):
+            tiers[size.qos].append(place)
         groups = [[place] for place in tiers["Guaranteed"]] + [tiers["Burstable"], tiers["BestEffort"]]
-        requests = [claim.size.requests[CPU] for claim in claims]
+        requests = [size.requests[CPU] for size, _ in claims]
         weights = [weight(sum(requests[place] for place in group)) for group in groups]
         group_wants = [total([wants[place] for place in group]) for group in groups]
         granted = list(wants)

@@ -25,7 +25,6 @@ def _look_after(time: float) -> float:
 class EvictionManager:
     def __init__(self, kubelet: "Kubelet") -> None:
         self._kubelet = kubelet
-        self.pressure = False
         self._reported = False
         self._last_met = -inf
         self._met_since: dict[str, float] = {}
@@ -35,7 +34,7 @@ class EvictionManager:
 
     def start_under_pressure(self) -> None:
         """A dump shows the condition. It clears unless the simulated use keeps it up."""
-        self.pressure = self._reported = True
+        self._kubelet.pressure = self._reported = True
         self._last_met = self._kubelet.shared.clock.now
         self._look_at(_look_after(self._last_met), Hold.BACKGROUND)
 
@@ -62,7 +61,7 @@ class EvictionManager:
         shared, room = self._kubelet.shared, self._kubelet.cgroups.room
         now, period = shared.clock.now, shared.settings.eviction_pressure_transition_period
         self._cleaning_up = False
-        used = {one: total([c.memory(now) for c in one.running]) for one in self._kubelet.workers.values()}
+        used = {one: total([c.memory(now)[0] for c in one.running]) for one in self._kubelet.workers.values()}
         line = total(used.values())
         self._met_since = {
             name: self._met_since.get(name, now)
@@ -80,7 +79,7 @@ class EvictionManager:
             return
         if self._met_since:
             self._look_at(_look_after(now), FOREGROUND if candidates else Hold.BACKGROUND)
-        elif self.pressure:
+        elif self._kubelet.pressure:
             self._look_at(ceil((self._last_met + period) / _PERIOD) * _PERIOD, FOREGROUND)
         self.watch(line)
 
@@ -103,8 +102,8 @@ class EvictionManager:
         self._look_at(now + min(max(ceil(gone - now), _CLEANUP_POLL), _CLEANUP_TIMEOUT), FOREGROUND)
 
     def _set_pressure(self, pressure: bool) -> None:
-        if pressure != self.pressure:
-            self.pressure = pressure
+        if pressure != self._kubelet.pressure:
+            self._kubelet.pressure = pressure
             shared = self._kubelet.shared
             every = shared.settings.node_status_update_frequency
             posted = ceil(shared.clock.now / every - 1e-9) * every
@@ -113,13 +112,13 @@ class EvictionManager:
     def report(self) -> None:
         """Post the condition, which the node controller turns into a taint at once."""
         cluster, node = self._kubelet.shared.cluster, self._kubelet.node
-        if self._kubelet.connected and self.pressure != self._reported:
-            self._reported = self.pressure
-            if self.pressure:
+        if self._kubelet.connected and self._kubelet.pressure != self._reported:
+            self._reported = self._kubelet.pressure
+            if self._kubelet.pressure:
                 cluster.taint(node, Taint(key=MEMORY_PRESSURE, effect="NoSchedule"))
             else:
                 cluster.untaint(node, MEMORY_PRESSURE)
-            reason = "NodeHasInsufficientMemory" if self.pressure else "NodeHasSufficientMemory"
+            reason = "NodeHasInsufficientMemory" if self._kubelet.pressure else "NodeHasSufficientMemory"
             cluster.record(node, reason, f"Node {node.name} status is now: {reason}")
 
 

@@ -66,6 +66,7 @@ class ImageManager:
         if name in self._present and not (always and name in registry.failing):
             return True
         if policy == "Never":
+            container.waits_in = "ErrImageNeverPull"
             worker.record(
                 "ErrImageNeverPull", f'Container image "{image}" is not present with pull policy of Never'
             )
@@ -86,7 +87,7 @@ class ImageManager:
 
     def _fail(self, container: Container, image: str) -> None:
         if container.timer is None or not container.timer.pending:
-            worker = container.worker
+            worker, container.waits_in = container.worker, "ImagePullBackOff"
             worker.record("Failed", f'Failed to pull image "{image}": ErrImagePull')
             worker.record("BackOff", f'Back-off pulling image "{image}": ImagePullBackOff')
             container.delay = next_delay(container.delay)

@@ -35,13 +35,31 @@ class Shared:
 
 
 class Kubelet:
+    __slots__ = (
+        "_backlog",
+        "_crashed",
+        "_making_room",
+        "cgroups",
+        "connected",
+        "eviction",
+        "id",
+        "images",
+        "node",
+        "powered",
+        "pressure",
+        "shared",
+        "workers",
+    )
+
     def __init__(self, shared: Shared, node: Node) -> None:
-        self.shared, self.node = shared, node
+        self.shared, self.node, self.id = shared, node, node.id
         self.workers: dict[Pod, PodWorker] = {}
         self.connected = True
         self.powered = True
+        self.pressure = False
+        """The MemoryPressure condition, which the eviction manager keeps."""
         self._crashed = False
-        self._backlog: deque[Pod] = deque()
+        self._backlog: list[Pod] = []
         """Pods that it has not looked at, because it is cut off or is making room for a critical pod."""
         self._making_room = False
         self.cgroups = Cgroups(self, self.measure_room())
@@ -70,7 +88,7 @@ class Kubelet:
         elif (
             fresh
             and self.shared.trusts_scheduler
-            and not (pod.template.rules.spec.node_name or self.eviction.pressure)
+            and not (pod.template.rules.spec.node_name or self.pressure)
         ):
             self.workers[pod] = worker
             worker.start()
@@ -137,7 +155,7 @@ class Kubelet:
         self._catch_up()
 
     def _catch_up(self) -> None:
-        while self._backlog and self.connected and not self._making_room:
-            pod = self._backlog.popleft()
+        pods, self._backlog = self._backlog, []
+        for pod in pods:
             if pod.ended is None:
                 self.add_pod(pod, fresh=False)

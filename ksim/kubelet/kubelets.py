@@ -1,9 +1,11 @@
 """Hands each node's kubelet what the control plane and the world do to it."""
 
+from collections.abc import Iterator
+
 from ksim.cluster.clock import Phase, Waker
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.program import Repertoire
-from ksim.cluster.records import Health, Node, Pod
+from ksim.cluster.records import Health, Node, Pod, Stuck, TopOwner
 from ksim.cluster.watches import NodeBefore
 from ksim.cluster.workqueue import WorkQueue
 from ksim.kubelet.kubelet import Kubelet, Shared
@@ -29,6 +31,7 @@ class Kubelets:
         on.pod_bound.append(self._on_bound)
         on.pod_terminating.append(self._deleted.add)
         on.pod_ended.append(self._on_ended)
+        on.stuck.append(self._stuck)
 
     def _on_node_added(self, node: Node) -> None:
         self._kubelets.append(Kubelet(self._shared, node))
@@ -66,3 +69,15 @@ class Kubelets:
             worker = self._kubelets[pod.node.id].workers.pop(pod, None)
             if worker is not None:
                 worker.discard()
+
+    def _stuck(self) -> Iterator[Stuck]:
+        waiting: dict[tuple[TopOwner, str, str], list[Pod]] = {}
+        for kubelet in self._kubelets:
+            for pod, worker in kubelet.workers.items():
+                for container in worker.containers:
+                    if container.waits_in and kubelet.powered and worker.outcome is None:
+                        waiting.setdefault((pod.top, container.name, container.waits_in), []).append(pod)
+        for (top, name, state), pods in waiting.items():
+            where = f"pod {pods[0].name}" + (f" and {len(pods) - 1} more" if len(pods) > 1 else "")
+            since = min(max(pod.ready_changed, pod.scheduled or 0.0) for pod in pods)
+            yield Stuck(top.label, since, f"container {name} is in {state}, in {where}")

@@ -110,7 +110,8 @@ class Meter:
         worker, now = self._worker(pod), self._clock.now
         running = worker.running if worker else ()
         return {
-            one.name: Use(one.wanted(now)[0] - one.shortfall(now)[0], one.memory(now)[0]) for one in running
+            one.name: Use(one.wanted(now)[0][0] - one.shortfall(now)[0], one.bytes_used(now))
+            for one in running
         }
 
     def steady_until(self, pod: Pod) -> float:
@@ -122,10 +123,10 @@ class Meter:
             if one.timer is not None and one.timer.pending:
                 until = min(until, one.timer.due)
             if one.running:
-                if one.wanted(now)[1] != one.shortfall(now)[1] or one.memory(now)[1]:
+                (cpu, cpu_until), (memory, memory_until) = one.wanted(now), one.memory(now)
+                if cpu[1] != one.shortfall(now)[1] or memory[1]:
                     return now
-                shapes = (one.conduct.cpu_shape, one.conduct.memory_shape)
-                until = min(until, *(one.next_break(shape, now) for shape in shapes))
+                until = min(until, cpu_until, memory_until)
         return until
 
     def throttled(self, pod: Pod) -> float:

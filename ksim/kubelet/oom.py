@@ -27,4 +27,4 @@ def oom_score_adj(container: Container, capacity: float) -> int:
 
 def victim(containers: Sequence[Container], pool: float, capacity: float, now: float) -> Container:
     """`pool` is the limit that was reached, and `capacity` the node's."""
-    return max(containers, key=lambda one: one.memory(now)[0] + oom_score_adj(one, capacity) * pool / 1000)
+    return max(containers, key=lambda one: one.bytes_used(now) + oom_score_adj(one, capacity) * pool / 1000)

@@ -1,12 +1,13 @@
 """Turns rows of the use log into series and integrals, all rows at once."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ksim.api.curves import Curve
+from ksim.api.errors import SimulationError
 from ksim.cluster.draws import Floats
 from ksim.cluster.series import Series
 from ksim.kubelet.use_log import END, FIRST, NODE, SECOND, START
@@ -14,6 +15,7 @@ from ksim.kubelet.use_log import END, FIRST, NODE, SECOND, START
 Ints = NDArray[np.intp]
 
 _CELLS_AT_ONCE = 1 << 20
+_MOST_PIECES = 20_000_000
 
 
 class Pieces(NamedTuple):
@@ -23,6 +25,10 @@ class Pieces(NamedTuple):
     end: Floats
     value: Floats
     slope: Floats | None = None
+
+    @property
+    def last_value(self) -> Floats:
+        return self.value if self.slope is None else self.value + self.slope * (self.end - self.start)
 
 
 def _ranges(first: Ints, last: Ints) -> tuple[Ints, Ints]:
@@ -67,7 +73,13 @@ class Unrolled:
         start, end = np.append(factor.times[:-1], own[:, START]), np.append(factor.times[1:], own[:, END])
         scale = np.append(factor.values[:-1], own[:, FIRST])
         origin = np.append(np.zeros(len(factor.times) - 1), own[:, SECOND])
-        row, number = _ranges(self._number(start - origin), self._number(end - origin))
+        first, last = self._number(start - origin), self._number(end - origin)
+        if (count := int((last - first).sum())) > _MOST_PIECES:
+            raise SimulationError(
+                f"A curve of use that repeats every {self._repeat:g}s has {count:,} pieces over all its "
+                f"containers, and the most is {_MOST_PIECES:,}. Use fewer points, a shorter run, or `load`."
+            )
+        row, number = _ranges(first, last)
         piece, begins = number % len(self._times), origin[row] + self._begins(number)
         start = np.maximum(start[row], np.round(begins, 6))
         end = np.maximum(np.minimum(end[row], np.round(origin[row] + self._begins(number + 1), 6)), start)
@@ -75,18 +87,15 @@ class Unrolled:
         return Pieces(start, end, value, scale[row] * self._slopes[piece] if self._slopes.any() else None)
 
 
-def series(parts: Iterable[Pieces], *, clean: bool = True) -> Series:
+def series(parts: Sequence[Pieces], *, clean: bool = True) -> Series:
     """Return the sum. `clean` drops what rounding leaves behind when stretches end."""
-    times, jumps, bends = [np.empty(0)], [np.empty(0)], [np.empty(0)]
-    moves = False
-    for start, end, value, given in parts:
-        slope = np.zeros(len(value)) if given is None else given
-        moves = moves or bool(slope.any())
-        times += [start, end]
-        jumps += [value, -value - slope * (end - start)]
-        bends += [slope, -slope]
-    bend = np.concatenate(bends) if moves else None
-    summed = Series.of_changes(np.concatenate(times), np.concatenate(jumps), bend)
+    times = np.concatenate([column for part in parts for column in (part.start, part.end)])
+    jumps = np.concatenate([column for part in parts for column in (part.value, -part.last_value)])
+    bends = None
+    if any(part.slope is not None and part.slope.any() for part in parts):
+        each = [np.zeros_like(part.value) if part.slope is None else part.slope for part in parts]
+        bends = np.concatenate([column for slope in each for column in (slope, -slope)])
+    summed = Series.of_changes(times, jumps, bends)
     if not clean:
         return summed
     slopes = summed.slopes

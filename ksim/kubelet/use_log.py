@@ -31,7 +31,7 @@ class UseLog:
             self.add_shortfall(container, now)
         if since == now:
             return
-        node, owner = worker.kubelet.node.id, worker.pod.top.id
+        node, owner = worker.kubelet.id, worker.pod.top.id
         cpu, memory = container.cpu, conduct.memory
         if (shape := conduct.cpu_shape) is not None:
             self.curved[shape].frombytes(_row(node, owner, since, now, cpu, container.origin(shape)))
@@ -45,5 +45,5 @@ class UseLog:
     def add_shortfall(self, container: Container, now: float) -> None:
         if container.short is not None and now > container.short_since:
             worker = container.worker
-            node, owner = worker.kubelet.node.id, worker.pod.top.id
+            node, owner = worker.kubelet.id, worker.pod.top.id
             self.short.frombytes(_row(node, owner, container.short_since, now, *container.short))

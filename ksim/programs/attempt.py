@@ -1,14 +1,18 @@
 """A job's attempts, and the account of what they lose."""
 
-from ksim.api.behaviors import Checkpoint
-from ksim.api.quantity import CPU, GPU
+from collections import Counter
+from dataclasses import dataclass
+from math import inf
+
+from ksim.api.quantity import CPU
 from ksim.cluster.clock import FOREGROUND
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.gpus import gpus_held
 from ksim.cluster.program import Host, Pace
 from ksim.cluster.records import Pod, Work
+from ksim.programs.script import ExitCodes, Lines
 from ksim.programs.task import Task
 
-_GPU_MILLI = "alibabacloud.com/gpu-milli"
 _ATTEMPTS_EXPECTED = 100
 """A job that needs more is taken to be in a loop, so it no longer keeps a run without `duration` going."""
 
@@ -18,72 +22,87 @@ class Ledger:
 
     def __init__(self, cluster: Cluster) -> None:
         self.clock = cluster.clock
-        self.failures: dict[Work, int] = {}
-        """How often a job has run to its end in vain. This, not its attempts, picks its next exit code."""
+        self.exits: dict[Work, Counter[str]] = {}
+        """How often each container of a job has run to its end, if its exit code is drawn."""
         spec = cluster.scenario.spec
-        self._shares_gpus = spec.scheduler.gpu_sharing
         self.open_ended = spec.duration is None
         self._applies_for_ever = any(one.every for one in spec.events) and any(
             one.do == "apply" for one in spec.events
         )
 
+    def draw_exit(self, name: str, codes: ExitCodes, pod: Pod, host: Host) -> tuple[Host, int]:
+        """Return whom to tell of the exit, and its code. An interrupted run uses up no draw of its job."""
+        work = pod.work
+        if work is None or work.closed is not None:
+            return host, codes(pod.index, host.restarts)
+        exits = self.exits.setdefault(work, Counter())
+        return _Counted(host, exits, name), codes(work.index, exits[name])
+
     def charge(self, work: Work, pod: Pod, seconds: float) -> None:
         """Count the pod's requests as lost for this long."""
-        requests = pod.requests
-        gpus: float = requests[GPU]
-        if self._shares_gpus and (milli := pod.annotations.get(_GPU_MILLI, "")).isdecimal():
-            gpus = (gpus or 1) * int(milli) / 1000
-        work.lost_cpu_seconds += requests[CPU] / 1000 * seconds
-        work.lost_gpu_seconds += gpus * seconds
+        work.lost_cpu_seconds += pod.requests[CPU] / 1000 * seconds
+        work.lost_gpu_seconds += gpus_held(pod.template.size) * seconds
 
     def expect(self, pod: Pod, time: float) -> None:
+        if not self.open_ended:
+            return
         label = pod.top.label
         repeats = label.startswith("CronJob/") or (
             self._applies_for_ever and pod.created > 0 and not label.startswith("Arrivals/")
         )
         in_a_loop = pod.work is not None and pod.work.attempts > _ATTEMPTS_EXPECTED
-        if not (repeats or in_a_loop) and time < float("inf"):
+        if not (repeats or in_a_loop) and time < inf:
             self.clock.expect(time)
+
+
+@dataclass(frozen=True, slots=True)
+class _Counted:
+    """Stands before a host, and counts its exits."""
+
+    host: Host
+    exits: Counter[str]
+    name: str
+
+    @property
+    def restarts(self) -> int:
+        return self.host.restarts
+
+    def exited(self, code: int) -> None:
+        self.exits[self.name] += 1
+        self.host.exited(code)
 
 
 class Attempt(Task):
     """A run of the container that carries a job's work, or of a whole gang."""
 
-    __slots__ = ("_alone", "_ledger", "_pod", "_work", "idle_since", "started")
+    __slots__ = ("_ledger", "_pod", "_work", "idle_since", "started")
 
-    def __init__(
-        self,
-        ledger: Ledger,
-        pod: Pod,
-        work: Work,
-        host: Host,
-        total: float,
-        checkpoint: Checkpoint | None,
-        exit_code: int,
-        alone: bool = True,
-    ) -> None:
-        Task.__init__(self, ledger.clock, host, total, work.saved, checkpoint, exit_code, FOREGROUND)
-        self._ledger, self._pod, self._work, self._alone = ledger, pod, work, alone
+    idle_since: float
+    """Once it has stopped: all its pod's time from then on is lost, unless the pod succeeds."""
+
+    def __init__(self, ledger: Ledger, lines: Lines, pod: Pod, work: Work, host: Host) -> None:
+        code, total = 0, inf if work.seconds is None else work.seconds
+        if lines.exit_code is not None:
+            host, code = ledger.draw_exit(lines.name, lines.exit_code, pod, host)
+        Task.__init__(self, ledger.clock, host, total, work.saved, lines.checkpoint, code, FOREGROUND)
+        self._ledger, self._pod, self._work = ledger, pod, work
         self.started = self.kept_at
-        self.idle_since: float | None = None
-        """Since when its pod has held its requests for nothing."""
         work.attempts += 1
         if ledger.open_ended:
             ledger.expect(pod, self.due)
 
     def set_pace(self, pace: Pace | None) -> None:
         super().set_pace(pace)
-        if self._ledger.open_ended:
-            self._ledger.expect(self._pod, self.due)
+        self._ledger.expect(self._pod, self.due)
 
-    def _halted(self, at_end: bool) -> None:
-        work, now = self._work, self._clock.now
+    def _halted(self, now: float, succeeded: bool) -> None:
+        work = self._work
         work.run_seconds += now - self.started
-        if self.exit_code or not at_end:
+        if succeeded:
+            self.idle_since = self.resumed_at
+        else:
             self.idle_since = now
             work.saved = max(work.saved, self.kept)
-            if at_end and work.closed is None:
-                self._ledger.failures[work] = self._ledger.failures.get(work, 0) + 1
         lost = (now - self.kept_at) + (self.resumed_at - self.started)
-        if lost and self._alone:
+        if lost and not work.gang:  # A gang charges each of its members.
             self._ledger.charge(work, self._pod, lost)

@@ -8,8 +8,7 @@ from ksim.cluster.program import Host, Pace
 from ksim.cluster.records import SUCCEEDED, Health, Pod, Work
 from ksim.cluster.workqueue import WorkQueue
 from ksim.programs.attempt import Attempt, Ledger
-
-Begin = Callable[[Pod, Work, Host], Attempt]
+from ksim.programs.script import Lines
 
 
 class Member:
@@ -20,7 +19,7 @@ class Member:
         self.host: Host | None = host
         self.pace: Pace | None = None
         self.paced_at = started
-        self.idle_since: float | None = None
+        self.idle_since = started
 
     @property
     def remaining(self) -> float:
@@ -70,15 +69,15 @@ class Gang:
     def now(self) -> float:
         return self._ledger.clock.now
 
-    def join(self, pod: Pod, host: Host, begin: Begin) -> Member:
+    def join(self, lines: Lines, pod: Pod, host: Host) -> Member:
         member = Member(self, pod, host, self.now)
         if pod not in self.crew:  # Its round was given up while it was starting.
-            member.host, member.idle_since = None, self.now
+            member.host = None
             return member
         self.crew[pod] = member
         self._running += 1
         if self.attempt is None and self._running >= self.work.gang:
-            self.attempt = begin(pod, self.work, self)
+            self.attempt = Attempt(self._ledger, lines, pod, self.work, self)
             self.follow_slowest()
         return member
 
@@ -121,7 +120,7 @@ class Gang:
         attempt, now = self.attempt, self.now
         useful = max(attempt.kept_at - max(attempt.resumed_at, member.started), 0.0) if attempt else 0.0
         self._ledger.charge(self.work, member.pod, now - member.started - useful)
-        host, member.host, member.idle_since = member.host, None, now if wasted else None
+        host, member.host, member.idle_since = member.host, None, now if wasted else now - useful
         self._running -= 1
         return host
 

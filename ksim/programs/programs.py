@@ -152,46 +152,37 @@ class Programs:
         """Start a container that does not carry the job."""
         work = pod.work
         index = pod.index if work is None else work.index
-        total, saved, exits = lines.runtime.at(index), 0.0, host.restarts
+        total, saved = lines.runtime.at(index), 0.0
         if work is not None and lines.role is Role.APP:
             if work.seconds is not None and (lead is None or lines.timed_by is lead.timed_by):
                 total = work.seconds
             saved = min(work.saved, total)
         if total == inf:
             return None
-        if work is not None:  # A new pod for the same job must not draw the same codes again.
-            exits += self._ledger.failures.get(work, 0)
-        code = 0 if lines.exit_code is None else lines.exit_code(index, exits)
-        if code and work is not None and lines.role is Role.INIT and work.closed is None:
-            self._ledger.failures[work] = self._ledger.failures.get(work, 0) + 1
         finite = lead is not None and lines.role is not Role.SIDECAR
         holds = finite or (lines.role is Role.INIT and not host.restarts)
-        task = Task(
-            self._clock, host, total, saved, lines.checkpoint, code, FOREGROUND if holds else Hold.BACKGROUND
-        )
-        if holds and not host.restarts and self._ledger.open_ended and (finite or not pod.created):
+        code, hold = 0, FOREGROUND if holds else Hold.BACKGROUND
+        if lines.exit_code is not None:
+            host, code = self._ledger.draw_exit(lines.name, lines.exit_code, pod, host)
+        task = Task(self._clock, host, total, saved, lines.checkpoint, code, hold)
+        if holds and not host.restarts and (finite or not pod.created):
             self.expect(pod, task.due)
         return task
 
     def launch_lead(self, lines: Lines, pod: Pod, host: Host) -> Process | None:
         work = pod.work
-        if work is None or work.closed is not None:
+        gang = None if self._gangs is None else self._gangs.of(work)
+        if work is None or work.closed is not None or (gang and gang.done):
             return self.launch(lines, lines, pod, host)
         if host.restarts:
             self._settle(pod, work)
-        gang = self._gangs.of(work) if work.gang and self._gangs else None
         attempt: Attempt | Member
-        if gang is not None:
-            attempt = gang.join(pod, host, partial(self._begin, lines, alone=False))
+        if gang is None:
+            attempt = Attempt(self._ledger, lines, pod, work, host)
         else:
-            attempt = self._begin(lines, pod, work, host)
+            attempt = gang.join(lines, pod, host)
         self._attempts[pod] = attempt
         return attempt
-
-    def _begin(self, lines: Lines, pod: Pod, work: Work, host: Host, alone: bool = True) -> Attempt:
-        ledger, total = self._ledger, inf if work.seconds is None else work.seconds
-        code = 0 if lines.exit_code is None else lines.exit_code(work.index, ledger.failures.get(work, 0))
-        return Attempt(ledger, pod, work, host, total, lines.checkpoint, code, alone)
 
     # Work
 
@@ -228,16 +219,15 @@ class Programs:
             self._settle(pod, work)
             if not (work.retried or work.members):
                 self._cluster.close_work(work, "failed" if pod.terminating is None else "deleted")
-        if self._ledger.failures and work.closed is not None:
-            self._ledger.failures.pop(work, None)
+        if self._ledger.exits and work.closed is not None:
+            self._ledger.exits.pop(work, None)
 
     def _settle(self, pod: Pod, work: Work) -> None:
         """Charge for the time that the pod has been held since its work stopped."""
         attempt = self._attempts.pop(pod, None)
         if attempt is not None:
             attempt.stop(graceful=pod.node is not None and pod.node.health is Health.UP)
-            if attempt.idle_since is not None:
-                self._ledger.charge(work, pod, self._clock.now - attempt.idle_since)
+            self._ledger.charge(work, pod, self._clock.now - attempt.idle_since)
 
     # Progress
 

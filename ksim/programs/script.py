@@ -17,6 +17,8 @@ from ksim.cluster.size import Role
 
 Draw = Callable[[int], float]
 """The value for a job's index."""
+ExitCodes = Callable[[int, int], int]
+"""The code for a job's index, and for how often it has exited before."""
 
 _FIELDS = ("runtime", "checkpoint", "startup", "shutdown", "cpu", "memory", "load", "exit_code")
 JOB_DEFAULT = Behavior.model_construct(runtime=Constant(60.0))
@@ -53,8 +55,8 @@ class Lines:
     checkpoint: Checkpoint | None
     startup: Value
     shutdown: Value
-    exit_code: Callable[[int, int], int] | None
-    """By the job's index, and how often it has exited before. None for always 0."""
+    exit_code: ExitCodes | None
+    """None for always 0."""
     cpu: Wish
     memory: Wish
     load: int | None
@@ -164,7 +166,7 @@ class Scripts:
             self._streams[key, distribution] = self._cluster.stream(*key, quantile=distribution.quantile)
         return Value(draw=self._streams[key, distribution].at)
 
-    def _exit_code(self, top: TopOwner, behavior: Behavior | None) -> Callable[[int, int], int] | None:
+    def _exit_code(self, top: TopOwner, behavior: Behavior | None) -> ExitCodes | None:
         if behavior is None or behavior.exit_code is None or behavior.exit_code.constant == 0:
             return None
         codes, stream = behavior.exit_code, self._cluster.stream

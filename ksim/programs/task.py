@@ -119,20 +119,21 @@ class Task:
         if self._timer is not None:
             self._timer.cancel()
         self.host = self._timer = None
-        self._halted(False)
+        self._halted(self._since, False)
 
     def _finish(self) -> None:
         if self._checkpoint is not None:
             self._advance()
         host, code = self.host, self.exit_code
         self.host = self._timer = None
+        now = self._clock.now
         if not code:
-            self.kept_at = self._clock.now
-        self._halted(True)
+            self.kept_at = now
+        self._halted(now, not code)
         if host is not None:
             host.exited(code)
 
-    def _halted(self, at_end: bool) -> None:
+    def _halted(self, now: float, succeeded: bool) -> None:
         """For a task whose time is accounted for."""
 
     def _position(self) -> float:

@@ -28,6 +28,9 @@ def test_pulls_queue_or_share_the_rate_and_happen_once(settings, started):
 def test_a_failing_pull_is_tried_again_with_back_off_while_the_pod_holds_its_room():
     result = run(using("a", "gone"), nodePools=[pool()], images={"failing": ["gone:latest"]}, duration=700)
     assert result.pods.select("phase", "scheduled", "started").row(0) == ("Pending", 0, None)
+    assert [one["why"] for one in result.summary["stuck"]] == [
+        "container c0 is in ImagePullBackOff, in pod a"
+    ]
     assert result.events.filter(reason="Failed")["count"].to_list() == [len([0, 10, 30, 70, 150, 310, 610])]
 
 

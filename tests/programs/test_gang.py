@@ -48,7 +48,8 @@ def test_the_loss_of_one_member_stops_them_all(checkpoint, left, lost):
     first, second = pods[:3], pods[3:]
     assert first.select("terminating", "ended").rows() == [(50, 55)] * 3
     assert (second["ended"] - second["started"].max()).to_list() == [left] * 3
-    assert jobs.select("attempts", "lost_cpu_seconds", "outcome").rows() == [(2, 3 * 2 * lost, "succeeded")]
+    idle = (second["started"].max() - second["started"]).sum()
+    assert jobs.select("attempts", "lost_cpu_seconds").rows() == [(2, 2 * (3 * lost + idle))]
 
 
 def test_a_node_failure_stops_the_members_elsewhere():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.build import applied, by_name, job, pod, pool, priority_class, run, template
+from tests.build import applied, by_name, container, job, pod, pool, priority_class, run, template
 
 GPU = "nvidia.com/gpu"
 HIGH = priority_class("high", 1000)
@@ -113,3 +113,10 @@ def test_each_retry_draws_its_own_exit_code():
     jobs = run(nodePools=[pool()], arrivals=stream(pods, every=5, count=600), behaviors=behaviors).jobs
     assert set(jobs["outcome"]) == {"succeeded"}
     assert jobs["attempts"].mean() == pytest.approx(4 / 3, abs=0.09)  # geometric; 3.3 standard errors
+
+
+def test_work_is_lost_if_another_container_fails_the_pod():
+    containers = [container("work", 1), container("upload", 1)]
+    behaviors = [{"runtime": 100}, {"match": {"container": "upload"}, "runtime": 10, "exitCode": 1}]
+    jobs = run(pod("a", containers=containers), nodePools=[pool()], behaviors=behaviors).jobs
+    assert jobs.select("outcome", "lost_cpu_seconds").row(0) == ("failed", 2 * 100)
