@@ -34,7 +34,7 @@ TABLES: dict[str, dict[str, MetricUnit]] = {
         text="job namespace owner priority_class outcome",
     ),
     "metrics": _columns(
-        number="pending_pods running_pods ready_nodes",
+        number="pending_pods running_pods ready_nodes gpu_fragmented",
         cores="cpu_allocatable cpu_requested cpu_used",
         bytes="memory_allocatable memory_requested memory_used",
     ),

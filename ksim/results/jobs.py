@@ -33,7 +33,7 @@ class JobLog:
         cluster.on.work_closed.append(self._closed)
 
     def _closed(self, work: Work) -> None:
-        if work.seconds is None:
+        if work.seconds is None and (work.attempts or not work.retried):
             return
         if work.finished is None or work.preemptions or work.gang:
             self._unsettled.append(work)

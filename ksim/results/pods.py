@@ -4,11 +4,13 @@ from functools import partial
 
 import polars as pl
 
-from ksim.api.quantity import CPU, MEMORY, is_extended
+from ksim.api.quantity import CPU, GPU, MEMORY, is_extended
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.gpus import gpus_held
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Pod, TopOwner
 from ksim.cluster.rules import Rules
+from ksim.cluster.size import Size
 from ksim.results.columns import BATCH, NEVER, Codes, Narrow, Rows, Schema, decode, seconds_between
 
 _NUMBERS = (
@@ -32,6 +34,12 @@ _COLUMNS = (
 )
 
 
+def _extended(size: Size) -> tuple[tuple[str, float], ...]:
+    """A shared GPU counts as its part."""
+    names = filter(is_extended, size.requests)
+    return tuple([(name, gpus_held(size) if name == GPU else size.requests[name]) for name in names])
+
+
 class PodLog:
     """Takes a pod's row once its object is gone, since nothing changes it after that."""
 
@@ -40,7 +48,7 @@ class PodLog:
         self._rows = Rows(_NUMBERS, ["name", "job"])
         self._traits = Codes[tuple[str, int, str | None, str, bool]]()
         self._fates = Codes[tuple[TopOwner, str, str | None, str | None, str, str | None]]()
-        self._others = Codes[tuple[tuple[str, int], ...]]({(): 0})
+        self._others = Codes[tuple[tuple[str, float], ...]]({(): 0})
         """Requests of extended resources."""
         cluster.on.pod_removed.append(partial(self._add, self._rows))
 
@@ -50,7 +58,7 @@ class PodLog:
         cpu, memory = requests.get(CPU, 0), requests.get(MEMORY, 0)
         others = 0
         if len(requests) > (cpu > 0) + (memory > 0):
-            others = self._others[tuple([item for item in requests.items() if is_extended(item[0])])]
+            others = self._others[_extended(size)]
         if (traits := rules.cache.get(PodLog)) is None:
             traits = rules.cache[PodLog] = self._traits_of(rules)
         missing_node = (pod.node_name or None) if node is None else None

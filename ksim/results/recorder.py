@@ -18,6 +18,7 @@ from ksim.results.columns import collect
 from ksim.results.digest import workload_digest
 from ksim.results.events import EventLog, actions_table
 from ksim.results.expect import judge, window_of
+from ksim.results.fragmentation import FragmentationLog
 from ksim.results.jobs import JobLog
 from ksim.results.nodes import NodeHistory, NodeLog
 from ksim.results.pods import PodLog
@@ -42,6 +43,8 @@ class Recorder:
         self._workloads = WorkloadLog(cluster, meter)
         self._nodes = NodeLog(cluster, meter)
         self._events = EventLog(cluster)
+        sharing = cluster.scenario.spec.scheduler.gpu_sharing
+        self._fragments = FragmentationLog(cluster) if sharing else None
         self._actions: dict[Action, None] = {}
         cluster.on.action.append(self._actions.setdefault)
 
@@ -103,6 +106,9 @@ class Recorder:
         stored |= {f"{name}_used": self._meter.of_cluster(name) for name in (CPU, MEMORY)}
         counts = ["pending_pods", "running_pods", "ready_nodes"]
         amounts = [f"{name}_{what}" for name in resources for what in ("allocatable", "requested", "used")]
+        if self._fragments is not None:
+            stored["gpu_fragmented"] = self._fragments.series()
+            amounts.append("gpu_fragmented")
         samples, metrics = {"time": times}, Metrics()
         for column in counts + amounts:
             series = stored.get(column) or of_pods(tables["pods"], column)
