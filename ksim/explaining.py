@@ -88,7 +88,7 @@ class _Inquiry(Simulation):
             if pod.uid == bound.uid:
                 answers.append(self._explainer.decision(pod, rows))
 
-        self._scheduler.on_selecting = look
+        self._scheduler.attempts.on_selecting = look
         self.run(until=bound.scheduled)
         if not answers:
             return None

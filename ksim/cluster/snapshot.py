@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any, TypeVar
 
@@ -91,14 +92,11 @@ class Snapshot:
         self._columns[key] = column
         return column
 
+    @cached_property
     def order(self) -> Ints:
-        """Return the rows in upstream's order: one node from each zone in turn."""
-
-        def deal() -> Ints:
-            rounds = zip_longest(*self._zones.values())
-            return np.array([node.row for nodes in rounds for node in nodes if node], np.int64)
-
-        return self.memo("order", deal)
+        """The rows in upstream's order: one node from each zone in turn."""
+        rounds = zip_longest(*self._zones.values())
+        return np.array([node.row for nodes in rounds for node in nodes if node], np.int64)
 
     def domains(self, topology_key: str) -> Domains:
         """Number the values of a node label."""
@@ -232,6 +230,7 @@ class Snapshot:
             self.taints[taint] = self.taints.get(taint, 0) + 1
 
     def _leave_zone(self, node: Node) -> None:
+        vars(self).pop("order", None)
         zone = self._zone_of.pop(node, None)
         if zone is not None:
             del self._zones[zone][node]

@@ -16,6 +16,11 @@ from ksim.scheduler.kernel import Kernel
 _NEVER = 2**62
 
 
+def is_queued(pod: Pod) -> bool:
+    """A pod that leaves the queue is not looked for in it, but passed over when its turn comes."""
+    return pod.ended is None and pod.scheduled is None and pod.assumed is None
+
+
 class Cohort:
     """The pods of a batch that share a template, by rank. One attempt answers for all."""
 
@@ -32,7 +37,7 @@ class Cohort:
         members = self.members
         while members:
             pod = members[0][1]
-            if pod.ended is None and pod.template is self.template:
+            if is_queued(pod) and pod.template is self.template:
                 return pod
             members.popleft()
         return None
@@ -177,6 +182,8 @@ class Batch:
 
     def first_hopeful(self, snapshot: Snapshot, room: Ints) -> Cohort | None:
         """Return the first cohort that is not set aside, nor sure to fail as it did before."""
+        if self._table is None and len(self.cohorts) == 1:
+            return next(iter(self.cohorts.values()))
         if self._table is None or self._table.shape[1] != len(room) + 2:
             self._table, self._slots = np.empty((2 * len(self.cohorts), len(room) + 2), np.int64), []
             for cohort in list(self.cohorts.values()):

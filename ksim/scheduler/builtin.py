@@ -43,6 +43,9 @@ class BuiltIn(Plugin):
     hints_on: int = 0
     """The changes of which `hint` decides."""
 
+    asks_for_room = False
+    """It judges each node by that node's pods alone, and passes none that lacks room for the requests."""
+
     name: str
     cluster: Cluster
     snapshot: Snapshot

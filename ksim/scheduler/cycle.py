@@ -65,24 +65,22 @@ class Cycle:
         self.cursor = 0
         """Where the next search starts, in upstream's order of nodes."""
         self._cluster, self._snapshot, self._nominator = cluster, cluster.snapshot, nominator
-        self._everywhere = Search(Nodes(cluster.snapshot))
+        self.everywhere = Search(Nodes(cluster.snapshot))
         self._ties = cluster.stream("scheduler", "ties")
         self._fixed = cluster.scenario.spec.scheduler.tie_break == "fixed"
 
     def pre_filter(self, plan: Plan, pod: Pod) -> Search:
-        if not plan.pre_filters:
-            return self._everywhere
         by: list[BuiltIn] = []
         names: list[str] = []
         for plugin in plan.pre_filters:
-            answer = plugin.pre_filter(pod, self._everywhere.nodes)
+            answer = plugin.pre_filter(pod, self.everywhere.nodes)
             if isinstance(answer, Only):
                 names = [name for name in answer.names if not by or name in names]
                 by.append(plugin)
             elif answer is not None:
                 return Search(Nodes(self._snapshot, _NO_ROWS), (plugin,), answer)
         if not by:
-            return self._everywhere
+            return self.everywhere
         nodes = [self._cluster.nodes.get(name) for name in dict.fromkeys(names)]
         return Search(
             Nodes(self._snapshot, np.array([node.row for node in nodes if node], np.int64)), tuple(by)
@@ -93,19 +91,20 @@ class Cycle:
 
     def feasible(self, plan: Plan, pod: Pod, search: Search) -> Ints:
         """Return the rows in this attempt's window, and move the cursor past them."""
-        nodes, ahead = search.nodes, self.ahead_of(pod)
-        size = len(nodes)
-        if not size:
+        nodes, snapshot = search.nodes, self._snapshot
+        ahead = self._nominator.ahead_of(pod) if self._nominator.by_node else None
+        if nodes.rows is None:
+            order, wanted = snapshot.order, plan.full_window
+        else:
+            order, wanted = np.arange(len(nodes)), plan.window(len(nodes))
+        if not len(order):
             return _NO_ROWS
         if pod.nominated is not None and pod.nominated.row >= 0:
             rows = np.array([pod.nominated.row])
-            if not rejected(plan.filters, pod, Nodes(self._snapshot, rows), ahead)[0]:
+            if not rejected(plan.filters, pod, Nodes(snapshot, rows), ahead)[0]:
                 return rows
-        order = self._snapshot.order() if nodes.rows is None else np.arange(size)
-        found, processed = _window.run(
-            rejected(plan.filters, pod, nodes, ahead), order, self.cursor, plan.window(size)
-        )
-        self.cursor = (self.cursor + processed) % len(self._snapshot.nodes)
+        found, processed = _window.run(rejected(plan.filters, pod, nodes, ahead), order, self.cursor, wanted)
+        self.cursor = (self.cursor + processed) % len(snapshot.nodes)
         return found if nodes.rows is None else nodes.rows[found]
 
     def select(self, plan: Plan, pod: Pod, rows: Ints) -> Node:

@@ -13,7 +13,6 @@ from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Pod, Stuck
 from ksim.scheduler.cycle import Search
 from ksim.scheduler.explanation import Exclusion, Explanation
-from ksim.scheduler.failure import diagnose
 from ksim.scheduler.filtering import Finding, findings
 from ksim.scheduler.nodes import NodeInfo, Nodes
 from ksim.scheduler.plan import Plan
@@ -96,7 +95,6 @@ class Explainer:
 
     def _attempt(self, pod: Pod, answer: Explanation) -> str:
         scheduler = self._scheduler
-        self._snapshot.columns_of(pod.template.size)
         plan = scheduler.plan(pod)
         if plan is None:
             name, running = pod.template.rules.spec.scheduler_name, ", ".join(scheduler.profiles)
@@ -109,7 +107,7 @@ class Explainer:
         if len(rows):
             self._describe_choice(plan, pod, search, rows, answer)
             return f"fits on {len(rows)} of {len(self._snapshot.nodes)} nodes."
-        diagnosis = diagnose(self._cluster, scheduler.progress, scheduler.cycle, plan, pod, search)
+        diagnosis = scheduler.attempts.diagnose(plan, pod, search)
         answer.message = diagnosis.failure.message
         if preemption := diagnosis.preemption:
             answer.preemption = {"node": preemption.node.name, "victims": list(map(str, preemption.victims))}

@@ -44,8 +44,8 @@ class Layer:
 
     @classmethod
     def of(cls, lines: list[list[Pod]], sign: int) -> "Layer":
-        grid = grid_of(lines)
-        return cls(Slots(lambda: grid), lambda: sign * grid.astype(np.bool_).astype(np.int64))
+        slots = Slots(lambda: grid_of(lines))
+        return cls(slots, lambda: sign * slots.pods.astype(np.bool_).astype(np.int64))
 
     def subset(self, positions: Ints) -> "Layer":
         return Layer(self._slots, self._signs, positions if self._lines is None else self._lines[positions])

@@ -38,13 +38,14 @@ class Plan:
         deciders = (*self.gatekeepers, *self.pre_filters, *self.filters, *self.post_filters)
         self.shared = all(plugin.declared for plugin in deciders)
         """Whether one pod's failure stands for all with its template."""
+        first = len(self.filters) - len(self.load_filters)
         self.by_room_alone = (
-            [plugin.name for plugin in self.load_filters] == ["NodeResourcesFit"]
-            and self.filters[-1] is self.load_filters[0]
+            "NodeResourcesFit" in [plugin.name for plugin in self.load_filters]
+            and all(plugin.asks_for_room for plugin in self.filters[first:])
             and all(map(_is_static, self.pre_filters))
-            and not (self.filters[-1].args.ignored_resources or self.filters[-1].args.ignored_resource_groups)
         )
         """Whether a failure lasts until some node has room for the requests."""
+        self.full_window = self.window(len(snapshot.nodes))
 
     def window(self, nodes: int) -> int:
         """Return after how many feasible nodes the search stops: upstream's numFeasibleNodesToFind."""

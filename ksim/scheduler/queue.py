@@ -10,7 +10,7 @@ from ksim.cluster.clock import Hold, Timer
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod
 from ksim.scheduler.batch import Batch
-from ksim.scheduler.builtin import Change
+from ksim.scheduler.builtin import BuiltIn, Change
 from ksim.scheduler.failure import Failure
 
 _FLUSH_PERIOD = 30
@@ -19,13 +19,18 @@ _FLUSH_PERIOD = 30
 class SchedulingQueue:
     """Stamps stand in for upstream's timestamps: they also order what happens within one instant."""
 
-    def __init__(self, cluster: Cluster, key: Callable[[Pod], Any], wake: Callable[[], object]) -> None:
+    def __init__(self, cluster: Cluster, order: BuiltIn, wake: Callable[[], object]) -> None:
         self.active: list[tuple[Any, int, Pod | Batch]] = []
         self.backoff: list[tuple[int, Any, int, Batch]] = []
         self.unschedulable: dict[Batch, None] = {}
         """Oldest failure first."""
         self.stamp = 0
-        self._clock, self._snapshot, self._key, self._wake = cluster.clock, cluster.snapshot, key, wake
+        self._clock, self._snapshot, self._key, self._wake = (
+            cluster.clock,
+            cluster.snapshot,
+            order.queue_key,
+            wake,
+        )
         config = cluster.scenario.scheduler_configuration or KubeSchedulerConfiguration()
         self._first_delay, self._longest_delay = (
             config.pod_initial_backoff_seconds,
@@ -35,6 +40,8 @@ class SchedulingQueue:
         self._most_attempts = 1 + math.ceil(math.log2(self._longest_delay / self._first_delay))
         settings = cluster.scenario.spec.scheduler
         self._patience = settings.pod_max_in_unschedulable_pods_duration
+        # Upstream serves by the end of the back-off first, which would undo any order but its own.
+        self._backs_off = order.name == "PrioritySort"
         self._batching = not settings.cycle_time
         self._latest: dict[int, Batch] = {}
         self._alone: dict[Pod, Batch] = {}
@@ -127,6 +134,9 @@ class SchedulingQueue:
     def _requeue(self, batch: Batch, *, stays: bool = False) -> None:
         if not stays:
             del self.unschedulable[batch]
+        if not self._backs_off:
+            heappush(self.active, (batch.key, batch.stamp, batch))
+            return
         delay = min(self._first_delay << (batch.attempts - 1), self._longest_delay)
         heappush(self.backoff, (math.floor(batch.failed_at + delay), batch.key, batch.stamp, batch))
 

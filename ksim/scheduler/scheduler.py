@@ -1,32 +1,30 @@
 """The scheduler's loop: watch the cluster, take pods from the queue, and act on each attempt."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ksim.api.pod import DEFAULT_SCHEDULER
 from ksim.api.scheduler_config import Profile as ProfileSpec
 from ksim.api.scheduling import Service
 from ksim.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from ksim.cluster.clock import Phase, Waker
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.peers import Ints
 from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.template import Template
 from ksim.cluster.watches import NodeBefore
-from ksim.scheduler.batch import Batch, Cohort
+from ksim.scheduler.attempt import Attempts, Choice
+from ksim.scheduler.batch import Batch, is_queued
 from ksim.scheduler.binding import Binder, Hold
 from ksim.scheduler.builtin import Change, On
 from ksim.scheduler.cycle import Cycle
-from ksim.scheduler.failure import Diagnosis, Failure, diagnose
+from ksim.scheduler.failure import Diagnosis, Failure
 from ksim.scheduler.loading import PluginSource, Registry
 from ksim.scheduler.nominator import Nominator
-from ksim.scheduler.plan import Plan
 from ksim.scheduler.plugins import extra_profiles
 from ksim.scheduler.preemption.executor import Executor
-from ksim.scheduler.preemption.residents import room_below
 from ksim.scheduler.profile import Profile
 from ksim.scheduler.queue import SchedulingQueue
+from ksim.scheduler.sweep import sweep
 
 GATED = "SchedulingGated"
 
@@ -35,7 +33,7 @@ class Scheduler:
     """A round empties the queue. What happens during a round is heard after it, as through an informer."""
 
     def __init__(self, cluster: Cluster, plugins: Iterable[PluginSource], progress: Progress) -> None:
-        self.cluster, self.progress = cluster, progress
+        self.cluster = cluster
         self._snapshot = cluster.snapshot
         self._changes: list[Change] = []
         self._waker = Waker(cluster.clock, Phase.SCHEDULER, self._run, self._describe)
@@ -52,10 +50,10 @@ class Scheduler:
         }
         self.fingerprints = registry.fingerprints
         order = next(iter(self.profiles.values())).at["queue_sort"][0]
-        self.queue = SchedulingQueue(cluster, order.queue_key, self._waker.wake)
+        self.queue = SchedulingQueue(cluster, order, self._waker.wake)
         self.gated: dict[Pod, str] = {}
-        self.on_selecting: Callable[[Pod, Ints], object] | None = None
-        """Told of the feasible rows before a node is picked."""
+        self.attempts = Attempts(cluster, progress, self.cycle, self.profiles)
+        self.plan = self.attempts.plan
         self.dry_run = False
         """While `explain` asks, what plugins ask of the scheduler is dropped."""
         self._executor = Executor(cluster, self.nominator, self.binder, self.queue)
@@ -64,18 +62,6 @@ class Scheduler:
         self._arrived: list[Pod] = []
         self._last: Pod | None = None
         self._watch()
-
-    def plan(self, pod: Pod) -> Plan | None:
-        """Return None if the pod names no running scheduler."""
-        rules = pod.template.rules
-        plan = rules.cache.get(self)
-        if isinstance(plan, Plan) and plan.layout == self._snapshot.layout:
-            return plan
-        profile = self.profiles.get(rules.spec.scheduler_name or DEFAULT_SCHEDULER)
-        if profile is None:
-            return None
-        plan = rules.cache[self] = Plan(profile, rules, self._snapshot)
-        return plan
 
     def activate(self, pod: Pod) -> None:
         if pod in self.gated:
@@ -217,90 +203,34 @@ class Scheduler:
 
     def _serve(self, item: Pod | Batch) -> None:
         if isinstance(item, Pod):
-            if item.ended is None:
-                self._act(item, self._attempt(item), 0)
+            if is_queued(item):
+                self._last = item
+                self._act(item, self.attempts.attempt(item), 0)
         elif item.alone:
             [cohort] = item.cohorts.values()
             if pod := cohort.head():
                 self.queue.forget(pod)
-                self._act(pod, self._attempt(pod), item.attempts)
+                self._act(pod, self.attempts.attempt(pod, cohort.failure), item.attempts)
         else:
-            self._serve_batch(item)
+            for pod, outcome in sweep(item, self.attempts, self.queue, self._snapshot):
+                self._act(pod, outcome, item.attempts)
 
-    def _serve_batch(self, batch: Batch) -> None:
-        """Do what trying each pod in turn would do, but try only those whose outcome is not known."""
-        snapshot = self._snapshot
-        failed: list[Cohort] = []
-        while cohort := self._next_cohort(batch, failed):
-            rank, pod = cohort.members[0]
-            if cohort.head() is not pod:
-                batch.reindex(cohort, snapshot)
-                continue
-            outcome = self._attempt(pod)
-            if isinstance(outcome, Diagnosis) and outcome.failure.shared:
-                batch.note(cohort, outcome.failure)
-                batch.set_aside(cohort)
-                failed.append(cohort)
-                continue
-            batch.take(cohort, snapshot)
-            # Taking room cannot help a pod that lacks room. Anything else might, and those before must miss it.
-            plain = (
-                isinstance(outcome, _Choice) and outcome.plan.binds_at_once and not pod.template.rules.terms
-            )
-            if not (batch.lasting and plain):
-                self.queue.fail_all(batch.split(rank, list(batch.cohorts.values()), snapshot))
-                self._restore(batch, failed)
-            self._act(pod, outcome, batch.attempts)
-        self._restore(batch, failed)
-        self.queue.fail_all(batch)
+    # Acting on an attempt
 
-    def _next_cohort(self, batch: Batch, failed: list[Cohort]) -> Cohort | None:
-        if len(batch.cohorts) <= len(failed):
-            return None
-        if len(batch.cohorts) == 1 and not failed:
-            return next(iter(batch.cohorts.values()))
-        return batch.first_hopeful(self._snapshot, room_below(self._snapshot, batch.priority))
-
-    def _restore(self, batch: Batch, failed: list[Cohort]) -> None:
-        while failed:
-            batch.reindex(failed.pop(), self._snapshot)
-
-    # One attempt
-
-    def _attempt(self, pod: Pod) -> "_Choice | Diagnosis":
-        self._last = pod
-        known = pod.template.cache.get(self)
-        if (
-            isinstance(known, Diagnosis)
-            and known.failure.version == self._snapshot.version
-            and not pod.nominated
-        ):
-            return known
-        plan = self.plan(pod)
-        assert plan is not None
-        # A resource that no node has gets its column now, so that no array changes shape in mid-attempt.
-        self._snapshot.columns_of(pod.template.size)
-        search = self.cycle.pre_filter(plan, pod)
-        rows = self.cycle.feasible(plan, pod, search)
-        if len(rows):
-            if self.on_selecting is not None:
-                self.on_selecting(pod, rows)
-            return _Choice(self.cycle.select(plan, pod, rows), plan)
-        diagnosis = diagnose(self.cluster, self.progress, self.cycle, plan, pod, search)
-        if diagnosis.failure.shared:
-            pod.template.cache[self] = diagnosis._replace(findings=[])
-        return diagnosis
-
-    def _act(self, pod: Pod, outcome: "_Choice | Diagnosis", attempts: int) -> None:
-        if isinstance(outcome, _Choice):
+    def _act(self, pod: Pod, outcome: Choice | Diagnosis, attempts: int) -> None:
+        if not isinstance(outcome, Diagnosis):
+            node, plan = outcome
             if pod.nominated is not None:
-                self.nominator.nominate(pod, None, placed_on=outcome.node)
-            if outcome.plan.binds_at_once:
-                self._bind(pod, outcome.node)
+                self.nominator.nominate(pod, None, placed_on=node)
+            if plan.binds_at_once:
+                self._bind(pod, node)
             else:
-                self.binder.start(Hold(pod, outcome.node, outcome.plan, attempts, self.queue.stamp))
+                self.binder.start(Hold(pod, node, plan, attempts, self.queue.stamp))
             return
-        self._fail(pod, outcome.failure, attempts)
+        if outcome.repeat:
+            self.queue.fail(pod, outcome.failure, attempts)
+        else:
+            self._fail(pod, outcome.failure, attempts)
         if outcome.preemption is not None:
             self._executor.preempt(pod, outcome.preemption)
         elif outcome.drop_nomination and pod.nominated is not None:
@@ -320,12 +250,6 @@ class Scheduler:
 
     def _describe(self) -> str:
         return f"pod {self._last} of {self._last.top.label}" if self._last else "the scheduler"
-
-
-@dataclass(slots=True)
-class _Choice:
-    node: Node
-    plan: Plan
 
 
 @dataclass(slots=True)

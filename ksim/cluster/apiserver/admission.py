@@ -23,6 +23,8 @@ class Admission:
     def __init__(self, store: Store, scenario: Scenario) -> None:
         self.mutators: list[Callable[[Template], Template]] = []
         """Webhooks. They run once for each template, so they read nothing else."""
+        self.recounters: list[Callable[[Template], Template]] = []
+        """They change only how the snapshot counts a pod, so they also run for a dump's."""
         self.validators: list[Callable[[Template], object]] = []
         """Run last, for each pod. They raise Forbidden, with what follows `pods "x" is forbidden: `."""
         self._store = store
@@ -56,7 +58,7 @@ class Admission:
         """Apply all that does not depend on other pods."""
         if template.admitted is None or template.admitted[0] != self._generation:
             admitted = Template(self._admit_rules(template.rules), self._admit_size(template))
-            for mutate in self.mutators:
+            for mutate in (*self.mutators, *self.recounters):
                 admitted = mutate(admitted)
             template.admitted = self._generation, admitted
         return template.admitted[1]
@@ -65,12 +67,14 @@ class Admission:
         """For a pod from a dump: nothing is added, but a missing priority is resolved."""
         rules, spec = template.rules, template.rules.spec
         if spec.priority is None:
-            return Template(self._with_priority(rules), template.size)
-        may_preempt = spec.preemption_policy != "Never"
-        rules = replace(
-            rules, priority=spec.priority, priority_class=spec.priority_class_name, may_preempt=may_preempt
-        )
-        return Template(rules, template.size)
+            rules = self._with_priority(rules)
+        else:
+            name, may_preempt = spec.priority_class_name, spec.preemption_policy != "Never"
+            rules = replace(rules, priority=spec.priority, priority_class=name, may_preempt=may_preempt)
+        template = Template(rules, template.size)
+        for recount in self.recounters:
+            template = recount(template)
+        return template
 
     def _on_settings_changed(self, _: object) -> None:
         self._generation += 1

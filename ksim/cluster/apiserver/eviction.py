@@ -42,5 +42,5 @@ def evict(cluster: Cluster, pod: Pod, grace: float | None = None) -> Refusal | N
     """Delete the pod gracefully, or return why not."""
     refusal = refusal_of(cluster, pod)
     if refusal is None:
-        cluster.delete_pod(pod, grace, "Evicted", "EvictionByEvictionAPI")
+        cluster.delete_pod(pod, grace, "EvictionByEvictionAPI", "EvictionByEvictionAPI")
     return refusal

@@ -113,6 +113,7 @@ class NodeResourcesFit(BuiltIn):
     def __init__(self) -> None:
         strategy = self.args.scoring_strategy
         ratio = strategy.requested_to_capacity_ratio
+        self.asks_for_room = not (self.args.ignored_resources or self.args.ignored_resource_groups)
         self._strategy = _STRATEGIES[strategy.type]
         self._shape = np.array(
             [ratio.at(utilization) if ratio else 0 for utilization in range(101)], np.int64

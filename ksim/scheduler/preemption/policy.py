@@ -5,6 +5,8 @@ from ksim.scheduler.framework import Plugin, Preemption, Reads
 from ksim.scheduler.preemption.view import ClusterView
 
 BY_SCHEDULER = "PreemptionByScheduler"
+HOPELESS = "preemption: "
+"""The note to which the reasons of each node are added, when the message is needed."""
 
 
 class PreemptionPolicy(Plugin):
@@ -24,7 +26,7 @@ class PreemptionPolicy(Plugin):
             cluster.notes.append("preemption: not eligible due to a terminating pod on the nominated node.")
         elif not len(cluster.possible):
             cluster.found_nothing = True
-            cluster.notes.append(f"preemption: {cluster.why_impossible()}")
+            cluster.notes.append(HOPELESS)
         else:
             cluster.consulted = True
             answer = self.preempt(pod, cluster)

@@ -1,0 +1,129 @@
+"""One try at placing one pod. It decides, and changes nothing in the cluster."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ksim.api.pod import DEFAULT_SCHEDULER
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.peers import Ints
+from ksim.cluster.protocols import Progress
+from ksim.cluster.records import Node, Pod
+from ksim.scheduler.cycle import Cycle, Search
+from ksim.scheduler.failure import Diagnosis, Failure
+from ksim.scheduler.filtering import Finding, counted, findings, unavailable
+from ksim.scheduler.framework import Preemption
+from ksim.scheduler.guarded import plugin_error
+from ksim.scheduler.plan import Plan
+from ksim.scheduler.preemption.policy import HOPELESS
+from ksim.scheduler.preemption.view import ClusterView
+from ksim.scheduler.profile import Profile
+
+Choice = tuple[Node, Plan]
+
+_NO_NODES = "no nodes available to schedule pods"
+
+
+class Attempts:
+    def __init__(
+        self, cluster: Cluster, progress: Progress, cycle: Cycle, profiles: dict[str, Profile]
+    ) -> None:
+        self.on_selecting: Callable[[Pod, Ints], object] | None = None
+        """Told of the feasible rows before a node is picked."""
+        self._cluster, self._snapshot, self._progress = cluster, cluster.snapshot, progress
+        self._cycle, self._profiles = cycle, profiles
+
+    def plan(self, pod: Pod) -> Plan | None:
+        """Return None if the pod names no running scheduler."""
+        rules, size = pod.template.rules, pod.template.size
+        if size.columns is None:
+            # A resource that no node has gets its column now, so that no array changes shape in mid-attempt.
+            self._snapshot.columns_of(size)
+        plan = rules.cache.get(self)
+        if type(plan) is Plan and plan.layout == self._snapshot.layout:
+            return plan
+        profile = self._profiles.get(rules.spec.scheduler_name or DEFAULT_SCHEDULER)
+        if profile is None:
+            return None
+        plan = rules.cache[self] = Plan(profile, rules, self._snapshot)
+        return plan
+
+    def attempt(self, pod: Pod, earlier: Failure | None = None) -> Choice | Diagnosis:
+        plan, cycle = self.plan(pod), self._cycle
+        assert plan is not None
+        known = pod.template.cache.get(self)
+        if type(known) is Diagnosis and known.failure.version == self._snapshot.version and not pod.nominated:
+            return known
+        search = cycle.pre_filter(plan, pod) if plan.pre_filters else cycle.everywhere
+        rows = cycle.feasible(plan, pod, search)
+        if len(rows):
+            if self.on_selecting is not None:
+                self.on_selecting(pod, rows)
+            return cycle.select(plan, pod, rows), plan
+        diagnosis = self.diagnose(plan, pod, search, earlier)
+        if diagnosis.failure.shared and not diagnosis.repeat:
+            pod.template.cache[self] = diagnosis._replace(findings=[])
+        return diagnosis
+
+    def diagnose(self, plan: Plan, pod: Pod, search: Search, earlier: Failure | None = None) -> Diagnosis:
+        """Work out why no node passed, and run PostFilter.
+
+        A pod that again lacks only room, and fares as before in PostFilter, keeps its `earlier` message.
+        """
+        snapshot, size = self._snapshot, len(self._snapshot.nodes)
+        if not size:
+            return Diagnosis(Failure(_NO_NODES, ()), [], drop_nomination=True)
+        if search.refusal is not None:
+            # DynamicResources runs first in PostFilter, and trips over the state that it never got to write.
+            tail = " not found" if any(one.name == "DynamicResources" for one in plan.post_filters) else ""
+            return Diagnosis(Failure(f"0/{size} nodes are available: {search.refusal}.{tail}", search.by), [])
+        ahead, found = self._cycle.ahead_of(pod), []
+
+        def resolvable() -> Ints:
+            found.extend(findings(plan.filters, pod, search.nodes, ahead) if len(search.nodes) else ())
+            return _resolvable(search, found)
+
+        by_room = plan.by_room_alone and not search.by
+        rows = snapshot.memo((plan, pod.template), resolvable) if by_room else resolvable()
+        view = ClusterView(self._cluster, self._progress, plan.filters, pod, rows, ahead)
+        preemption = _post_filter(plan, pod, view)
+        notes = [] if preemption else view.notes
+        repeat = bool(by_room and earlier and earlier.layout == snapshot.layout and earlier.notes == notes)
+        if repeat and earlier is not None:
+            failure = Failure(earlier.message, earlier.plugins)
+        else:
+            if by_room and not found:
+                resolvable()
+            plugins = (*search.by, *(finding.plugin for finding in found))
+            failure = Failure(_message(size, search, found, notes, view), plugins)
+        failure.shared = plan.shared and not (search.by or view.consulted or pod.nominated or preemption)
+        failure.lasting = failure.shared and by_room
+        failure.version, failure.layout, failure.notes = snapshot.version, snapshot.layout, notes
+        return Diagnosis(failure, found, preemption, view.found_nothing, view.retry_time, repeat)
+
+
+def _resolvable(search: Search, found: list[Finding]) -> Ints:
+    hopeful = np.ones(len(search.nodes), np.bool_)
+    for finding in found:
+        if not finding.resolvable:
+            hopeful &= ~finding.mask
+    return hopeful.nonzero()[0] if search.nodes.rows is None else np.sort(search.nodes.rows[hopeful])
+
+
+def _post_filter(plan: Plan, pod: Pod, view: ClusterView) -> Preemption | None:
+    for plugin in plan.post_filters:
+        preemption = plugin.post_filter(pod, view)
+        if preemption is not None:
+            if plugin.name != "DefaultPreemption" and (fault := view.fault_in(preemption)):
+                raise plugin_error(plugin.name, pod, view.now, fault)
+            return preemption
+    return None
+
+
+def _message(size: int, search: Search, found: list[Finding], notes: list[str], view: ClusterView) -> str:
+    reasons = counted(found)
+    if search.by:
+        names = " ".join(sorted(plugin.name for plugin in search.by))
+        reasons[f"node(s) didn't satisfy plugin(s) [{names}]"] += size - len(search.nodes)
+    tail = ", ".join(note + view.why_impossible() if note == HOPELESS else note for note in notes)
+    return f"{unavailable(size, reasons.items())} {tail}".rstrip()
