@@ -23,7 +23,6 @@ _TRAITS: Schema = {
     "priority": pl.Int64,
     "priority_class": pl.String,
     "labels": pl.String,
-    "prebound": pl.Boolean,
 }
 _FATE: Schema = dict.fromkeys(("owner", "phase", "reason", "preempted_by", "qos", "missing_node"), pl.String)
 _COLUMNS = (
@@ -46,11 +45,17 @@ class PodLog:
     def __init__(self, cluster: Cluster, meter: Meter) -> None:
         self._cluster, self._meter = cluster, meter
         self._rows = Rows(_NUMBERS, ["name", "job"])
-        self._traits = Codes[tuple[str, int, str | None, str, bool]]()
+        self._traits = Codes[tuple[str, int, str | None, str]]()
         self._fates = Codes[tuple[TopOwner, str, str | None, str | None, str, str | None]]()
         self._others = Codes[tuple[tuple[str, float], ...]]({(): 0})
         """Requests of extended resources."""
+        self._prebound: list[int] = []
+        cluster.on.pod_created.append(self._created)
         cluster.on.pod_removed.append(partial(self._add, self._rows))
+
+    def _created(self, pod: Pod) -> None:
+        if pod.node_name:
+            self._prebound.append(pod.uid)
 
     def _add(self, rows: Rows, pod: Pod, throttled: float | None = None) -> None:
         rules, size, node, work = pod.template.rules, pod.template.size, pod.node, pod.work
@@ -89,11 +94,10 @@ class PodLog:
 
     def _traits_of(self, rules: Rules) -> int:
         labels = ",".join([f"{key}={value}" for key, value in sorted(rules.labels.items())])
-        prebound = bool(rules.spec.node_name)
-        return self._traits[rules.namespace, rules.priority, rules.priority_class or None, labels, prebound]
+        return self._traits[rules.namespace, rules.priority, rules.priority_class or None, labels]
 
     def table(self) -> Narrow:
-        """It can give two more columns: `node_id` and `prebound`."""
+        """It can give two more columns: `node_id`, and `prebound` for a pod that was created on its node."""
         cluster, rows = self._cluster, self._rows.fork()
         for pod in cluster.pods.values():
             self._add(rows, pod, self._meter.throttled(pod))
@@ -113,5 +117,6 @@ class PodLog:
         # Rounded, since Polars multiplies by the reciprocal, which makes 700m more than 0.7.
         derived["cpu_request"] = (pl.col("millicores") / 1000).round(3)
         derived["pending_seconds"] = seconds_between(pl.col("created"), placed)
+        derived["prebound"] = pl.col("uid").is_in(pl.Series(self._prebound, dtype=pl.UInt32).implode())
         derived |= decode("traits", list(self._traits), _TRAITS) | fates | places | requests
         return Narrow(rows.frame(), derived, [*_COLUMNS, *requests])

@@ -56,10 +56,14 @@ def _grid(rows: Sequence[Row], first: str = "") -> Table:
     return table
 
 
+def _indented(part: RenderableType, by: int = 2) -> Padding:
+    return Padding(part, (0, 0, 0, by), expand=False)
+
+
 def _section(title: str, rows: Sequence[Row], total: int = 0, style: str = "bold") -> RenderableType | None:
     if not rows:
         return None
-    return Group(Text(title, style), Padding(_grid(rows), (0, 0, 0, 2), expand=False), *_more(total, rows))
+    return Group(Text(title, style), _indented(_grid(rows)), *_more(total, len(rows)))
 
 
 def _table(heads: Sequence[str], rows: Sequence[Row], total: int = 0) -> RenderableType:
@@ -68,11 +72,11 @@ def _table(heads: Sequence[str], rows: Sequence[Row], total: int = 0) -> Rendera
         table.add_column(head, justify="right" if index else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(_text, row))
-    return Group(table, *_more(total, rows))
+    return Group(table, *_more(total, len(rows)))
 
 
-def _more(total: int, shown: Sequence[Row]) -> list[Text]:
-    return [Text(f"  and {total - len(shown):,} more", "dim")] if total > len(shown) else []
+def _more(total: int, shown: int) -> list[Text]:
+    return [Text(f"  and {total - shown:,} more", "dim")] if total > shown else []
 
 
 def _listed(*parts: tuple[float | None, str]) -> list[str]:
@@ -162,7 +166,8 @@ def _workloads(summary: Summary) -> RenderableType | None:
     short = [one for one in owners if one["times_below_desired"] or one["reached_desired"] is None]
     if not short:
         return Text.assemble(
-            ("Workloads", "bold"), f"  {len(owners):,} reached the desired replicas and kept them"
+            ("Workloads", "bold"),
+            f"  {len(owners):,} of {len(owners):,} reached and kept the desired replicas",
         )
     short.sort(key=lambda one: (one["serving"] >= one["desired"], -one["seconds_below_desired"]))
     several = len({one["namespace"] for one in owners}) > 1
@@ -224,13 +229,16 @@ def _stuck(summary: Summary) -> RenderableType | None:
     by_cause: dict[str, list[str]] = {}
     for one in summary["stuck"]:
         by_cause.setdefault(one["why"], []).append(f"{one['what']}, since {moment(one['since'])}")
-    shown = list(by_cause.items())[:_MOST_ROWS]
-    rows = [
-        [Text.assemble(_text(first), f", and {len(rest):,} more" if rest else "", "\n  ", _text(why, "dim"))]
-        for why, (first, *rest) in shown
-    ]
-    left_out = summary["counts"]["stuck"] - sum(len(things) for _, things in shown)
-    return _section("Still waiting at the end", rows, len(rows) + left_out, "bold yellow")
+    lines: list[RenderableType] = []
+    shown = 0
+    for why, (first, *rest) in list(by_cause.items())[:_MOST_ROWS]:
+        lines += [
+            _indented(_text(f"{first}, and {len(rest):,} more" if rest else first)),
+            _indented(_text(why), 4),
+        ]
+        shown += 1 + len(rest)
+    more = _more(summary["counts"]["stuck"], shown)
+    return Group(Text("Still waiting at the end", "bold yellow"), *lines, *more) if lines else None
 
 
 def _warnings(summary: Summary) -> RenderableType | None:

@@ -177,6 +177,19 @@ def test_events_tell_of_each_binding_and_fold_repeats():
     assert events.filter(pl.col("count") > 1, pl.col("last_time") > pl.col("time")).height
 
 
+def test_a_pod_that_a_dump_had_bound_was_not_scheduled_in_this_run():
+    dumped = b.pod("old", nodeName="main-0", metadata={"uid": "1"}, status={"phase": "Running"})
+
+    def scheduled(start):
+        return (
+            b.run(dumped, nodePools=[b.pool()], start=start)
+            .events.filter(reason="Scheduled")["name"]
+            .to_list()
+        )
+
+    assert (scheduled("asGiven"), scheduled("unbound")) == ([], ["old"])
+
+
 def test_asking_for_a_result_changes_nothing(queued):
     simulation = ksim.Simulation(ksim.load(queue()))
     simulation.run(until="30s")
