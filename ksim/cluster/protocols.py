@@ -15,14 +15,22 @@ class Use(NamedTuple):
     """Bytes."""
 
 
+class Trend(NamedTuple):
+    """Use in millicores or bytes, with its change per second, and until when that holds."""
+
+    value: float
+    slope: float
+    until: float
+
+
 class Meter(Protocol):
     """What containers really use. Asking changes nothing."""
 
     def use(self, pod: Pod) -> Mapping[str, Use]:
         """Return the use of each running container, now."""
 
-    def steady_until(self, pod: Pod) -> float:
-        """Return until when `use` stays as it is, unless a pod or a node changes. It is now while it moves."""
+    def trends(self, pod: Pod, resource: str) -> Mapping[str, Trend]:
+        """Return the use of cpu or memory by each running container. `on.pod_use` tells if one ends early."""
 
     def throttled(self, pod: Pod) -> float:
         """Return `pod.throttled_seconds`, with the stretch that is still going on."""

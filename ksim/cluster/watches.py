@@ -37,6 +37,8 @@ class Watches:
     pod_serving: PodWatchers = field(default_factory=list)
     """`pod.serving` flipped."""
     pod_restarted: PodWatchers = field(default_factory=list)
+    pod_use: PodWatchers = field(default_factory=list)
+    """A container started or stopped, or its use left its trend."""
     pod_updated: list[Callable[[Pod, Template], object]] = field(default_factory=list)
     """Its template changed. The old one comes along."""
     pod_terminating: PodWatchers = field(default_factory=list)
