@@ -53,7 +53,7 @@ def check_references(
     _check_default_class(loaded)
     _check_classes_of_objects(everything, classes, notes)
     _check_classes_of_streams(scenario, spec, classes)
-    matches = [(path, match) for path, match in _matches(spec) if match.model_fields_set]
+    matches = [(path, match) for path, match in _matches(spec, everything) if match.model_fields_set]
     if matches or usage:
         makers = list(_pod_makers(spec, everything))
         classes.update(_classes_of_dumped_pods(loaded))
@@ -117,10 +117,20 @@ def _classes_of_dumped_pods(loaded: Loaded) -> set[str]:
     return {item.spec.priority_class_name for _, item in loaded if type(item) is Pod} - {""}
 
 
-def _matches(spec: ScenarioSpec) -> Iterator[tuple[FieldPath, Match]]:
+def _matches(spec: ScenarioSpec, loaded: Loaded) -> Iterator[tuple[FieldPath, Match]]:
     for section in ("behaviors", "patches", "expect"):
         for index, item in enumerate(getattr(spec, section)):
-            yield (section, index, "match"), item.match
+            of_events = section == "expect" and item.metric.table == "events"
+            if not (of_events and _has_events_of_its_own(item.match.owner, loaded)):
+                yield (section, index, "match"), item.match
+
+
+def _has_events_of_its_own(named: ObjectRef | None, loaded: Loaded) -> bool:
+    """Events are also about nodes, single pods, autoscalers and others that own no pod."""
+    return named is not None and (
+        named.kind in ("Node", "Pod")
+        or any(named.matches(f"{item.kind}/{item.name}", item.namespace) for _, item in loaded)
+    )
 
 
 def _pod_makers(spec: ScenarioSpec, loaded: Loaded) -> Iterator[_PodMaker]:

@@ -158,6 +158,8 @@ def _build(data: bytes, builder: _Builder) -> _Builder:
         raise Malformed(
             line, f"this is not UTF-8 or UTF-16 text ({error.reason}). Save it as UTF-8."
         ) from None
+    except RecursionError:  # Aliases of aliases nest without the text doing so.
+        raise Malformed(None, limits.TOO_DEEP) from None
     return builder
 
 

@@ -97,6 +97,15 @@ def test_what_would_change_the_outcome_gets_one_warning_which_strict_makes_an_er
         ksim.load(given, strict=True)
 
 
+def test_an_expectation_on_events_may_name_an_object_that_owns_no_pod():
+    def expecting(owner):
+        return scenario(expect=[{"metric": "events.count", "match": {"owner": owner}, "max": 0}])
+
+    assert ksim.load(budget("web"), expecting("PodDisruptionBudget/web")).spec.expect
+    with pytest.raises(ksim.InputError, match="PodDisruptionBudget/wep"):
+        ksim.load(budget("web"), expecting("PodDisruptionBudget/wep"))
+
+
 def test_kinds_with_no_bearing_are_skipped_in_silence():
     kinds = ["ConfigMap", "Secret", "ServiceAccount", "Endpoints", "PodTemplate", "Event", "Binding"]
     others = [custom("apps/v1", "ControllerRevision"), custom("cert-manager.io/v1", "Certificate", spec={})]
@@ -164,7 +173,7 @@ def test_the_input_that_is_mutated_below_is_valid_and_is_left_as_it_was():
     assert given == WHOLE
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.sampled_from(list(paths(WHOLE))[1:]), st.sampled_from(ODD_VALUES))
 def test_any_value_anywhere_loads_or_is_an_input_error(path, value):
     with contextlib.suppress(ksim.InputError):

@@ -112,6 +112,7 @@ def test_an_event_reads_its_manifests(write):
     assert "at time 0 too" in ksim.load("in").warnings[0]
 
 
+CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [[[[*a{n}]]]]\n" for n in range(600))
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" for n in range(12))
 
 
@@ -133,6 +134,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" fo
             "kind: Scenario\nmanifests: [b.yaml]",
             "a.yaml:2: Scenario, manifests.0: there is no file",
         ),
+        pytest.param("a.yaml", CHAIN + "a600: *a599", "nested more than", id="deep aliases"),
         pytest.param("a.yaml", BOMB, "aliases expand", id="alias bomb"),
         pytest.param("a.yaml", "a: " + "[" * 10**5, "nest", id="deep YAML"),
         pytest.param("a.json", "[" * 10**5, "nested more than", id="deep JSON"),
