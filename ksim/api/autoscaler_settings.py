@@ -1,10 +1,12 @@
 """The Scenario's `autoscaler` section: flags of the Cluster Autoscaler."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from ksim.api.base import StrictModel
+from ksim.api.fields import FieldError
+from ksim.api.quantity import Bytes, Millicores
 from ksim.api.units import Duration, Period
 
 Expander = Literal["least-waste", "most-pods", "least-nodes", "price", "priority", "random"]
@@ -20,6 +22,29 @@ Expanders = Annotated[
 ]
 
 
+class Total(StrictModel):
+    """Bounds on the summed capacity of all nodes."""
+
+    min: int = 0
+    max: int | None = None
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        if self.max is not None and self.min > self.max:
+            raise FieldError(("min",), "`min` is above `max`. Lower it or raise `max`.")
+        return self
+
+
+class CoresTotal(Total):
+    min: Millicores = 0
+    max: Millicores | None = None
+
+
+class MemoryTotal(Total):
+    min: Bytes = 0
+    max: Bytes | None = None
+
+
 class AutoscalerSettings(StrictModel):
     """Upstream's flags in camelCase, with the defaults of Cluster Autoscaler 1.34."""
 
@@ -29,9 +54,16 @@ class AutoscalerSettings(StrictModel):
     new_pod_scale_up_delay: Duration = 0.0
     max_nodes_total: NonNegativeInt = 0
     max_nodes_per_scaleup: NonNegativeInt = 1000
+    cores_total: CoresTotal = Field(default_factory=CoresTotal)
+    memory_total: MemoryTotal = Field(default_factory=MemoryTotal)
     balance_similar_node_groups: bool = False
+    memory_difference_ratio: Ratio = 0.015
+    max_allocatable_difference_ratio: Ratio = 0.05
+    max_free_difference_ratio: Ratio = 0.05
     enforce_node_group_min_size: bool = False
 
+    cloud_reports_stockouts: bool = False
+    """No flag of upstream's, but a trait of the cloud. One that stays silent is found out by the timeout."""
     max_node_provision_time: Period = 900.0
     initial_node_group_backoff_duration: Period = 300.0
     max_node_group_backoff_duration: Period = 1800.0

@@ -1,0 +1,60 @@
+"""Which nodes are idle enough to be looked at for removal. Only those that changed are measured again."""
+
+from collections.abc import Callable, Iterable
+
+from ksim.api.quantity import CPU, GPU, MEMORY
+from ksim.autoscaler.drainability import Kept, counted_pods
+from ksim.autoscaler.simulator import is_daemon
+from ksim.autoscaler.state import ClusterState
+from ksim.autoscaler.ticker import Ticker
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.records import Node
+
+_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+_ANNOTATED = Kept("ScaleDownDisabledAnnotation", f'it has the annotation {_DISABLED}: "true"')
+
+
+class Eligibility:
+    def __init__(
+        self, cluster: Cluster, state: ClusterState, ticker: Ticker, keep: Callable[[Node, Kept], object]
+    ) -> None:
+        self._state, self._ticker, self._keep = state, ticker, keep
+        self._settings = settings = cluster.scenario.spec.autoscaler
+        self.stale: dict[Node, None] = {}
+        self.utilization: dict[Node, float] = {}
+        self._idle: dict[Node, None] = {}
+        self._limits = {
+            gpus: (limit, Kept("NotUnderutilized", f"over {100 * limit:g}% of its {what} requested"))
+            for gpus, limit, what in (
+                (False, settings.scale_down_utilization_threshold, "CPU or memory is"),
+                (True, settings.scale_down_gpu_utilization_threshold, "GPUs are"),
+            )
+        }
+
+    def idle_nodes(self, guests: Iterable[Node]) -> list[Node]:
+        """Return them oldest first. `guests` are the nodes that have pods in this loop's snapshot alone."""
+        stale, self.stale = self.stale, dict.fromkeys(guests)
+        for node in stale | self.stale | self._state.not_ready:
+            self._idle.pop(node, None)
+            if node not in self._state.group_of:
+                self.utilization.pop(node, None)
+                continue
+            self.utilization[node] = utilization = self._measure(node)
+            limit, too_busy = self._limits[node.allocatable[GPU] > 0]
+            if node.annotations.get(_DISABLED) == "true":
+                self._keep(node, _ANNOTATED)
+            elif utilization > limit:
+                self._keep(node, too_busy)
+            else:
+                self._idle[node] = None
+        return sorted(self._idle, key=lambda node: node.id)
+
+    def _measure(self, node: Node) -> float:
+        pods = counted_pods(node, self._ticker)
+        ignored = list(filter(is_daemon, pods)) if self._settings.ignore_daemonsets_utilization else ()
+        highest = 0.0
+        for name in (GPU,) if node.allocatable[GPU] else (CPU, MEMORY):
+            spared = sum([pod.template.size.requests[name] for pod in ignored])
+            requested = sum([pod.template.size.requests[name] for pod in pods])
+            highest = max(highest, (requested - spared) / max(node.allocatable[name] - spared, 1))
+        return highest

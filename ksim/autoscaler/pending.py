@@ -1,0 +1,145 @@
+"""Which pods need help, and what became of each one's case."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from operator import attrgetter
+
+from ksim.api.quantity import GPU
+from ksim.api.units import format_duration, parse_duration
+from ksim.autoscaler.estimator import Alike
+from ksim.autoscaler.simulator import Simulator, is_daemon, is_mirror
+from ksim.autoscaler.state import ClusterState
+from ksim.autoscaler.ticker import Ticker
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.records import Node, Pod, Stuck
+from ksim.cluster.template import Template
+
+_OWN_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
+_NEW, _NEW_WITH_GPU = 2.0, 30.0
+"""More pods may be about to follow one that is younger than this."""
+
+
+class Verdicts:
+    """The latest word on each unschedulable pod. An event is given when it changes, not at every loop."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._said: dict[Pod, str] = {}
+        self._refused: dict[Pod, tuple[float, str]] = {}
+
+    def note(self, pods: Iterable[Pod], sentence: str) -> None:
+        for pod in pods:
+            if pod.unschedulable:
+                self._said[pod] = sentence
+                self._refused.pop(pod, None)
+
+    def refuse(self, pods: Iterable[Pod], why: str, reason: str = "NotTriggerScaleUp") -> None:
+        message, said = f"pod didn't trigger scale-up: {why}", self._said
+        sentence = f"The cluster autoscaler adds no node for it: {why}."
+        for pod in [pod for pod in pods if said.get(pod) != sentence]:
+            said[pod], self._refused[pod] = sentence, (self._cluster.clock.now, why)
+            self._cluster.record(pod, reason, message)
+
+    def forget(self, pod: Pod) -> None:
+        if self._said.pop(pod, None):
+            self._refused.pop(pod, None)
+
+    def sentence(self, pod: Pod) -> str:
+        return self._said.get(pod, "The cluster autoscaler has not looked at it yet.")
+
+    def stuck(self) -> Iterator[Stuck]:
+        first: dict[tuple[str, str], float] = {}
+        for pod, (since, why) in self._refused.items():
+            if pod.unschedulable:
+                first.setdefault((pod.top.label, why), since)
+        return (Stuck(f"scale-up for {owner}", since, why) for (owner, why), since in first.items())
+
+
+class PendingPods:
+    def __init__(self, cluster: Cluster, state: ClusterState, ticker: Ticker, verdicts: Verdicts) -> None:
+        self._settings = cluster.scenario.spec.autoscaler
+        self._state, self._ticker, self._verdicts = state, ticker, verdicts
+        self.unschedulable: dict[Pod, None] = {}
+        self.expendable: dict[Pod, None] = {}
+        """The bound pods that the autoscaler does not see."""
+        self.guests: dict[Node, None] = {}
+        """The real nodes on which this loop has found room for waiting pods."""
+
+    def is_expendable(self, pod: Pod) -> bool:
+        return pod.template.rules.priority < self._settings.expendable_pods_priority_cutoff
+
+    def to_help(self, simulator: Simulator, draining: Iterable[Node]) -> list[Alike]:
+        """Set the snapshot up as the autoscaler sees it, and return the pods that fit nowhere in it."""
+        self.guests = {}
+        for pod in self.expendable:
+            if pod.node is not None:
+                simulator.remove_pod(pod, pod.node)
+        waiting = self._waiting(simulator, draining)
+        if not waiting:
+            return []
+        real = len(simulator.snapshot.nodes)
+        for group in self._state.groups:
+            for _ in range(self._state.upcoming(group)):
+                simulator.open(group)
+        among, start, left = simulator.all_but(list(self._state.starting)), 0, []
+        for pods in sorted(waiting, key=lambda pods: -pods[0].priority):
+            used = simulator.place(pods, among, start)
+            for pod, node in zip(pods, used, strict=False):
+                start = node.row + 1
+                if node.row < real:
+                    self.guests[node] = None
+                where = f"on {node}" if node.row < real else f"on a node of {node.pool} that is on its way"
+                self._verdicts.note([pod], f"The cluster autoscaler sees room for it {where}.")
+            left.append(pods[len(used) :])
+        return [old for pods in left if pods and (old := self._deserving(pods))]
+
+    def _waiting(self, simulator: Simulator, draining: Iterable[Node]) -> list[Alike]:
+        alike: dict[Template, Alike] = {}
+        for pod in self.unschedulable:
+            if pod.assumed is not None:
+                continue
+            if pod.nominated is None or pod.nominated.row < 0 or self.is_expendable(pod):
+                alike.setdefault(pod.template, []).append(pod)
+            else:
+                simulator.add_pod(pod, pod.nominated)
+                self.guests[pod.nominated] = None
+                self._verdicts.note([pod], "The cluster autoscaler leaves it to the preemption.")
+        for pod in [pod for node in draining for pod in node.pods if self._is_recreated(pod)]:
+            if pod.node is not None:
+                simulator.remove_pod(pod, pod.node)
+            alike.setdefault(pod.template, []).append(pod)
+        cutoff = self._settings.expendable_pods_priority_cutoff
+        for pods in alike.values():
+            if self.is_expendable(pods[0]):
+                self._verdicts.refuse(
+                    pods, f"it is expendable, as its priority is below {cutoff}", "NoScaleUp"
+                )
+        return [pods for pods in alike.values() if not self.is_expendable(pods[0])]
+
+    def _is_recreated(self, pod: Pod) -> bool:
+        stays = is_daemon(pod) or is_mirror(pod) or self.is_expendable(pod)
+        return pod.terminating is None and pod.owner is not None and not stays
+
+    def _deserving(self, pods: Alike) -> Alike:
+        if is_daemon(pods[0]):
+            self._verdicts.refuse(pods, "it belongs to a DaemonSet", "NoScaleUp")
+            return []
+        delay = self._settings.new_pod_scale_up_delay
+        with suppress(KeyError, ValueError):
+            delay = max(delay, parse_duration(pods[0].annotations[_OWN_DELAY]))
+        if self._ticker.passed(max(map(attrgetter("born"), pods)) + delay):
+            return pods
+        old = {pod: None for pod in pods if self._ticker.passed(pod.born + delay)}
+        if delay:
+            sentence = f"The cluster autoscaler waits until it is {format_duration(delay)} old."
+            self._verdicts.note((pod for pod in pods if pod not in old), sentence)
+        return list(old)
+
+    def are_all_new(self, waiting: list[Alike]) -> bool:
+        oldest = [(min(map(attrgetter("born"), pods)), pods[0].requests[GPU]) for pods in waiting]
+        with_gpu = [born + _NEW_WITH_GPU for born, gpus in oldest if gpus]
+        if self._ticker.reached(max(min(oldest)[0] + _NEW, min(with_gpu, default=0))):
+            return False
+        for pods in waiting:
+            self._verdicts.note(pods, "The cluster autoscaler waits a moment, in case more pods follow.")
+        return True
