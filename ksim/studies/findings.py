@@ -15,7 +15,7 @@ from ksim.studies.display import some
 _MOST_OF_A_KIND = 5
 # The events that tell why a pod is not serving, and what each means.
 _CAUSES = {
-    "NodeNotReady": "nodes stopped reporting",
+    "NodeNotReady": "its nodes were marked NotReady",
     "Preempted": "pods were preempted",
     "Evicted": "the kubelet evicted pods",
     "OOMKilled": "containers ran out of memory",
@@ -23,7 +23,7 @@ _CAUSES = {
     "FailedCreate": "pods could not be created",
     "FailedScheduling": "pods found no node",
 }
-_ORDINARY_ENDS = ("Completed", "Deleted")
+_ORDINARY_ENDS = ("Completed", "Deleted", "ScaledDown", "Updated", "NodeNotSelected", "Suspended")
 _SCHEDULERS_TAIL = re.compile(r"\. (no new claims to deallocate|preemption: ).*", re.DOTALL)
 _WITH_MESSAGE = ("FailedCreate", "FailedScheduling")
 
@@ -150,8 +150,8 @@ def _stuck(summary: Summary) -> Iterator[str]:
     shown = list(by_cause.items())[:_MOST_OF_A_KIND]
     for why, things in shown:
         names, since = some([what for _, what in things], 2), moment(min(things)[0])
-        verb = "was" if len(things) == 1 else "were"
-        yield f"At the end, {names} {verb} still waiting, since {since}: {why}."
+        state = "were still waiting, the first" if things[1:] else "was still waiting,"
+        yield f"At the end, {names} {state} since {since}: {why}."
     told = len(summary["stuck"]) - len(fresh) + sum(len(things) for _, things in shown)
     if left := summary["counts"]["stuck"] - told:
         yield f"Still waiting at the end, besides those: {left:,}."
@@ -165,7 +165,7 @@ def _gist(message: str) -> str:
 def _harms(result: Result) -> Iterator[str]:
     pods, jobs = result.pods, result.jobs
     reason, left = pl.col("reason"), pl.coalesce("terminating", "ended")
-    kills = result.events.filter(reason="OOMKilled")["time"] if pods["oom_kills"].any() else pl.Series()
+    kills = result.events.filter(reason="OOMKilled")["time"] if pods["oom_kills"].sum() else pl.Series()
     yield from _harm(
         "OOM kill", pods.select("owner", count="oom_kills", time=pl.lit(kills.min(), pl.Float64))
     )
@@ -182,9 +182,9 @@ def _harm(noun: str, rows: pl.DataFrame, detail: str = "") -> Iterator[str]:
     if len(rows := rows.filter(pl.col("count") > 0)):
         totals = rows.group_by("owner").agg(pl.col("count").sum()).sort(-pl.col("count"), "owner").rows()
         owners = [f"{owner} ({count:,})" if totals[1:] else owner for owner, count in totals]
-        first = rows.select(pl.col("time").min()).item()
+        first, total = rows.select(pl.col("time").min(), pl.col("count").sum()).row(0)
         when = "" if first is None else f" The first was at {moment(first)}."
-        yield f"The run had {plural(sum(count for _, count in totals), noun)}{detail}, of {some(owners)}.{when}"
+        yield f"The run had {plural(total, noun)}{detail}, of {some(owners)}.{when}"
 
 
 def _waiting(result: Result) -> Iterator[str]:
@@ -198,7 +198,8 @@ def _waiting(result: Result) -> Iterator[str]:
         )
         refusals = result.events.filter(reason="FailedScheduling").group_by("message").len()
         if len(refusals):
-            text += f" The commonest reason was “{_gist(refusals.sort('len', 'message')['message'][-1])}”."
+            commonest = refusals.sort("len", "message")["message"][-1]
+            text += f" The commonest reason was “{_gist(commonest)}”."
         yield text
     if throttled := metrics["throttled_seconds.sum"]:
         yield f"CPU limits throttled pods for {duration(throttled)} in all."

@@ -134,6 +134,8 @@ def _parts_of(item: type | FunctionType | ModuleType) -> Iterator[object]:
         yield item.__bases__
         yield from (entry for entry in vars(item).items() if not entry[0].startswith(_DERIVED))
         if issubclass(item, BaseModel):
+            # A model that is not built yet cannot be unpickled twice in one process.
+            item.model_rebuild(raise_errors=False)
             yield from (
                 (name, repr(field), field.default_factory) for name, field in item.model_fields.items()
             )

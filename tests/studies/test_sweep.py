@@ -29,8 +29,11 @@ def avoiding(name):
 
 def failing(how):
     class Fail(ksim.Plugin):
+        class Args(ksim.PluginArgs):
+            node: str = "main-1"
+
         def filter(self, pod, node):
-            if node.name == "main-1":
+            if node.name == self.args.node:
                 how()
 
     return Fail
