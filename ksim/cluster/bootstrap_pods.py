@@ -115,8 +115,6 @@ class PodLoader:
             grace = obj.metadata.deletion_grace_period_seconds
             pod.terminating = now
             pod.grace = obj.spec.termination_grace_period_seconds if grace is None else grace
-        if disruption := status.condition("DisruptionTarget"):
-            pod.disruption = disruption.reason
         if status.nominated_node_name and not obj.node_name:
             pod.nominated = cluster.nodes.get(status.nominated_node_name)
         if status.phase in (SUCCEEDED, FAILED):
@@ -125,9 +123,12 @@ class PodLoader:
             pod.phase, pod.started = RUNNING, now
             for container in status.container_statuses:
                 pod.restarts += container.restart_count
-            if ready := status.condition("Ready"):
+        for condition in status.conditions:
+            if condition.type == "Ready" and pod.phase == RUNNING and condition.status.lower() == "true":
                 pod.ready, pod.first_ready = True, now
-                pod.ready_changed = moment(cluster, ready.last_transition_time)
+                pod.ready_changed = moment(cluster, condition.last_transition_time)
+            elif condition.type == "DisruptionTarget" and condition.status.lower() == "true":
+                pod.disruption = condition.reason
 
     def _make_up_volumes(self, rules: Rules, node_name: str) -> None:
         """A pod that runs has its volumes, whether or not the dump shows them."""

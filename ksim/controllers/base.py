@@ -118,6 +118,8 @@ class WorkloadManager(Manager[W]):
 class RevisionedManager(WorkloadManager[W]):
     """For the kinds that tell old pods from new by the label controller-revision-hash."""
 
+    availability_lag = 1.0
+
     def __init__(self, cluster: Cluster, record: Record[W], queue: Queue) -> None:
         super().__init__(cluster, record, queue)
         # In a dump, the first template has the name that the real controller gave it.

@@ -18,8 +18,6 @@ _FIRST_DELAY, _LONGEST_DELAY = 1.0, 900.0
 class DaemonSetManager(RevisionedManager[DaemonSet]):
     """Nodes go by name, and a sync looks only at those that changed."""
 
-    availability_lag = 1.0
-
     def __init__(self, cluster: Cluster, record: Record[DaemonSet], queue: Queue, adoption: Adoption) -> None:
         super().__init__(cluster, record, queue)
         self._pods: dict[str, dict[Pod, bool]] = {}

@@ -56,7 +56,7 @@ class DeploymentManager(Manager[Deployment]):
         self._counts = (0, 0, 0)
         self._progressed: float | None = None
         """When the rollout last moved. None once it is complete."""
-        self._timed_out = False
+        self._timed_out = self._paused = False
 
     def on_object(self) -> None:
         spec = self.record.obj.spec
@@ -72,7 +72,6 @@ class DeploymentManager(Manager[Deployment]):
     def sync(self) -> None:
         self.want(self._replicas)
         self._find_revisions()
-        before = [one.replicas for one in self._revisions]
         rescaled = any(one.replicas and one.desired not in (None, self._replicas) for one in self._revisions)
         if rescaled or self.record.obj.spec.paused:
             self._rescale()
@@ -80,7 +79,7 @@ class DeploymentManager(Manager[Deployment]):
             self._roll()
         else:
             self._recreate()
-        if rescaled or before != [one.replicas for one in self._revisions]:
+        if rescaled:
             self.queue.add(self)
         self._track_progress()
 
@@ -218,16 +217,18 @@ class DeploymentManager(Manager[Deployment]):
         outdated = sum(len(one.pods.active) for one in old)
         counts = (updated, -outdated, sum(one.available for one in self._revisions))
         complete = new is not None and not outdated and updated == available == self._replicas
-        if spec.paused or any(now > before for now, before in zip(counts, self._counts, strict=True)):
+        moved = self._paused or any(now > before for now, before in zip(counts, self._counts, strict=True))
+        if moved and self._progressed is not None:
             self._note_progress()
-        self._counts = counts
+        self._counts, self._paused = counts, spec.paused
         if complete:
             self._progressed = None
         if complete or spec.paused:
             self._prune_history()
         # A Deployment at rest has no need to hear of its pods.
+        at_rest = self._progressed is None and not any(one.replicas or one.pods.leaving for one in old)
         for one in self._revisions:
-            one.pods.on_change = None if complete else self._wake
+            one.pods.on_change = None if at_rest else self._wake
         if self._progressed is not None and not (spec.paused or self._timed_out):
             self._watch_deadline(self._progressed + spec.progress_deadline_seconds)
 

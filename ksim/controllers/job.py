@@ -7,7 +7,7 @@ from heapq import nsmallest
 from typing import NamedTuple
 
 from ksim.api.arrivals import ARRIVAL
-from ksim.api.batch import COMPLETION_INDEX, QUEUE_NAME, CronJob, Job, JobCondition
+from ksim.api.batch import COMPLETION_INDEX, QUEUE_NAME, CronJob, Job, JobCondition, JobStatus
 from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.clock import Hold, rounded
 from ksim.cluster.cluster import Cluster
@@ -43,7 +43,8 @@ class JobManager(Manager[Job]):
         """`drawn` counts the draws that each top owner's Jobs have taken."""
         super().__init__(cluster, record, queue)
         obj, status = record.obj, record.obj.status
-        self._spec = obj.spec
+        self._spec, self._status = obj.spec, status
+        self._prefix = f"{obj.name}-"
         self._tally = Tally(obj.spec, status)
         self._running: dict[Pod, int] = {}
         """The pods that are yet to be counted, with the completion that each is for."""
@@ -52,6 +53,8 @@ class JobManager(Manager[Job]):
         self._restarts: dict[Pod, int] = {}
         self._works: dict[int, Work] = {}
         self._hopeless: list[int] = []
+        self._awaits_ends = False
+        """Whether the end of a pod that is already counted may matter."""
         self._creating = False
         self._submitted = False
         self._suspended = False
@@ -92,6 +95,13 @@ class JobManager(Manager[Job]):
         labels = {"job-name": record.name, "controller-uid": uid}
         return template.with_labels(labels | {f"batch.kubernetes.io/{key}": labels[key] for key in labels})
 
+    @cached_property
+    def _priority_class(self) -> str:
+        try:
+            return self.cluster.admission.mutated(self._template).rules.priority_class
+        except Forbidden:
+            return self._spec.template.spec.priority_class_name
+
     def on_object(self) -> None:
         spec = self.record.obj.spec
         if spec.template is not self._spec.template:
@@ -101,6 +111,8 @@ class JobManager(Manager[Job]):
     # Pods
 
     def _on_pod(self, pod: Pod) -> None:
+        if pod.ended is not None and pod not in self._running and not self._awaits_ends:
+            return
         now = self.clock.now
         if now >= self._batch_ends:
             self._batch_ends = now + _BATCH_PERIOD
@@ -124,7 +136,7 @@ class JobManager(Manager[Job]):
     def _account(self, pod: Pod, now: float) -> bool:
         """Count a pod that is terminating or has ended. Return whether that gives a sync anything to do."""
         spec, tally = self._spec, self._tally
-        if pod.ended is None and self._waits_for_the_end:
+        if pod.ended is None and spec.pod_replacement_policy == "Failed":
             return False
         if self._restarts:
             self._restarts.pop(pod, None)
@@ -142,10 +154,6 @@ class JobManager(Manager[Job]):
         left = (spec.completions or 0) - tally.succeeded
         return not self._running or left > len(self._running) or tally.success_rules is not None
 
-    @property
-    def _waits_for_the_end(self) -> bool:
-        return self._spec.pod_replacement_policy == "Failed"
-
     def _fail(self, pod: Pod, index: int, now: float) -> None:
         # Upstream dates the failure of a deleted pod that was not Ready from when it stopped being so.
         unready = pod.ended is None and not pod.ready and pod.start_time is not None
@@ -156,13 +164,14 @@ class JobManager(Manager[Job]):
 
     def _dismiss(self, pods: list[Pod], reason: str) -> None:
         """Pods that the controller itself deletes are not failures."""
+        self._awaits_ends = True
         for pod in pods:
             self._dismissed[pod] = self._running.pop(pod)
             self._restarts.pop(pod, None)
             self.cluster.delete_pod(pod, reason=reason)
 
     def _create(self, index: int) -> None:
-        template, prefix = self._template, f"{self.record.name}-"
+        template, prefix = self._template, self._prefix
         if self._spec.completion_mode == "Indexed":
             template, prefix = template.with_labels({COMPLETION_INDEX: str(index)}), f"{prefix}{index}-"
         self._running[self.create(template, prefix, self._work_of(index), self._transient)] = index
@@ -176,10 +185,11 @@ class JobManager(Manager[Job]):
         work = self._works.get(index)
         if work is None:
             record = self.record
-            name = record.name if self._work_count == 1 and not index else f"{record.name}-{index}"
-            priority_class = self._spec.template.spec.priority_class_name
-            work = Work(name, record.top, self._first_draw + index, priority_class, max(record.created, 0.0))
-            work.retried = True
+            name = f"{self._prefix}{index}" if index or self._work_count > 1 else record.name
+            submitted = max(record.created, 0.0)
+            work = Work(
+                name, record.top, self._first_draw + index, self._priority_class, submitted, retried=True
+            )
             self._works[index] = self.cluster.submit(work)
         return work
 
@@ -315,19 +325,22 @@ class JobManager(Manager[Job]):
         self.accepted()
         self.queue.cancel(self)
         complete = verdict.condition == "Complete"
-        if self._running:
-            self._dismiss(list(self._running), "JobCompleted" if complete else verdict.reason)
+        self._dismiss(list(self._running), "JobCompleted" if complete else verdict.reason)
         if any(pod.ended is None for pod in self.record.pods):
             return
         self._close_works("deleted" if complete else "failed")
-        self._finished, obj = self.clock.now, self.record.obj
+        self._finished = self.clock.now
         self.cluster.record(self.record, verdict.reason, verdict.message)
         end = JobCondition(type=verdict.condition, status="True", reason=verdict.reason)
-        changes = {"conditions": (end,), "succeeded": self._tally.succeeded, "failed": self._tally.failed}
-        self.cluster.store.apply(obj.model_copy(update={"status": obj.status.model_copy(update=changes)}))
+        self._status = JobStatus(
+            conditions=(end,), succeeded=self._tally.succeeded, failed=self._tally.failed
+        )
 
     def _expire(self, finished: float) -> None:
         self.queue.cancel(self)
+        # Others read the outcome from the object, also after its manifest has been applied again.
+        if self.record.obj.status is not self._status:
+            self.cluster.store.apply(self.record.obj.model_copy(update={"status": self._status}))
         ttl = 0 if self._transient else self._spec.ttl_seconds_after_finished
         if ttl is not None and self.clock.now >= rounded(finished + ttl):
             self.cluster.delete(self.record)

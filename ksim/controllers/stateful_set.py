@@ -50,6 +50,8 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
         """Condemned, and not yet terminating."""
         self._abandoned: list[int] = []
         """Scaled away and gone, with claims to delete."""
+        self._claimed: set[int] = set()
+        """Those that ever had a pod."""
         self._moved = self.clock.now
         adoption.offer(record, lambda pod: ordinal_of(record.name, pod.name) is not None)
 
@@ -75,6 +77,7 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
             self._available.discard(ordinal)
         if not pod.removed:
             self._pods[ordinal] = pod
+            self._claimed.add(ordinal)
             self._sizes[self.revision_of(pod)] = pod.template.size
         elif self._pods.pop(ordinal, None) and ordinal not in self._range:
             self._abandoned.append(ordinal)
@@ -118,9 +121,8 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
     def clean_up(self) -> None:
         """It goes on hearing of its pods, and deletes each one's claims once that is gone."""
         super().clean_up()
-        gone, self._abandoned = [*self._abandoned, *self._vacant], []
-        self._range = range(0)
-        self._vacant.clear()
+        gone = sorted(self._claimed - self._pods.keys())
+        self._claimed.difference_update(gone)
         if self.record.obj.spec.persistent_volume_claim_retention_policy.when_deleted == "Delete":
             for ordinal in gone:
                 self._delete_claims(ordinal)

@@ -103,6 +103,23 @@ def test_each_step_restarts_the_progress_deadline():
     assert events(result, "ProgressDeadlineExceeded").is_empty()
 
 
+def test_the_progress_deadline_leaves_out_pauses_and_later_scaling():
+    def web(replicas, paused):
+        return deployment("web", replicas, template(cpu=2), paused=paused, progressDeadlineSeconds=15)
+
+    happenings = [applied(100, web(1, True)), applied(500, web(1, False)), scale(600, WEB, 99)]
+
+    assert events(play(deployment("web"), *happenings, duration=1000), "ProgressDeadlineExceeded").is_empty()
+
+
+@pytest.mark.parametrize("verb", [{"do": "delete"}, {"do": "scale", "replicas": 0}])
+def test_it_undoes_what_is_done_to_its_replica_set(verb):
+    web = deployment("web", 2)
+    target = "ReplicaSet/" + play(web).pods["name"][0].rpartition("-")[0]
+
+    assert len(left(play(web, {"at": 100, "target": target, **verb}))) == 2
+
+
 def test_scaling_is_recorded_as_upstream_words_it():
     result = play(deployment("web", 2), scale(100, WEB, 1))
 

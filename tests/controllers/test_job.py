@@ -214,10 +214,14 @@ def test_after_its_time_to_live_a_job_can_be_applied_afresh(again, created):
     assert times(play(work, events=[applied(again, work)]), "created") == created
 
 
+def test_work_has_the_default_priority_class():
+    result = play(job("work"), priority_class("usual", 5, globalDefault=True))
+
+    assert result.jobs["priority_class"].to_list() == ["usual"]
+
+
 def test_a_deleted_job_gives_up_its_work():
-    result = play(
-        job("work", completions=2, parallelism=2), events=[{"at": 5, "do": "delete", "target": "Job/work"}]
-    )
+    result = play(job("work", completions=2), events=[{"at": 5, "do": "delete", "target": "Job/work"}])
 
     assert result.jobs["outcome"].to_list() == ["deleted"] * 2
 

@@ -24,7 +24,7 @@ def play(*objects, events=(), **fields):
     ("spec", "created", "deleted"),
     [
         pytest.param({}, [0, 10, 20], [("db-2", 100), ("db-1", 103)], id="ordered"),
-        pytest.param({"minReadySeconds": 5}, [0, 15, 30], [("db-2", 100), ("db-1", 103)], id="min ready"),
+        pytest.param({"minReadySeconds": 5}, [0, 16, 32], [("db-2", 100), ("db-1", 103)], id="min ready"),
         pytest.param(PARALLEL, [0, 0, 0], [("db-1", 100), ("db-2", 100)], id="parallel"),
     ],
 )
