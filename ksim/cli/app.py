@@ -4,7 +4,6 @@ import sys
 import traceback
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -25,8 +24,7 @@ app = typer.Typer(
     epilog="Exit status: 0 done, 1 an expectation failed, 2 bad input, 3 a crash.",
 )
 for _name in _COMMANDS:
-    if find_spec(f"ksim.cli.{_name}"):
-        app.command(_name)(getattr(import_module(f"ksim.cli.{_name}"), _name))
+    app.command(_name)(getattr(import_module(f"ksim.cli.{_name}"), _name))
 
 
 def _show_version(wanted: bool) -> None:

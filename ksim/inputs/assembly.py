@@ -1,23 +1,20 @@
 """Puts the layers of an input together, and validates the whole."""
 
-from collections.abc import Iterable, Iterator
+from itertools import chain
 
-from ksim.api.base import KubeObject
 from ksim.api.errors import InputError
 from ksim.api.fields import FieldPath
 from ksim.api.loaded import Scenario
 from ksim.api.scenario import API_VERSION, ScenarioSpec
-from ksim.api.scheduling import PriorityClass
-from ksim.api.templates import Tree
 from ksim.inputs import trees
-from ksim.inputs.checks import check_references
+from ksim.inputs.applied import apply_events, load_applied
+from ksim.inputs.checks import check_default_class, check_references
 from ksim.inputs.data_files import DataFiles
 from ksim.inputs.documents import Document, Place
 from ksim.inputs.merging import merge
 from ksim.inputs.notes import Notes
-from ksim.inputs.objects import Entry, ObjectStore
-from ksim.inputs.owners import Owners
-from ksim.inputs.patches import Patcher, Target
+from ksim.inputs.objects import Loaded, ObjectStore
+from ksim.inputs.patches import apply_patches
 from ksim.inputs.reading import Reader, is_scenario
 from ksim.inputs.recipe import Layer, Recipe
 from ksim.inputs.settings import apply_setting
@@ -27,7 +24,7 @@ from ksim.inputs.unmodelled import warn_of_fields
 
 
 class Assembly:
-    """`scenario` and `entries` hold the resolved trees, and `spec` and `objects` their models."""
+    """Once constructed, `scenario` and `loaded` hold the resolved documents."""
 
     def __init__(self, layers: tuple[Layer, ...], disk: Disk) -> None:
         self._layers = layers
@@ -41,19 +38,20 @@ class Assembly:
         for layer in layers:
             self._lay(layer)
         self.scenario.tree = trees.without_nulls(self.scenario.tree)
-        self.entries = list(self._store.entries)
-        self.objects = [self._store.validate(entry) for entry in self.entries]
-        self.data_files = DataFiles(self.scenario, disk, self._notes)
-        self._applied = dict(self._load_applied_objects())
-        self.spec = self._validate_scenario()
-        if self.spec.patches:
+        self.loaded = [(entry.document, self._store.validate(entry)) for entry in self._store.entries]
+        self._data_files = DataFiles(self.scenario, disk, self._notes)
+        self._applied = {event: self._load_applied(event) for event in apply_events(self.scenario)}
+        self._spec = self._validate_scenario()
+        if self._spec.patches:
             self._patch()
-            self.spec = self._validate_scenario()
 
     def _lay(self, layer: Layer) -> None:
         reader = Reader(self._disk, self._notes)
         for given in layer.inputs:
             reader.add(given)
+            # A pipe that brings nothing means that the command before it failed.
+            if isinstance(given, Source) and not given.data.strip():
+                raise InputError(f"{given.name}: this is empty. Check the command that feeds it.")
         if layer.inputs and layer is self._layers[0] and not reader.documents:
             raise InputError(f"{reader.sources[0].name}: this holds no object and no Scenario.")
         self._add(reader)
@@ -74,80 +72,40 @@ class Assembly:
             else:
                 self._store.add(document)
 
-    def _load_applied_objects(self) -> Iterator[tuple[FieldPath, list[KubeObject]]]:
-        """Validate the objects of `apply` events, and move those of their `manifests` into the Scenario."""
-        scenario = self.scenario
-        for at, event in trees.items(scenario.tree, "events"):
-            if trees.get(event, "do") != "apply" or not {"objects", "manifests"} & event.keys():
-                continue
-            reader, store, path = Reader(self._disk, self._notes), ObjectStore(self._notes), (*at, "objects")
-            reader.add_manifests(scenario, *at, "manifests")
-            self._contents += [source.data for source in reader.sources]
-            for source in filter(self._found_in_folders.__contains__, reader.sources):
-                self._notes.warn(
-                    "An event's manifest lies in an input folder, so it applies at time 0 too", source.name
-                )
-            for document in (
-                *reader.documents,
-                *reader.unpack(event.get("objects"), scenario.place_of(path)),
-            ):
-                if is_scenario(document):
-                    raise document.error(
-                        (), "an event applies Kubernetes objects, and cannot change the Scenario."
-                    )
-                store.add(document)
-            yield path, [store.validate(entry) for entry in store.entries]
-            scenario.tree = trees.put(scenario.tree, (*at, "manifests"), None)
-            scenario.tree = trees.put(scenario.tree, path, [entry.document.tree for entry in store.entries])
-            places = {(*path, index): entry.document.place for index, entry in enumerate(store.entries)}
-            scenario.edits = (scenario.edits or {}) | places
+    def _load_applied(self, event: FieldPath) -> Loaded:
+        reader = Reader(self._disk, self._notes)
+        loaded = load_applied(self.scenario, event, reader, self._notes)
+        for source in reader.sources:
+            self._contents.append(source.data)
+            if source in self._found_in_folders:
+                self._notes.warn("An event's manifest in an input folder applies at time 0 too", source.name)
+        return loaded
 
     def _validate_scenario(self) -> ScenarioSpec:
-        tree: Tree = self.data_files.with_curves_inline(self.scenario.tree)
-        for path, objects in self._applied.items():
-            tree = trees.put(tree, path, objects)
+        tree = self._data_files.with_curves_inline(self.scenario.tree)
+        for event, loaded in self._applied.items():
+            tree = trees.put(tree, (*event, "objects"), [item for _, item in loaded])
         with self.scenario.blamed():
             return ScenarioSpec.model_validate(tree)
 
     def _patch(self) -> None:
-        default_class = next(
-            (c.name for c in self.objects if type(c) is PriorityClass and c.global_default), ""
-        )
-        owners = Owners(self.objects)
-        targets = [
-            Target(entry.document, (), owners.top(item), item.namespace)
-            for entry, item in zip(self.entries, self.objects, strict=True)
-        ]
-        for index, stream in enumerate(self.spec.arrivals):
-            if stream.template is not None:
-                root = ("arrivals", index, "template")
-                self.scenario.tree = trees.put(self.scenario.tree, root, stream.template.raw)
-                targets.append(Target(self.scenario, root, stream.owner, stream.template.typical.namespace))
-            elif any(patch.match.matches(stream.owner, "default", {}, "") for patch in self.spec.patches):
-                self._notes.warn("Patches do not reach the jobs of a trace", stream.owner)
-        changed: set[Document] = set()
-        for index, patch in enumerate(self.spec.patches):
-            patcher = Patcher(self.scenario, index, patch, default_class)
-            if not (reached := [target.document for target in targets if patcher.apply(target)]):
-                self._notes.warn("A patch changes no pod", f"patches.{patch.name or index}")
-            changed.update(reached)
-        self._revalidate(entry for entry in enumerate(self.entries) if entry[1].document in changed)
-
-    def _revalidate(self, entries: Iterable[tuple[int, Entry]]) -> None:
-        for index, entry in entries:
-            self.objects[index] = self._store.validate(entry)
+        changed = apply_patches(self.scenario, self._spec, self.loaded, self._notes)
+        for index, entry in enumerate(self._store.entries):
+            if entry.document in changed:
+                self.loaded[index] = entry.document, self._store.validate(entry)
+        self._spec = self._validate_scenario()
 
     def finish(self, *, strict: bool) -> Scenario:
-        spec, data_files, documents = self.spec, self.data_files, [entry.document for entry in self.entries]
+        spec, data_files, loaded = self._spec, self._data_files, self.loaded
+        objects = tuple(item for _, item in loaded)
         for stream in spec.arrivals:
             if stream.template is not None:
                 warn_of_fields(type(stream.template.typical), stream.template.raw, stream.owner, self._notes)
-        node_lists, traces = data_files.node_lists(spec), data_files.traces(spec, self.objects)
+        node_lists, traces = data_files.node_lists(spec), data_files.traces(spec, objects)
         usage = data_files.usage(spec)
-        check_references(
-            self.scenario, spec, list(zip(documents, self.objects, strict=True)), usage, self._notes
-        )
-        check_sizes(self.scenario, spec, list(zip(documents, self.objects, strict=True)), node_lists)
+        check_default_class(loaded)
+        check_references(self.scenario, spec, [*loaded, *chain(*self._applied.values())], usage, self._notes)
+        check_sizes(self.scenario, spec, loaded, node_lists)
         warnings = self._notes.warnings
         if strict and warnings:
             raise InputError("\n".join(("--strict makes warnings errors:", *warnings)))
@@ -155,11 +113,11 @@ class Assembly:
             self._layers,
             self._disk,
             self.scenario,
-            self.objects,
-            places=[document.place for document in documents],
-            edits={index: document.edits for index, document in enumerate(documents) if document.edits},
+            objects,
+            places=[document.place for document, _ in loaded],
+            edits={index: document.edits for index, (document, _) in enumerate(loaded) if document.edits},
             data_files=data_files.read,
             contents=(*self._contents, *(source.data for source in data_files.read.values())),
         )
         series = tuple(one for one, _ in usage)
-        return Scenario(spec, tuple(self.objects), recipe, warnings, strict, traces, node_lists, series)
+        return Scenario(spec, objects, recipe, warnings, strict, traces, node_lists, series)

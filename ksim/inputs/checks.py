@@ -1,9 +1,8 @@
 """Checks that names in one part of the input mean something in another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from ksim.api.base import KubeObject
 from ksim.api.data import UsageSeries
 from ksim.api.errors import InputError, suggest
 from ksim.api.fields import FieldError, FieldPath
@@ -16,9 +15,8 @@ from ksim.api.units import ObjectRef
 from ksim.inputs import trees
 from ksim.inputs.documents import Document
 from ksim.inputs.notes import Notes
+from ksim.inputs.objects import Loaded
 from ksim.inputs.owners import Owners
-
-Loaded = Sequence[tuple[Document, KubeObject]]
 
 
 class _PodMaker(NamedTuple):
@@ -42,21 +40,12 @@ def check_references(
     scenario: Document, spec: ScenarioSpec, loaded: Loaded, usage: list[tuple[UsageSeries, str]], notes: Notes
 ) -> None:
     _check_unique_names(scenario)
-    applied = [
-        (Document(trees.get(scenario.tree, *path), scenario.place_of(path)), item)
-        for number, event in enumerate(spec.events)
-        for index, item in enumerate(event.objects)
-        for path in [("events", number, "objects", index)]
-    ]
-    everything = [*loaded, *applied]
-    classes = {*SYSTEM_PRIORITIES, *(item.name for _, item in everything if type(item) is PriorityClass)}
-    _check_default_class(loaded)
-    _check_classes_of_objects(everything, classes, notes)
+    classes = {*SYSTEM_PRIORITIES, *_priority_classes(loaded)}
+    _check_classes_of_objects(loaded, classes, notes)
     _check_classes_of_streams(scenario, spec, classes)
-    matches = [(path, match) for path, match in _matches(spec, everything) if match.model_fields_set]
+    matches = [(path, match) for path, match in _matches(spec, loaded) if match.model_fields_set]
     if matches or usage:
-        makers = list(_pod_makers(spec, everything))
-        classes.update(_classes_of_dumped_pods(loaded))
+        makers = list(_pod_makers(spec, loaded))
         for path, match in matches:
             with scenario.blamed(*path):
                 _check_match(match, makers, classes)
@@ -73,7 +62,7 @@ def _check_unique_names(scenario: Document) -> None:
             seen.add(name)
 
 
-def _check_default_class(loaded: Loaded) -> None:
+def check_default_class(loaded: Loaded) -> None:
     defaults = [(doc, item) for doc, item in loaded if type(item) is PriorityClass and item.global_default]
     if len(defaults) > 1 and not defaults[1][1].metadata.uid:
         message = f"{defaults[0][1].name!r} is the default already, and there can be only one. Remove this."
@@ -88,7 +77,7 @@ def _check_classes_of_objects(loaded: Loaded, classes: set[str], notes: Notes) -
     for document, item in loaded:
         if type(item) is Pod:
             name = item.spec.priority_class_name
-            if name and name not in classes and not (item.metadata.uid and item.spec.priority is not None):
+            if name and name not in classes:
                 raise document.error(("spec", "priorityClassName"), _no_class(name, classes))
             continue
         for template in trees.pod_templates(document.tree):
@@ -113,8 +102,13 @@ def _check_classes_of_streams(scenario: Document, spec: ScenarioSpec, classes: s
                 raise scenario.error(field, _no_class(name, classes))
 
 
-def _classes_of_dumped_pods(loaded: Loaded) -> set[str]:
-    return {item.spec.priority_class_name for _, item in loaded if type(item) is Pod} - {""}
+def _priority_classes(loaded: Loaded) -> Iterator[str]:
+    """A class that a dump lacks is made up from the priority in its pods."""
+    for _, item in loaded:
+        if type(item) is PriorityClass:
+            yield item.name
+        elif type(item) is Pod and item.metadata.uid and item.spec.priority is not None:
+            yield from filter(None, [item.spec.priority_class_name])
 
 
 def _matches(spec: ScenarioSpec, loaded: Loaded) -> Iterator[tuple[FieldPath, Match]]:

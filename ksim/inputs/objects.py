@@ -1,6 +1,6 @@
 """The Kubernetes objects of an input, in which a later one replaces an earlier one of the same identity."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from ksim.api.base import KubeObject
@@ -12,6 +12,9 @@ from ksim.inputs.documents import Document
 from ksim.inputs.notes import Notes
 from ksim.inputs.pods import PodValidator
 from ksim.inputs.unmodelled import warn_of_fields
+
+Loaded = Sequence[tuple[Document, KubeObject]]
+"""Objects as written, and as validated."""
 
 
 class Entry(NamedTuple):

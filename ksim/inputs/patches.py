@@ -7,17 +7,21 @@ from ksim.api.distributions import SHAPE_PARAMETERS, is_distribution
 from ksim.api.fields import FieldPath
 from ksim.api.pod import PodSpec
 from ksim.api.quantity import format_amount, parse_amount
-from ksim.api.scenario import Patch
+from ksim.api.scenario import Patch, ScenarioSpec
+from ksim.api.scheduling import PriorityClass
 from ksim.api.units import is_share, parse_number, parse_share
 from ksim.inputs import trees
 from ksim.inputs.documents import Document, Place
 from ksim.inputs.first_requests import keep_first_requests, requests_of
+from ksim.inputs.notes import Notes
+from ksim.inputs.objects import Loaded
+from ksim.inputs.owners import Owners
 from ksim.inputs.paths import check_path, expand, parse_path
 
 _CONTAINER_LISTS = ("containers", "initContainers")
 
 
-class Target(NamedTuple):
+class _Target(NamedTuple):
     """An object that has pod templates: a whole document, or the part of the Scenario at `root`."""
 
     document: Document
@@ -32,7 +36,28 @@ class _Edit(NamedTuple):
     place: Place
 
 
-class Patcher:
+def apply_patches(scenario: Document, spec: ScenarioSpec, loaded: Loaded, notes: Notes) -> set[Document]:
+    """Edit the documents, and return those that changed."""
+    defaults = (item.name for _, item in loaded if type(item) is PriorityClass and item.global_default)
+    default_class, owners = next(defaults, ""), Owners(item for _, item in loaded)
+    targets = [_Target(document, (), owners.top(item), item.namespace) for document, item in loaded]
+    for index, stream in enumerate(spec.arrivals):
+        if stream.template is not None:
+            root = ("arrivals", index, "template")
+            scenario.tree = trees.put(scenario.tree, root, stream.template.raw)
+            targets.append(_Target(scenario, root, stream.owner, stream.template.typical.namespace))
+        elif any(patch.match.matches(stream.owner, "default", {}, "") for patch in spec.patches):
+            notes.warn("Patches do not reach the jobs of a trace", stream.owner)
+    changed: set[Document] = set()
+    for index, patch in enumerate(spec.patches):
+        patcher = _Patcher(scenario, index, patch, default_class)
+        if not (reached := [target.document for target in targets if patcher.apply(target)]):
+            notes.warn("A patch changes no pod", f"patches.{patch.name or index}")
+        changed.update(reached)
+    return changed
+
+
+class _Patcher:
     """One patch, checked and ready to apply."""
 
     def __init__(self, scenario: Document, index: int, patch: Patch, default_class: str) -> None:
@@ -48,7 +73,7 @@ class Patcher:
                     parse_share(value)
             self._edits.append(_Edit(keys, value, scenario.place_of(at)))
 
-    def apply(self, target: Target) -> bool:
+    def apply(self, target: _Target) -> bool:
         """Return whether anything was set."""
         document, root = target.document, target.root
         before = trees.get(document.tree, *root)
@@ -61,7 +86,7 @@ class Patcher:
             document.tree = trees.put(document.tree, root, keep_first_requests(before, after))
         return after is not before
 
-    def _matches(self, target: Target, template: object) -> bool:
+    def _matches(self, target: _Target, template: object) -> bool:
         given: Mapping[str, object] = trees.get(template, "metadata", "labels") or {}
         labels = {
             key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in given.items()

@@ -45,10 +45,8 @@ def write_resolved(scenario: Scenario, folder: str | os.PathLike[str], *, seed: 
 def _write_objects(assembly: Assembly, path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
         file.write('{"apiVersion": "v1", "kind": "List", "items": [')
-        for index, (entry, item) in enumerate(zip(assembly.entries, assembly.objects, strict=True)):
-            tree = entry.document.tree
+        for index, (document, item) in enumerate(assembly.loaded):
+            tree = slimmed(document.tree) if type(item) is Pod and item.metadata.uid else document.tree
             file.write(",\n" if index else "\n")
-            file.write(
-                json.dumps(without_env(slimmed(tree) if type(item) is Pod and item.metadata.uid else tree))
-            )
+            file.write(json.dumps(without_env(tree)))
         file.write("\n]}\n")

@@ -14,8 +14,8 @@ from ksim.api.pod import Pod
 from ksim.api.scenario import ScenarioSpec
 from ksim.api.workloads import DaemonSet
 from ksim.inputs import limits
-from ksim.inputs.checks import Loaded
 from ksim.inputs.documents import Document
+from ksim.inputs.objects import Loaded
 
 _Demands = Iterator[tuple[Document, FieldPath, float]]
 _EVEN_DRAWS = (np.arange(1000) + 0.5) / 1000

@@ -106,6 +106,11 @@ def test_an_expectation_on_events_may_name_an_object_that_owns_no_pod():
         ksim.load(budget("web"), expecting("PodDisruptionBudget/wep"))
 
 
+def test_a_dumped_pod_vouches_for_its_priority_class():
+    dumped = pod("a", metadata={"uid": "1"}, priorityClassName="high", priority=9)
+    assert ksim.load(dumped, deployment("web", pods=template(priorityClassName="high"))).warnings == ()
+
+
 def test_kinds_with_no_bearing_are_skipped_in_silence():
     kinds = ["ConfigMap", "Secret", "ServiceAccount", "Endpoints", "PodTemplate", "Event", "Binding"]
     others = [custom("apps/v1", "ControllerRevision"), custom("cert-manager.io/v1", "Certificate", spec={})]

@@ -77,6 +77,12 @@ def test_standard_input(monkeypatch):
     assert [item.name for item in ksim.load("-").objects] == ["web"]
 
 
+def test_an_empty_pipe_is_refused_though_there_is_other_input(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"\n")))
+    with pytest.raises(ksim.InputError, match="standard input: this is empty"):
+        ksim.load(node("n"), "-")
+
+
 def test_of_a_key_given_twice_a_manifest_keeps_the_last_and_warns(write):
     loaded = ksim.load(write("pod.yaml", CLEAN.replace("name: web", "name: web\n  name: api")))
     assert loaded.objects[0].name == "api"
