@@ -127,7 +127,8 @@ class _RoundTicks(Locator):
 
     def tick_values(self, vmin: float, vmax: float) -> list[float]:
         low, high = sorted((vmin, vmax))
-        step = self._step_for((high - low or 1) / _MOST_TICKS)
+        room = self.axis.get_tick_space() if self.axis else _MOST_TICKS
+        step = self._step_for((high - low or 1) / min(max(room, 3), _MOST_TICKS))
         return [step * index for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 

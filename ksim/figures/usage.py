@@ -72,7 +72,6 @@ def heat_map(tables: Tables) -> Figure | None:
         named = np.arange(0, len(nodes), -(-len(nodes) // _MOST_NAMED_NODES))
         axes.set_yticks(named + 0.5, [style.label(one) for one in nodes.gather(named)], fontsize=7)
         style.unit_axis(axes.xaxis, "seconds", "Time")
-        axes.tick_params(axis="x", labelsize=7)
         axes.label_outer(remove_inner_ticks=True)
     title = "Share of the node's allocatable (white: not in the cluster)"
     figure.colorbar(mesh, ax=panels, format=PercentFormatter(xmax=1), label=title, aspect=40)
@@ -82,7 +81,7 @@ def heat_map(tables: Tables) -> Figure | None:
 def pressure(tables: Tables, window: Window) -> Figure | None:
     harms: dict[str, tuple[pl.Expr, MetricUnit, str]] = {
         "OOM kills": (pl.col("oom_kills").sum(), "number", VERMILION),
-        "Pods evicted": ((pl.col("reason") == "Evicted").sum(), "number", PURPLE),
+        "Evicted by a kubelet": ((pl.col("reason") == "Evicted").sum(), "number", PURPLE),
         "Time throttled": (pl.col("throttled_seconds").sum(), "seconds", BLUE),
     }
     totals = in_window(tables, "pods", window).group_by("namespace", "owner")

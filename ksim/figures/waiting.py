@@ -40,7 +40,7 @@ def _classes(tables: Tables, window: Window | None = None) -> list[tuple[str, st
 
 
 def wait_axes(axes: Axes, short: float, longest: float) -> float:
-    """Set up a distribution of waits, linear up to about `short` and then logarithmic. Return its right end."""
+    """Set up a distribution of waits, logarithmic from about `short`. Return its right end."""
     linear_below = max(one for one in _WAITS if one <= max(short, _WAITS[0]))
     right = max(longest * 1.3, linear_below)
     axes.set_xscale("symlog", linthresh=linear_below, linscale=0.5)
@@ -78,7 +78,8 @@ def over_time(tables: Tables) -> Figure | None:
     wait, created = pl.col("pending_seconds"), pl.col("created")
     for name, colour, pods in classes:
         bins = min(max(len(pods) // _PODS_PER_BIN, _MOST_BINS // 3), _MOST_BINS)
-        slot = (created / tables.end * bins).floor().clip(0, bins - 1).alias("slot")
+        along = ((created - created.min()) / (created.max() - created.min())).fill_nan(0)
+        slot = (along * bins).floor().clip(0, bins - 1).alias("slot")
         points = pods.group_by(slot).agg(created.mean(), p50=wait.median(), p95=wait.quantile(0.95, "linear"))
         points = points.sort("slot")
         for axes, column in zip(panels, ("p50", "p95"), strict=True):

@@ -22,7 +22,7 @@ OPTIMIZATIONS = pl.QueryOptFlags(comm_subexpr_elim=False)
 
 
 class Codes(dict[T, int]):
-    """Numbers distinct values as they are looked up, so that a row holds four bytes in place of some texts."""
+    """Numbers distinct values as they are looked up, so that a row holds four bytes in place of texts."""
 
     def __missing__(self, value: T) -> int:
         code = self[value] = len(self)

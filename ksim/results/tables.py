@@ -59,7 +59,7 @@ class Tables:
                     file, compression_level=1, row_group_size=_ROW_GROUP, optimizations=OPTIMIZATIONS
                 )
         except pl.exceptions.ComputeError as error:
-            raise OSError(f"{path.name} could not be written: {error}") from None
+            raise OSError(f"{path.name} could not be written: {str(error).rpartition(': ')[2]}") from None
 
     def columns(self, name: str) -> list[str]:
         return self[name].collect_schema().names()

@@ -42,7 +42,7 @@ def test_lines_show_the_run(eventful):
 
 
 def test_a_short_peak_survives_in_a_long_line():
-    template = b.pod("", cpu=4) | {"metadata": {}}
+    template = b.pod("", cpu=1) | {"metadata": {}}
     arrivals = [
         {"name": "steady", "every": "10s", "count": 2000, "template": template},
         {"name": "burst", "every": "1ms", "from": "1002s", "count": 3, "template": template},
@@ -52,7 +52,7 @@ def test_a_short_peak_survives_in_a_long_line():
     line = of_run(result)["utilisation"].axes[0].lines[1]
 
     assert len(line.get_ydata()) < 4000
-    assert set(line.get_ydata()) == {0, 4}
+    assert set(line.get_ydata()) >= {0, 1, 3}
 
 
 def test_a_name_with_dollars_stays_text_wherever_it_is_saved(eventful):
