@@ -2,20 +2,17 @@
 
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from shutil import rmtree
-
-from rich import progress
-from rich.console import Console
 
 from ksim.api.errors import InputError
 from ksim.inputs import fingerprint
 from ksim.results import Result
 from ksim.studies import folder
 from ksim.studies.grid import Case, label_of
+from ksim.studies.progress import progress
 from ksim.studies.study import UNFINISHED, Run, Sweep
 from ksim.studies.task import Plugins, Setup, Task
 from ksim.studies.workers import Workers
@@ -61,7 +58,7 @@ class Runner:
         """Build each case once. Some mistakes, such as an unknown policy, show only then."""
         one_each = {slot.task.setup: slot for slot in slots if slot.error}
         trials = [Task(setup, slot.task.seed, trial=True) for setup, slot in one_each.items()]
-        with _bar("Checking", len(trials)) as advance:
+        with progress("Checking", len(trials)) as advance:
             for task, outcome in self._workers.play(trials):
                 if outcome.refused:
                     values = one_each[task.setup].case.values
@@ -71,7 +68,7 @@ class Runner:
     def play(self, slots: Sequence[Slot], title: str) -> None:
         # Seed by seed, so that a sweep that is stopped early has all of its cases to compare.
         waiting = {slot.task: slot for slot in sorted(slots, key=lambda slot: slot.task.seed) if slot.error}
-        with _bar(title, len(slots), done=len(slots) - len(waiting)) as advance:
+        with progress(title, len(slots), done=len(slots) - len(waiting)) as advance:
             for task, outcome in self._workers.play(list(waiting)):
                 if outcome.error is None:
                     folder.write_run(waiting[task].folder, outcome.files)
@@ -89,21 +86,3 @@ def _is_whole(place: Path) -> bool:
         return not Result.open(place).summary["partial"]
     except InputError:
         return False
-
-
-@contextmanager
-def _bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TimeRemainingColumn(),
-    )
-    console = Console(stderr=True)
-    unseen = not (console.is_terminal or console.is_jupyter)
-    with progress.Progress(
-        *columns, console=console, transient=True, disable=unseen, redirect_stdout=False, refresh_per_second=2
-    ) as bar:
-        task = bar.add_task(title, total=total, completed=done)
-        yield lambda: bar.advance(task)

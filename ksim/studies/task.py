@@ -1,9 +1,11 @@
 """One run, packed with all that it needs, so that it can be played anywhere."""
 
+import functools
+import io
 import os
 import pickle
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -18,6 +20,8 @@ from ksim.scheduler import PluginSource
 from ksim.scheduler.loading import Registry
 from ksim.simulation import Simulation
 from ksim.studies.identity import LOADED_CODE, CodePrint
+
+_CACHED = type(functools.cache(len))
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,21 @@ def _installed() -> Iterator[object]:
             yield entry.name, entry.dist and entry.dist.version, entry.load()
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]  # cloudpickle has no types
+    def reducer_override(self, item: object) -> object:
+        """Send the user's function under `functools.cache` as code too. Pickle would send only its name."""
+        if isinstance(item, _CACHED) and item.__module__ in {
+            "__main__",
+            *cloudpickle.list_registry_pickle_by_value(),
+        }:
+            return _cached, (item.__wrapped__, item.cache_parameters())
+        return super().reducer_override(item)
+
+
+def _cached(function: Callable[..., object], options: Mapping[str, int]) -> object:
+    return functools.lru_cache(options["maxsize"], bool(options["typed"]))(function)
+
+
 @dataclass(frozen=True, eq=False)
 class Setup:
     """What the runs of one case share."""
@@ -85,14 +104,16 @@ class Setup:
     plugins: Plugins
 
     def pack(self) -> bytes:
+        packed = io.BytesIO()
+        pickler = _Pickler(packed)
         try:
             with self.plugins.by_value():
-                packed: bytes = cloudpickle.dumps(self)
+                pickler.dump(self)
         except (TypeError, pickle.PicklingError) as error:
             raise InputError(
                 f"A plugin cannot be sent to another process: {error}. Mend it, or use jobs=1."
             ) from None
-        return packed
+        return packed.getvalue()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,3 +1,4 @@
+import functools
 import os
 import socket
 
@@ -28,12 +29,16 @@ def avoiding(name):
 
 
 def failing(how):
+    @functools.cache
+    def is_bad(name, bad):
+        return name == bad
+
     class Fail(ksim.Plugin):
         class Args(ksim.PluginArgs):
             node: str = "main-1"
 
         def filter(self, pod, node):
-            if node.name == self.args.node:
+            if is_bad(node.name, self.args.node):
                 how()
 
     return Fail
