@@ -45,11 +45,19 @@ class Rows:
         self.texts: dict[str, list[str | None]] = {name: [] for name in texts}
         self._layout = np.dtype(list(numbers.items()))
         self._batches: list[pl.DataFrame] = []
+        self._made: dict[tuple[str, bytes], pl.Series] = {}
 
     def flush(self) -> None:
+        """Equal columns of this batch and the last share their memory: most are zeros, or equal times."""
         rows = np.frombuffer(b"".join(self.packed), self._layout)
-        columns = [pl.Series(name, rows[name].copy(), nan_to_null=True) for name in self._layout.names or ()]
-        columns += [pl.Series(name, texts, pl.String) for name, texts in self.texts.items()]
+        columns = {name: pl.Series(texts, dtype=pl.String) for name, texts in self.texts.items()}
+        earlier, self._made = self._made, {}
+        for name in self._layout.names or ():
+            key = letter, content = rows[name].dtype.char, rows[name].tobytes()
+            column = self._made.get(key, earlier.get(key))
+            if column is None:
+                column = pl.Series(np.frombuffer(content, letter), nan_to_null=True)
+            columns[name] = self._made[key] = column
         self._batches.append(pl.DataFrame(columns))
         self.packed.clear()
         for texts in self.texts.values():

@@ -116,6 +116,7 @@ class Recorder:
                 series = stored[column] = of_spans(*np.empty((3, 0)))
             samples[column] = np.maximum(series.at(times), 0).round(9)
             metrics |= summary.levels(tables, column, series, window)
+            del series  # A million pods make it large, so it goes before the next is built.
         tables.sources["series"] = series_table(stored)
         tables.sources["metrics"] = pl.LazyFrame(samples).with_columns(pl.col(counts).cast(pl.Int64))
         return metrics

@@ -126,8 +126,8 @@ def row_metrics(tables: Tables, window: Window, where: pl.Expr | None = None) ->
     """Return the usual metrics of pods and jobs."""
     metrics: Metrics = {}
     for table, columns in (("pods", _PODS), ("jobs", _JOBS)):
-        rows = in_window(tables, table, window)
-        rows = collect((rows if where is None else rows.filter(where)).select(*columns))
+        within = in_window(tables, table, window)
+        rows = collect((within if where is None else within.filter(where)).select(*columns))
         metrics[f"{table}.count"] = len(rows)
         for column, statistics in columns.items():
             metrics |= named(column, of_values(rows[column], statistics))

@@ -111,7 +111,8 @@ def of_pods(pods: pl.LazyFrame, column: str) -> Series | None:
     )
     held = collect(spans.filter((pl.col("start") < pl.col("stop")) & (pl.col("amount") > 0)))
     steps = of_spans(held["start"].to_numpy(), held["stop"].to_numpy(), held["amount"].to_numpy())
-    return Series(steps.times, steps.values / scale)
+    np.divide(steps.values, scale, out=steps.values)
+    return steps
 
 
 def of_spans(starts: Floats, stops: Floats, amounts: Floats) -> Series:
@@ -124,7 +125,7 @@ def of_spans(starts: Floats, stops: Floats, amounts: Floats) -> Series:
     del order
     np.cumsum(values, out=values)
     settled = np.append(times[1:] != times[:-1], True)
-    return Series(times[settled], values[settled])
+    return Series(times, values) if settled.all() else Series(times[settled], values[settled])
 
 
 def of_owners(rows: pl.DataFrame, column: str) -> Series | None:
