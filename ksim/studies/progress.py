@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Yield what to call after each step. A terminal gets a bar, and a log or a notebook a line now and then."""
+    """Yield what to call after each step. A terminal gets a bar, and anything else a line now and then."""
     console = Console(stderr=True)
     if console.is_jupyter or not console.is_terminal:
         yield _lines(printable(title), total, done)
