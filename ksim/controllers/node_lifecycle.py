@@ -147,9 +147,11 @@ class NodeLifecycleController:
         if node.removed is None:
             cluster.update_node(node, ready="Unknown")
             cluster.record(node, "NodeNotReady", f"Node {node.name} status is now: NodeNotReady")
-            for pod in [pod for pod in node.pods if pod.ready]:
-                cluster.set_ready(pod, False)
-                cluster.record(pod, "NodeNotReady", "Node is not ready")
+
+    def _mark_pods_not_ready(self, node: Node) -> None:
+        for pod in [pod for pod in node.pods if pod.ready]:
+            self._cluster.set_ready(pod, False)
+            self._cluster.record(pod, "NodeNotReady", "Node is not ready")
 
     def _sync_node(self, node: Node) -> None:
         before = self._standings.pop(node, None)
@@ -161,6 +163,8 @@ class NodeLifecycleController:
             self._standings[node] = after
             self._sizes[after.zone] += after.counts
             self._taint_by_condition(node)
+            if not after.ready:
+                self._mark_pods_not_ready(node)
         if before is not None and after != before:
             self._zones[before.zone].queue.pop(node, None)
         if after is None:

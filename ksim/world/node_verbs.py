@@ -3,7 +3,9 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
+
+import numpy as np
 
 from ksim.api.events import NodeChoice
 from ksim.api.node import Taint
@@ -13,13 +15,15 @@ from ksim.world.cloud import PoolCloud, Shortage
 from ksim.world.layers import Layers, Setting, Undos
 from ksim.world.turn import Turn
 
+_ODD_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
 
 def meets(choice: NodeChoice, node: Node) -> bool:
     """Judge all but `names` and `count`."""
     return (
         choice.pool in (None, node.pool)
         and (choice.zone is None or choice.zone == node.zone)
-        and choice.labels.items() <= node.labels.items()
+        and (not choice.labels or choice.labels.items() <= node.labels.items())
     )
 
 
@@ -34,13 +38,22 @@ def choose(turn: Turn, would_change: Callable[[Node], bool] = lambda _: True) ->
         turn.warn(f"at {cluster.clock.now:g}s there was no node {gone[0]!r}.")
     if choice.count is None:
         return nodes
-    # Each node has a lot of its own, so other nodes coming and going do not change who is hit.
-    salt = repr((cluster.seed, *turn.luck))
-    lots = {
-        node: hashlib.blake2b(f"{salt}{node.name}".encode()).digest() for node in nodes if would_change(node)
-    }
-    drawn = sorted(lots, key=lots.__getitem__)[: choice.count.of(len(nodes))]
-    return sorted(drawn, key=lambda node: node.id)
+    return _draw(turn, [node for node in nodes if would_change(node)], choice.count.of(len(nodes)))
+
+
+def _draw(turn: Turn, nodes: list[Node], count: int) -> list[Node]:
+    """Each node's lot comes from its name, so other nodes coming and going do not change who is hit."""
+    lots = np.array([_digest(node.name) for node in nodes], dtype=np.uint64)
+    lots ^= np.uint64(_digest(repr((turn.cluster.seed, *turn.luck))))
+    for _ in range(2):
+        lots *= _ODD_MIXER
+        lots ^= lots >> np.uint64(32)
+    return [nodes[index] for index in sorted(np.argsort(lots, kind="stable")[:count].tolist())]
+
+
+@lru_cache(maxsize=2**17)
+def _digest(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 
 class NodeVerbs:

@@ -1,14 +1,17 @@
 """What each arrival looks like. Arrivals that are alike share one Template, and so one set of caches."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from ksim.api.arrivals import APP_LABEL, CLASS_LABEL, GPU_MILLI, Arrivals
 from ksim.api.data import TraceJobs
+from ksim.api.distributions import Choice
 from ksim.api.node import HOSTNAME
 from ksim.api.pod import Pod
 from ksim.api.pools import GPU_MODEL
-from ksim.api.templates import ArrivalTemplate, Tree
+from ksim.api.templates import ArrivalTemplate, Hole, Tree
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.size import Container, Role, Size
 from ksim.cluster.template import Template
@@ -19,7 +22,6 @@ Values = tuple[int, ...]
 
 _WHOLE_GPU = 1000
 _MORE_THAN_ALL_NODES = 2**31 - 1
-_SECTIONS = {"requests": 0, "limits": 1, "firstRequests": 2}
 
 
 def draw_values(
@@ -37,26 +39,50 @@ def _template_of(pod: Pod) -> Template:
     return Template.of(pod.namespace, pod.metadata, pod.spec)
 
 
+class _Drawn(NamedTuple):
+    """The amounts of one container that are drawn: in each section, the resource and its hole."""
+
+    place: int
+    requests: list[tuple[str, int]]
+    limits: list[tuple[str, int]]
+    first_requests: list[tuple[str, int]]
+
+
+def _filled(amounts: Mapping[str, int], holes: list[tuple[str, int]], values: Values) -> Mapping[str, int]:
+    filled = {**amounts}
+    for resource, index in holes:
+        filled[resource] = values[index]
+    return filled
+
+
+def _outcomes(hole: Hole) -> float:
+    low, high = hole.distribution.bounds
+    return len(hole.distribution.values) if isinstance(hole.distribution, Choice) else high - low + 1
+
+
 class PodStamp:
     """Turns drawn values into a Template. Container resources are filled in without Pydantic."""
 
     def __init__(self, template: ArrivalTemplate) -> None:
         self._template = template
-        holes = template.holes
-        # Pod-level requests default to the containers' sum, which only a whole spec works out.
-        quick = "resources" not in template.raw["spec"]
-        self._amounts: dict[int, list[tuple[int, str, int]]] = {}
-        """By container: the section, the resource and the hole."""
-        self._others: list[int] = []
-        for index, hole in enumerate(holes):
-            if quick and (plain := hole.plain):
-                entry = (_SECTIONS[plain.section], plain.resource, index)
-                self._amounts.setdefault(plain.container, []).append(entry)
-            else:
-                self._others.append(index)
-        self._medians = [int(hole.distribution.at(0.5) + 0.5) for hole in holes]
+        self._medians = [int(hole.distribution.at(0.5) + 0.5) for hole in template.holes]
         self._base = lru_cache(KEPT)(self._make_base)
-        self.template = lru_cache(KEPT)(self._make)
+        self._others: list[int] = []
+        spec = template.raw["spec"]
+        drawn: dict[int, _Drawn] = {}
+        for index, hole in enumerate(template.holes):
+            # Pod-level requests default to the containers' sum, which only a whole spec works out.
+            if hole.plain is None or "resources" in spec:
+                self._others.append(index)
+                continue
+            place = len(spec.get("initContainers") or ()) + hole.plain.container
+            one = drawn.setdefault(place, _Drawn(place, [], [], []))
+            sections = {"requests": one.requests, "limits": one.limits, "firstRequests": one.first_requests}
+            sections[hole.plain.section].append((hole.plain.resource, index))
+        self._drawn = list(drawn.values())
+        # Where hardly two are alike, a cache would only churn.
+        outcomes = math.prod({hole.key: _outcomes(hole) for hole in template.holes}.values())
+        self.template = self._make if outcomes > KEPT * KEPT else lru_cache(KEPT)(self._make)
 
     def _make_base(self, others: Values) -> Template:
         values = self._medians.copy()
@@ -68,16 +94,18 @@ class PodStamp:
 
     def _make(self, values: Values) -> Template:
         base = self._base(tuple([values[index] for index in self._others]) if self._others else ())
-        if not self._amounts:
+        if not self._drawn:
             return base
         containers = list(base.size.containers)
-        inits = len(base.rules.spec.init_containers)
-        for number, entries in self._amounts.items():
-            name, role, requests, limits, first = containers[inits + number]
-            parts = (dict(requests), dict(limits), dict(first) if first else {})
-            for section, resource, index in entries:
-                parts[section][resource] = values[index]
-            containers[inits + number] = Container(name, role, parts[0], parts[1], parts[2] or first)
+        for place, of_requests, of_limits, of_first in self._drawn:
+            name, role, requests, limits, first = containers[place]
+            containers[place] = Container(
+                name,
+                role,
+                _filled(requests, of_requests, values),
+                _filled(limits, of_limits, values) if of_limits else limits,
+                _filled(first or {}, of_first, values) if of_first else first,
+            )
         return Template(base.rules, base.size.with_containers(tuple(containers)))
 
 

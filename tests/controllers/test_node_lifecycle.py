@@ -93,3 +93,13 @@ def test_a_halt_is_reported():
     assert "not evicted while every node is not Ready" in str(
         run(nodePools=[pool()], events=events).summary["stuck"]
     )
+
+
+def test_a_dumped_pod_on_a_node_that_is_not_ready_is_not_ready_either():
+    down = node("down")
+    down["status"]["conditions"] = [{"type": "Ready", "status": "Unknown"}]
+    status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    dumped = pod("web-1", labels={"app": "web"}, nodeName="down", metadata={"uid": "1"}, status=status)
+    dumped["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": "web", "controller": True}]
+    rows = run(down, dumped, duration=10).workloads
+    assert rows.select("desired", "ready", "serving").rows()[-1] == (1, 0, 0)

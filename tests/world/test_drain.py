@@ -20,7 +20,7 @@ def action(result):
 
 
 def evictions(result):
-    return sorted(result.pods.filter(reason="Evicted")["terminating"])
+    return sorted(result.pods.filter(reason="EvictionByEvictionAPI")["terminating"])
 
 
 def test_a_budget_lets_one_pod_go_at_each_retry_after_a_replacement_is_ready():
@@ -126,7 +126,7 @@ def test_a_notice_drains_what_budgets_allow_and_then_takes_the_node():
     assert result.nodes["removed"].to_list() == [150, None]
     # The garbage collector finds the node gone at 160 s, and waits 40 s more.
     assert sorted(result.pods.drop_nulls("ended").select("reason", "ended").rows()) == [
-        ("Evicted", 103),
+        ("EvictionByEvictionAPI", 103),
         ("PodGC", 200),
     ]
 

@@ -178,3 +178,12 @@ def test_repeats_alone_do_not_keep_a_run_going():
     )
     assert result.actions["started"].max() < 600
     assert not result.summary["warnings"]
+
+
+def test_every_node_is_as_likely_to_be_hit():
+    event = {"every": 100, "do": "fail", "nodes": {"count": 1}, "for": 60}
+    events = run(nodePools=[pool(count=4)], events=[event], duration=100 * 400 + 99).events
+    hits = events.filter(reason="NodeNotReady").select("name", "count").group_by("name").sum()["count"]
+    # Binomial: 400 draws at 1 in 4 have a standard deviation of 8.7.
+    assert hits.sum() == 400
+    assert all(abs(count - 100) < 35 for count in hits)
