@@ -30,6 +30,12 @@ def check_countable(node: Node) -> None:
         )
 
 
+def free_in_all(devices: Ints) -> Ints:
+    """Return each line's free thousandths."""
+    total: Ints = np.einsum("nd->n", np.maximum(devices, 0))
+    return total
+
+
 def device_table(nodes: Nodes) -> Ints:
     """Return a line for each node of the view. A device that it lacks reads as full. Do not write to it."""
     snapshot = nodes.snapshot
@@ -40,7 +46,7 @@ def device_table(nodes: Nodes) -> Ints:
         return free + [0] * (width - len(free))
 
     column = snapshot.column(("devices", width), line, (np.int64, (width,)), reads_pods=True)
-    table: Ints = column.values(nodes.rows)
+    table: Ints = nodes.take(column.values())
     if nodes.layers:
         table = table.copy()
         for position in range(len(nodes)):

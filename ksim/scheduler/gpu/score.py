@@ -11,7 +11,7 @@ from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import Rules
 from ksim.scheduler.builtin import BuiltIn
 from ksim.scheduler.framework import MAX_NODE_SCORE, Reads, Scores
-from ksim.scheduler.gpu.devices import check_countable, device_table, largest
+from ksim.scheduler.gpu.devices import check_countable, device_table, free_in_all, largest
 from ksim.scheduler.nodes import Nodes
 
 _MOST_KINDS = 62
@@ -42,13 +42,13 @@ class GpuScore(BuiltIn):
         """Return the nodes' free CPU and GPU, then the pod's, as shares of the largest node's."""
         cpu, gpu = largest(self.snapshot, CPU), largest(self.snapshot, GPU) * WHOLE
         need = Need.of(pod.template.size)
-        free_gpu = np.maximum(device_table(nodes), 0).sum(axis=1)
+        free_gpu = free_in_all(device_table(nodes))
         return nodes.free[CPU] / cpu, free_gpu / gpu, pod.requests[CPU] / cpu, need.gpus * need.milli / gpu
 
 
 def _truncated(shares: Floats) -> Scores:
     # A score that is whole in exact arithmetic must not fall short of that by a rounding error.
-    return (MAX_NODE_SCORE * shares + 1e-9).astype(np.int64).clip(0, MAX_NODE_SCORE)
+    return (MAX_NODE_SCORE * shares + 1e-9).astype(np.int64)
 
 
 class GpuRandom(GpuScore):
@@ -95,7 +95,7 @@ class GpuPacking(GpuScore):
         devices, gpus = device_table(nodes), nodes.allocatable[GPU]
         chosen = np.where(devices >= need.milli, devices, WHOLE).min(axis=1)
         in_use = np.where(chosen == WHOLE, max(50 - need.gpus, 33), 100 - chosen // 100)
-        return np.where(devices.sum(axis=1) == gpus * WHOLE, np.maximum(33 - gpus, 0), in_use)
+        return np.where(free_in_all(devices) == gpus * WHOLE, np.maximum(33 - gpus, 0), in_use)
 
 
 class GpuClustering(GpuScore):
@@ -110,7 +110,7 @@ class GpuClustering(GpuScore):
         kinds = nodes.column("GPU kinds", _kinds_on, np.int64, reads_pods=True)
         base = np.where(kinds & own, np.where(kinds == own, 75, 50), np.where(kinds, 0, 25))
         most = largest(self.snapshot, GPU) * WHOLE
-        scores: Scores = base + 25 * (most - np.maximum(device_table(nodes), 0).sum(axis=1)) // most
+        scores: Scores = base + 25 * (most - free_in_all(device_table(nodes))) // most
         return scores
 
 

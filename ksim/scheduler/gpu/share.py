@@ -2,16 +2,31 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from ksim.api.arrivals import GPU_MILLI
 from ksim.api.quantity import GPU
 from ksim.cluster.gpus import WHOLE, Need, SharingSize, free_devices, fullest_fitting
+from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.template import Template
 from ksim.scheduler.builtin import BuiltIn, On
 from ksim.scheduler.framework import Reads, Rejection
 from ksim.scheduler.gpu.devices import check_countable, device_table
 from ksim.scheduler.gpu.score import GpuScore
+from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.nodes import NodeInfo, Nodes
+
+
+@Kernel
+def _short(devices: Ints, gpus: int, milli: int) -> Mask:
+    short = np.empty(len(devices), np.bool_)
+    for line in range(len(devices)):
+        roomy = 0
+        for device in range(devices.shape[1]):
+            roomy += 1 if devices[line, device] >= milli else 0
+        short[line] = roomy < gpus
+    return short
 
 
 class GpuShare(BuiltIn):
@@ -19,6 +34,7 @@ class GpuShare(BuiltIn):
 
     reads = Reads.NODE_LOAD
     wakes_on = On.POD_GONE | On.NODE
+    asks_for_room = True
 
     def __init__(self) -> None:
         self.cluster.admission.recounters.append(self._recounted)
@@ -30,7 +46,7 @@ class GpuShare(BuiltIn):
         need = Need.of(pod.template.size)
         if not need.gpus:
             return ()
-        short = (device_table(nodes) >= need.milli).sum(axis=1) < need.gpus
+        short = _short.run(device_table(nodes), need.gpus, need.milli)
         lack = "wholly free GPUs" if need.milli == WHOLE else "room on any one GPU"
         return (Rejection(short, f"node(s) didn't have enough {lack}"),)
 

@@ -12,7 +12,7 @@ _MOST_DOUBLINGS = 64
 
 
 class BoundedLoss(LeastLostWork):
-    """Takes the cheapest victims, if they lose no more work than the waiting pod does in `max_loss` seconds."""
+    """Takes the cheapest victims, if they lose no more than the waiting pod does in `max_loss` seconds."""
 
     class Args(LeastLostWork.Args):
         max_loss: Duration = Field(default=1800.0, gt=0)
@@ -22,12 +22,10 @@ class BoundedLoss(LeastLostWork):
     args: Args
 
     def preempt(self, pod: Pod, cluster: ClusterView) -> Preemption | None:
-        cheapest = super().preempt(pod, cluster)
         doublings, since = divmod(cluster.now - pod.created + 1e-7, self.args.doubling)
-        if cheapest is None or doublings >= _MOST_DOUBLINGS:
-            return cheapest
-        bound = (self.size(pod, cluster) or 1) * self.args.max_loss * 2**doublings
-        if self.loss(cheapest.victims, cluster) <= bound:
-            return cheapest
-        cluster.retry_in(self.args.doubling - since)
-        return None
+        if doublings >= _MOST_DOUBLINGS:
+            return self.cheapest(cluster)
+        answer = self.cheapest(cluster, (self.size(pod, cluster) or 1) * self.args.max_loss * 2**doublings)
+        if answer is None:
+            cluster.retry_in(self.args.doubling - since)
+        return answer

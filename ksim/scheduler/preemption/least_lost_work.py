@@ -1,6 +1,8 @@
 """Evicts what has the least unsaved work."""
 
+import math
 from collections.abc import Iterable
+from functools import cache
 
 from pydantic import Field
 
@@ -19,10 +21,20 @@ class LeastLostWork(PreemptionPolicy):
     args: Args
 
     def preempt(self, pod: Pod, cluster: ClusterView) -> Preemption | None:
+        return self.cheapest(cluster)
+
+    def cheapest(self, cluster: ClusterView, bound: float = math.inf) -> Preemption | None:
+        """Return the victims that lose least, if that is within the bound."""
+
+        @cache
+        def cost(victim: Pod) -> float:
+            return self.loss([victim], cluster)
+
         def rank(candidate: Preemption) -> tuple[float, int]:
             return self.loss(candidate.victims, cluster), len(cluster.stopped(candidate.victims))
 
-        return min(cluster.candidates(key=lambda one: self.loss([one], cluster)), key=rank, default=None)
+        best = min(cluster.candidates(cost, lambda victim: cost(victim) > bound), key=rank, default=None)
+        return best if best and self.loss(best.victims, cluster) <= bound else None
 
     def size(self, pod: Pod, cluster: ClusterView) -> float:
         """Return its GPUs, or as many as its cores are worth."""

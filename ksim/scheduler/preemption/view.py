@@ -1,5 +1,6 @@
 """What a preemption policy sees of the cluster. It can change nothing through this."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ksim.cluster.clock import rounded
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.gpus import gpus_held
 from ksim.cluster.peers import Ints, Mask
@@ -18,6 +20,7 @@ from ksim.scheduler.framework import Preemption
 from ksim.scheduler.nodes import Layer, NodeInfo, Nodes, Slots, grid_of
 from ksim.scheduler.preemption.residents import any_below, by_importance, room_below, start_of
 from ksim.scheduler.preemption.victims import Victims, guarding
+from ksim.scheduler.preemption.vigil import Vigil
 
 _NOT_HELPFUL = "Preemption is not helpful for scheduling"
 _NO_VICTIMS = "No preemption victims found for incoming pod"
@@ -46,6 +49,7 @@ class ClusterView:
         """A policy was asked, so another pod with this template may fare differently."""
         self.found_nothing = False
         self.retry_time: float | None = None
+        self._spared: set[Pod] = set()
 
     @property
     def now(self) -> float:
@@ -112,8 +116,11 @@ class ClusterView:
         return min((budget.allowed for budget in guarding(self._cluster.budgets, pod)), default=None)
 
     def retry_in(self, seconds: float) -> None:
-        """Have the waiting pod tried again after this long, even if nothing else changes."""
-        if not 0 < seconds < float("inf"):
+        """Be asked again after this long.
+
+        Until then it is asked only if a node changes, and has room without pods that `spare` did not keep.
+        """
+        if not 0 < seconds < math.inf:
             raise ValueError(f"retry_in({seconds!r}): give a finite number of seconds above 0")
         time = self.now + max(seconds, 1e-6)
         self.retry_time = min(time, self.retry_time or time)
@@ -131,12 +138,26 @@ class ClusterView:
         self, rows: Ints, key: Callable[[Pod], Any] | None = None, spare: Callable[[Pod], bool] | None = None
     ) -> Victims:
         def spared(pod: Pod) -> bool:
-            return self._is_guarded(pod) or bool(spare and spare(pod))
+            kept = self._is_guarded(pod) or bool(spare and spare(pod))
+            if kept:
+                self._spared.add(pod)
+            return kept
 
         guarded = spare or self._guards.immunity or self._guards.max_preemptions is not None
         victims = Victims(Nodes(self._snapshot, rows), rows, self._pod.priority, spared if guarded else None)
         victims.minimise(self._fails, self._cluster.budgets, key)
         return victims
+
+    def vigil(self, ahead_of: Callable[[Pod], Ahead | None]) -> Vigil | None:
+        """Return what the pod waits for, now that PostFilter has evicted nothing for it."""
+        if self._pod.nominated is not None and not self.found_nothing:
+            until, spared = math.inf, None
+        elif self._pod.nominated is None and self.retry_time is not None:
+            until, spared = rounded(self.retry_time), self._spared
+        else:
+            return None
+        snapshot = self._snapshot
+        return Vigil(self._cluster, self._pod, ahead_of, until, spared, snapshot.version, snapshot.layout)
 
     def why_impossible(self) -> str:
         """Return upstream's text for a search that found no candidate."""

@@ -1,0 +1,56 @@
+"""Tells cheaply that a pod which stands alone in the queue, for want of room, would fail as it did."""
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.records import Node, Pod
+from ksim.scheduler.filtering import Ahead
+
+
+@dataclass(slots=True)
+class Vigil:
+    """The pod awaits its victims, or its policy has chosen to wait."""
+
+    cluster: Cluster
+    pod: Pod
+    ahead_of: Callable[[Pod], Ahead | None]
+    until: float
+    spared: Container[Pod] | None
+    """The pods that its policy will not evict, or None if it may evict none."""
+    version: int
+    layout: int
+
+    def holds(self) -> bool:
+        snapshot = self.cluster.snapshot
+        if self.layout != snapshot.layout or self.cluster.clock.now >= self.until:
+            return False
+        if self.version != snapshot.version:
+            for row in (snapshot.load_stamps[: len(snapshot.nodes)] > self.version).nonzero()[0].tolist():
+                node = snapshot.nodes[row]
+                if node is self.pod.nominated or self._may_take(node):
+                    return False
+            self.version = snapshot.version
+        return True
+
+    def _may_take(self, node: Node) -> bool:
+        room, priority = self.cluster.snapshot.free[:, node.row].tolist(), self.pod.priority
+        if self.spared is not None:
+            for other in node.held:
+                if other.template.rules.priority < priority and (
+                    other not in self.spared or not other.active
+                ):
+                    self._add(room, other, 1)
+        if not self._fits(room):
+            return False
+        for other in (self.ahead_of(self.pod) or {}).get(node.row, ()):
+            self._add(room, other, -1)
+        return self._fits(room)
+
+    def _add(self, room: list[int], pod: Pod, sign: int) -> None:
+        for index, amount in self.cluster.snapshot.columns_of(pod.template.size):
+            room[index] += sign * amount
+
+    def _fits(self, room: list[int]) -> bool:
+        needs = self.cluster.snapshot.columns_of(self.pod.template.size)
+        return all(amount <= room[index] for index, amount in needs)
