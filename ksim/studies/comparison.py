@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from ksim.api.errors import InputError, suggest
+from ksim.results.summary import Summary
 from ksim.results.words import percent, plural
 from ksim.studies.display import Sheet, View, some
 from ksim.studies.grid import Value, text_of
@@ -175,8 +176,24 @@ def _doubts(before: Sequence[Run], after: Sequence[Run]) -> Iterator[str]:
         yield f"{both} have different seeds. Only the {plural(len(old & new), 'seed')} that they share count."
     if before[0].summary["workload"] != after[0].summary["workload"]:
         yield f"{both} have different workloads: their arrivals or runtimes differ, not only the cluster."
+    owners = [
+        {(one["namespace"], one["owner"]) for one in runs[0].summary["workloads"]} for runs in (before, after)
+    ]
+    if unshared := sorted(owners[0] ^ owners[1]):
+        yield f"{both} have different workloads: only one has {some([owner for _, owner in unshared])}."
+    summaries = [run.summary for run in (*before, *after)]
+    if len({one["duration"] for one in summaries}) > 1 and any(map(_left_waiting, summaries)):
+        yield (
+            f"{both} end at different times, and pods or jobs that never got through count until the end. "
+            "Give them one `duration` to compare their times."
+        )
     if before[0].summary["measure"] != after[0].summary["measure"]:
         yield f"{both} are measured over different windows."
+
+
+def _left_waiting(summary: Summary) -> bool:
+    counts = summary["counts"]
+    return bool(counts["jobs_unfinished"] or (counts["pods_never_scheduled"] and counts["stuck"]))
 
 
 def _doubts_of_all(study: Sweep) -> Iterator[str]:
@@ -206,7 +223,7 @@ def _sentence(group: Sequence[Difference]) -> str:
 def _clause(one: Difference) -> str:
     gauge, (mean, margin) = one.gauge, one.change
     way = "rises" if mean > 0 else "falls"
-    amount = gauge.words(abs(mean)) + (f" ± {gauge.words(margin)}" if margin else "")
+    amount = gauge.spread(abs(mean), margin)
     return (
         f"{gauge.title} {way} by {amount}, from {gauge.words(one.before)} to {gauge.words(one.before + mean)}"
     )

@@ -61,6 +61,11 @@ class Gauge(NamedTuple):
         text = duration(abs(value)) if self.unit == "seconds" else in_unit(abs(value), self.unit)
         return f"-{text}" if value < 0 else text
 
+    def spread(self, mean: float, margin: float | None) -> str:
+        """Times are rounded to microseconds, which leaves margins that are not worth showing."""
+        shown = margin is not None and margin > 1e-6 * abs(mean)
+        return f"{self.words(mean)} ± {self.words(margin)}" if shown else self.words(mean)
+
     def signed(self, value: float) -> str:
         return f"{'+' if value > 0 else ''}{self.words(value)}"
 

@@ -182,8 +182,7 @@ def _mean(gauge: Gauge, values: Sequence[float | None]) -> str:
     known = [value for value in values if value is not None]
     if not known:
         return "none"
-    mean, margin = estimate(known)
-    text = gauge.words(mean) + (f" ± {gauge.words(margin)}" if margin else "")
+    text = gauge.spread(*estimate(known))
     return text if len(known) == len(values) else f"{text} (of {plural(len(known), 'seed')})"
 
 

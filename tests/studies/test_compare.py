@@ -4,6 +4,7 @@ import statistics
 import pytest
 
 import ksim
+from tests.build import deployment
 from tests.studies.queues import NODES, queue, random_queue
 
 WAIT = "pending_seconds.mean"
@@ -60,6 +61,10 @@ def test_one_seed_gives_no_interval():
     [
         pytest.param(queue(2), [2, 3], "different seeds, so they are not paired", False, id="no seed shared"),
         pytest.param(queue(2), [1, 2], "Only the 1 seed", True, id="one seed shared"),
+        pytest.param(
+            [queue(), deployment("web", 0)], [0, 1], "only one has Deployment/web", True, id="more owners"
+        ),
+        pytest.param(queue(0), [0, 1], "end at different times", True, id="never scheduled"),
         pytest.param(queue(1, "90s"), [0, 1], "different workloads", True, id="other runtimes"),
     ],
 )
