@@ -2,10 +2,11 @@
 
 import copy
 import struct
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeVar
+from itertools import pairwise
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -15,9 +16,10 @@ T = TypeVar("T", bound=Hashable)
 Schema = Mapping[str, type[pl.DataType]]
 
 BATCH = 8192
+PART = 65_536
 NEVER = float("nan")
 """Packed in place of None. It becomes null."""
-OPTIMIZATIONS = pl.QueryOptFlags(comm_subexpr_elim=False)
+_OPTIMIZATIONS = pl.QueryOptFlags(comm_subexpr_elim=False)
 """Polars takes two empty lookups for the same expression, even if their types differ."""
 
 
@@ -75,9 +77,19 @@ class Rows:
         return pl.concat(self._batches, rechunk=False)
 
 
+class Packed(Protocol):
+    """A table that may be too large to hold whole beside a run."""
+
+    @property
+    def unordered(self) -> pl.LazyFrame: ...
+
+    def parts(self, key: str) -> Iterator[pl.LazyFrame]:
+        """Yield all of it, sorted by this column."""
+
+
 @dataclass
 class Narrow:
-    """A table as its packed rows, and what widens them. Sorting is far cheaper before than after."""
+    """A table as its packed rows, and what widens them."""
 
     rows: pl.DataFrame
     derived: Mapping[str, pl.Expr]
@@ -85,16 +97,31 @@ class Narrow:
 
     @cached_property
     def unordered(self) -> pl.LazyFrame:
-        return self.wide()
+        return self._widen(self.rows.lazy())
 
-    def wide(self, order: Sequence[str] = (), more: Sequence[str] = ()) -> pl.LazyFrame:
-        rows = self.rows.sort(order, maintain_order=True) if order else self.rows
-        return rows.lazy().with_columns(**self.derived).select(*self.columns, *more)
+    def with_column(self, name: str) -> "Narrow":
+        return replace(self, columns=[*self.columns, name])
+
+    def parts(self, key: str) -> Iterator[pl.LazyFrame]:
+        for low, high in self.ranges(key):
+            yield self.between(key, low, high)
+
+    def ranges(self, key: str) -> Iterator[tuple[float, float]]:
+        """Cut all numbers into ranges that each hold about PART rows."""
+        cuts = np.unique(np.sort(self.rows[key].drop_nulls().to_numpy())[PART::PART])
+        return pairwise([-np.inf, *cuts.tolist(), np.inf])
+
+    def between(self, key: str, low: float, high: float) -> pl.LazyFrame:
+        rows = self.rows.lazy().filter(pl.col(key).cast(pl.Float64).is_between(low, high, "left"))
+        return self._widen(rows.sort(key, maintain_order=True))
+
+    def _widen(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return rows.with_columns(**self.derived).select(self.columns)
 
 
 def collect(frame: pl.LazyFrame) -> pl.DataFrame:
     # The streaming engine does not keep the order of rows.
-    return frame.collect(engine="in-memory", optimizations=OPTIMIZATIONS)
+    return frame.collect(engine="in-memory", optimizations=_OPTIMIZATIONS)
 
 
 def seconds_between(start: pl.Expr, end: pl.Expr) -> pl.Expr:

@@ -1,14 +1,15 @@
 """The `events` and `actions` tables."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 
 import polars as pl
 
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Action, Subject
-from ksim.results.columns import BATCH, Codes, Rows, Schema, decode
+from ksim.results.columns import BATCH, Codes, Narrow, Rows, Schema, collect, decode
 
 _COLUMNS = ("time", "kind", "namespace", "name", "reason", "message", "count", "last_time")
 _TOPIC: Schema = dict.fromkeys(("kind", "namespace", "reason"), pl.String)
@@ -41,27 +42,43 @@ class EventLog:
         if len(rows.packed) >= BATCH:
             rows.flush()
 
-    def table(self, pods: pl.LazyFrame) -> Callable[[], pl.LazyFrame]:
-        """Return what makes the table as it stands now, in no order."""
-        return partial(_table, self._rows.fork().frame(), list(self._topics), list(self._messages), pods)
+    def table(self, pods: Narrow) -> "EventTable":
+        rows = self._rows.fork().frame()
+        return EventTable(rows, list(self._topics), list(self._messages), pods.with_column("prebound"))
 
 
-def _table(
-    rows: pl.DataFrame, topics: list[tuple[str, str, str]], messages: list[object], pods: pl.LazyFrame
-) -> pl.LazyFrame:
-    texts = Codes[str]()
-    text_of = pl.Series([texts[str(message)] for message in messages], dtype=pl.UInt32)
-    folded = (
-        rows.with_columns(said=text_of.gather(rows["said"]))
-        .group_by("topic", "name", "uid", "said", maintain_order=True)
-        .agg(pl.col("time").first(), count=pl.len().cast(pl.Int64), last_time=pl.col("time").last())
-        .lazy()
-        .with_columns(
-            **decode("topic", topics, _TOPIC),
-            **decode("said", [(text,) for text in texts], {"message": pl.String}),
+@dataclass
+class EventTable:
+    rows: pl.DataFrame
+    topics: list[tuple[str, str, str]]
+    messages: list[object]
+    pods: Narrow
+
+    @property
+    def unordered(self) -> pl.LazyFrame:
+        return pl.concat([self._folded, _scheduled(self.pods.unordered)])
+
+    def parts(self, key: str) -> Iterator[pl.LazyFrame]:
+        for low, high in self.pods.ranges("scheduled"):
+            recorded = self._folded.filter(pl.col(key).is_between(low, high, "left"))
+            bindings = _scheduled(self.pods.between("scheduled", low, high))
+            yield pl.concat([recorded, bindings]).sort(key, maintain_order=True)
+
+    @cached_property
+    def _folded(self) -> pl.LazyFrame:
+        texts = Codes[str]()
+        text_of = pl.Series([texts[str(message)] for message in self.messages], dtype=pl.UInt32)
+        folded = (
+            self.rows.with_columns(said=text_of.gather(self.rows["said"]))
+            .group_by("topic", "name", "uid", "said", maintain_order=True)
+            .agg(pl.col("time").first(), count=pl.len().cast(pl.Int64), last_time=pl.col("time").last())
+            .lazy()
+            .with_columns(
+                **decode("topic", self.topics, _TOPIC),
+                **decode("said", [(text,) for text in texts], {"message": pl.String}),
+            )
         )
-    )
-    return pl.concat([folded.select(_COLUMNS), _scheduled(pods)])
+        return collect(folded.select(_COLUMNS)).lazy()
 
 
 def _scheduled(pods: pl.LazyFrame) -> pl.LazyFrame:

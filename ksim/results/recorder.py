@@ -56,14 +56,14 @@ class Recorder:
         if window.start > end and not partial:
             warnings.append("The run ended before `measure.from`, so the summary counts no pod and no job.")
         pods, history = self._pods.table(), self._nodes.history()
-        nodes = history.tables(pods.wide(more=["node_id"]), window)
+        nodes = history.tables(pods.with_column("node_id").unordered, window)
         tables = Tables({"pods": pods, "jobs": self._jobs.table()}, end, partial)
         tables.sources |= {
             "workloads": self._workloads.table(),
             "nodes": nodes.nodes,
             "node_load": nodes.load,
             "actions": actions_table(list(self._actions)),
-            "events": self._events.table(pods.wide(more=["prebound"])),
+            "events": self._events.table(pods),
         }
         of_rows = summary.row_metrics(tables, window)
         of_time = self._add_series(tables, history, window, _sample_times(end, spec.measure.step, warnings))

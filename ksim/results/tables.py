@@ -1,63 +1,67 @@
 """A run's tables, whether just made or read back, and the exact series that follow from them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from ksim.api.metrics import follows_pods
 from ksim.api.quantity import is_extended
 from ksim.cluster.draws import Floats
 from ksim.cluster.series import Series
-from ksim.results.columns import OPTIMIZATIONS, Narrow, collect
+from ksim.results.columns import PART, Packed, collect
 
 ORDER = {
-    "pods": ["uid"],
-    "jobs": ["submitted"],
-    "workloads": ["time"],
-    "nodes": [],
-    "actions": [],
-    "events": ["time"],
-    "metrics": [],
-    "node_load": [],
-    "series": [],
+    "pods": "uid",
+    "jobs": "submitted",
+    "workloads": "time",
+    "nodes": None,
+    "actions": None,
+    "events": "time",
+    "metrics": None,
+    "node_load": None,
+    "series": None,
 }
 """Every table, and what its rows are sorted by when they are shown or saved."""
 
 _MILLI = 1000
-_ROW_GROUP = 65_536
 
 
 @dataclass
 class Tables:
-    sources: dict[str, pl.LazyFrame | Narrow | Callable[[], pl.LazyFrame]] = field(repr=False)
+    sources: dict[str, pl.LazyFrame | Packed | Callable[[], pl.LazyFrame]] = field(repr=False)
     end: float
     partial: bool
 
     def __getitem__(self, name: str) -> pl.LazyFrame:
         """Return its rows in no order that can be relied on, but `workloads` by owner and then by time."""
         source = self.sources[name]
-        if isinstance(source, Narrow):
-            return source.unordered
-        return source if isinstance(source, pl.LazyFrame) else source()
+        if isinstance(source, pl.LazyFrame):
+            return source
+        return source() if callable(source) else source.unordered
 
-    def _ordered(self, name: str) -> pl.LazyFrame:
-        source, order = self.sources[name], ORDER[name]
-        if isinstance(source, Narrow):
-            return source.wide(order)
-        return self[name].sort(order, maintain_order=True) if order else self[name]
+    def _parts(self, name: str) -> Iterator[pl.DataFrame]:
+        source, key = self.sources[name], ORDER[name]
+        if key is None:
+            yield collect(self[name])
+        elif isinstance(source, pl.LazyFrame) or callable(source):
+            yield collect(self[name].sort(key, maintain_order=True))
+        else:
+            yield from map(collect, source.parts(key))
 
     def whole(self, name: str) -> pl.DataFrame:
-        return collect(self._ordered(name))
+        return pl.concat(self._parts(name))
 
     def write(self, name: str, path: Path) -> None:
+        rows = self[name]
+        if ORDER[name] is not None:
+            rows = register_io_source(lambda *_: self._parts(name), schema=rows.collect_schema())
         try:
             with path.open("wb") as file:
-                self._ordered(name).sink_parquet(
-                    file, compression_level=1, row_group_size=_ROW_GROUP, optimizations=OPTIMIZATIONS
-                )
+                rows.sink_parquet(file, compression_level=1, row_group_size=PART)
         except pl.exceptions.ComputeError as error:
             raise OSError(f"{path.name} could not be written: {str(error).rpartition(': ')[2]}") from None
 

@@ -203,13 +203,15 @@ def test_asking_for_a_result_changes_nothing(queued):
 
 
 def test_no_row_is_lost_between_batches(monkeypatch, queued):
+    in_one_batch = {name: getattr(queued, name) for name in TABLES}
     for module in ("pods", "jobs", "events"):
         monkeypatch.setattr(f"ksim.results.{module}.BATCH", 2)
+    monkeypatch.setattr("ksim.results.columns.PART", 1)
 
     result = ksim.run(ksim.load(queue()))
 
     for name in TABLES:
-        assert_frame_equal(getattr(result, name), getattr(queued, name))
+        assert_frame_equal(getattr(result, name), in_one_batch[name])
 
 
 def test_a_result_can_be_pickled(queued):
