@@ -39,6 +39,10 @@ class ResourceMetric(Model):
     target: MetricTarget
     container: Text = ""
 
+    def __str__(self) -> str:
+        source = f"{self.name} container resource" if self.container else f"{self.name} resource"
+        return f"{source} utilization (percentage of request)" if self.target.average_utilization else source
+
 
 class MetricSpec(Model):
     type: Literal["Resource", "ContainerResource", "Pods", "Object", "External"]
@@ -73,6 +77,8 @@ class ScalingPolicy(Model):
 class ScalingRules(Model):
     stabilization_window_seconds: int | None = Field(default=None, ge=0, le=3600)
     """None means 0 going up, and the controller's own setting going down."""
+    tolerance: Quantity | None = None
+    """Behind a feature gate that is off in 1.34, so it is only warned of."""
     select_policy: Literal["Max", "Min", "Disabled"] = "Max"
     policies: tuple[ScalingPolicy, ...] = Field(
         default_factory=lambda: (ScalingPolicy(type="Percent", value=100, period_seconds=15),), min_length=1

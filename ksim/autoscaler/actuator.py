@@ -12,7 +12,7 @@ from ksim.autoscaler.planner import TO_BE_DELETED, Unneeded
 from ksim.autoscaler.simulator import is_daemon
 from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.apiserver.eviction import evict
-from ksim.cluster.clock import rounded
+from ksim.cluster.clock import Phase, rounded
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node, Pod
@@ -121,7 +121,7 @@ class Actuator:
         while pods := [pod for pod in pods if not pod.removed]:
             if self._clock.now >= deadline:
                 return f"pod {pods[0]} is still Terminating"
-            yield self._clock.sleep(_POLL_PERIOD)
+            yield self._clock.sleep(_POLL_PERIOD, Phase.LOOPS)
         return None
 
     def _grace(self, pod: Pod) -> float:

@@ -91,7 +91,7 @@ class PendingPods:
                 where = f"on {node}" if node.row < real else f"on a node of {node.pool} that is on its way"
                 self._verdicts.note([pod], f"The cluster autoscaler sees room for it {where}.")
             left.append(pods[len(used) :])
-        return [old for pods in left if pods and (old := self._deserving(pods))]
+        return [old for pods in left if pods and (old := self._old_enough(pods))]
 
     def _waiting(self, simulator: Simulator, draining: Iterable[Node]) -> list[Alike]:
         alike: dict[Template, Alike] = {}
@@ -108,22 +108,25 @@ class PendingPods:
             if pod.node is not None:
                 simulator.remove_pod(pod, pod.node)
             alike.setdefault(pod.template, []).append(pod)
-        cutoff = self._settings.expendable_pods_priority_cutoff
-        for pods in alike.values():
-            if self.is_expendable(pods[0]):
-                self._verdicts.refuse(
-                    pods, f"it is expendable, as its priority is below {cutoff}", "NoScaleUp"
-                )
-        return [pods for pods in alike.values() if not self.is_expendable(pods[0])]
+        return list(filter(self._may_trigger, alike.values()))
+
+    def _may_trigger(self, pods: Alike) -> bool:
+        if self.is_expendable(pods[0]):
+            why = (
+                f"it is expendable, as its priority is below {self._settings.expendable_pods_priority_cutoff}"
+            )
+        elif is_daemon(pods[0]):
+            why = "it belongs to a DaemonSet"
+        else:
+            return True
+        self._verdicts.refuse(pods, why, "NoScaleUp")
+        return False
 
     def _is_recreated(self, pod: Pod) -> bool:
         stays = is_daemon(pod) or is_mirror(pod) or self.is_expendable(pod)
         return pod.terminating is None and pod.owner is not None and not stays
 
-    def _deserving(self, pods: Alike) -> Alike:
-        if is_daemon(pods[0]):
-            self._verdicts.refuse(pods, "it belongs to a DaemonSet", "NoScaleUp")
-            return []
+    def _old_enough(self, pods: Alike) -> Alike:
         delay = self._settings.new_pod_scale_up_delay
         with suppress(KeyError, ValueError):
             delay = max(delay, parse_duration(pods[0].annotations[_OWN_DELAY]))
