@@ -11,7 +11,7 @@ from ksim.api.errors import InputError, suggest
 from ksim.results.summary import Summary
 from ksim.results.words import percent, plural
 from ksim.studies.display import Sheet, View, some
-from ksim.studies.grid import Value, text_of
+from ksim.studies.grid import Value, label_of, text_of
 from ksim.studies.intervals import Estimate, paired_difference, unpaired_difference
 from ksim.studies.measures import Gauge, Metrics, diverse_first
 from ksim.studies.study import Run, Source, Sweep, gather
@@ -123,8 +123,16 @@ class Comparison:
 
     def view(self) -> View:
         groups = [list(group) for _, group in groupby(self.differences, lambda one: one.case)]
-        sentences = [_sentence(group) for group in groups] or ["These runs have no metric in common."]
-        return View(sentences, [_sheet(group) for group in groups], self.warnings)
+        sentences = [_sentence(self._title(group[0]), group) for group in groups] or [
+            "These runs have no metric in common."
+        ]
+        return View(sentences, [_sheet(self._title(group[0]), group) for group in groups], self.warnings)
+
+    def _title(self, one: Difference) -> str:
+        """Name the baseline by what sets it apart."""
+        case, base = (self.study.cases[name][0].values for name in (one.case, one.baseline))
+        apart = {key: value for key, value in base.items() if key not in case or case[key] != value}
+        return f"{one.case}, against {label_of(apart or base)}"
 
     def __repr__(self) -> str:
         return self.view().text()
@@ -206,8 +214,7 @@ def _doubts_of_all(study: Sweep) -> Iterator[str]:
         yield f"These runs are from different versions of ksim: {some(versions)}."
 
 
-def _sentence(group: Sequence[Difference]) -> str:
-    opening = f"{group[0].case}, against {group[0].baseline}"
+def _sentence(opening: str, group: Sequence[Difference]) -> str:
     alone = all(one.conclusion == "one seed" for one in group)
     clear = [one for one in group if (one.change.mean if alone else one.conclusion in ("higher", "lower"))]
     by_gauge = {one.gauge: one for one in clear}
@@ -229,7 +236,7 @@ def _clause(one: Difference) -> str:
     )
 
 
-def _sheet(group: Sequence[Difference]) -> Sheet:
+def _sheet(title: str, group: Sequence[Difference]) -> Sheet:
     first = group[0]
     seeds = plural(max(one.seeds for one in group), "paired seed" if first.paired else "unpaired seed")
     rows = [
@@ -245,7 +252,7 @@ def _sheet(group: Sequence[Difference]) -> Sheet:
         for one in group
     ]
     heads = ("Metric", "Baseline", "This", "Difference", "Relative", "95% interval", "Conclusion")
-    return Sheet(f"{first.case}, against {first.baseline} ({seeds})", heads, rows, words=(0, 6))
+    return Sheet(f"{title} ({seeds})", heads, rows, words=(0, 6))
 
 
 def _relative(one: Difference) -> str:

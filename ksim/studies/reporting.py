@@ -172,7 +172,8 @@ def _verdicts(cases: Mapping[str, Sequence[Run]]) -> Iterator[Finding]:
     judged = {name: runs for name, runs in cases.items() if runs[0].summary["expectations"]}
     broken = {name: [run for run in runs if not run.summary["passed"]] for name, runs in judged.items()}
     if sound := [name for name, runs in broken.items() if not runs]:
-        yield Finding(f"Every expectation holds, for every seed, with {some(sound, 6)}.", bad=False)
+        where = "in every case" if len(sound) == len(cases) else f"with {some(sound, 6)}"
+        yield Finding(f"Every expectation holds, for every seed, {where}.", bad=False)
     for name, runs in [(name, runs) for name, runs in broken.items() if runs][:_MOST_CASES]:
         verdict = next(one for one in runs[0].summary["expectations"] if not one["passed"])
         seeds = f"{len(runs)} of {plural(len(cases[name]), 'seed')}"
