@@ -119,7 +119,7 @@ class Owners:
             keys.sort(key=lambda key: min(map(birth, self._pods[key])))
             current = self._current_revision(deployment, keys)
             for key in keys:
-                self._records[key] = stand_ins.revision(deployment, key.name, self._pods[key], key is current)
+                self._records[key] = stand_ins.revision(deployment, key.name, self._pods[key], key == current)
         stand_ins.warn()
 
     def _current_revision(self, deployment: Record[Deployment], keys: list[_Key]) -> _Key | None:

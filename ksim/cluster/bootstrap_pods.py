@@ -136,7 +136,8 @@ class PodLoader:
         for name in rules.claims:
             record = store.get(PersistentVolumeClaim, namespace, name)
             spec = record.obj.spec if record else PersistentVolumeClaimSpec(access_modes=("ReadWriteOnce",))
-            if record and (not spec.volume_name or store.get(PersistentVolume, "", spec.volume_name)):
+            known = store.get(PersistentVolume, "", spec.volume_name)
+            if record and (known or not spec.volume_name):
                 continue
             self._volumes_made_up[f"{namespace}/{name}"] = None
             volume = PersistentVolumeSpec.model_construct(

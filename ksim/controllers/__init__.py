@@ -34,7 +34,6 @@ def start_controllers(cluster: Cluster, meter: Meter, always_tick: bool = False)
     TaintEvictionController(cluster)
     PodGarbageCollector(cluster)
     PersistentVolumeController(cluster)
-    PersistentVolumeController(cluster)
     adoption = Adoption(cluster)
     replica_sets: Controller[ReplicaSetManager[ReplicaSet]] = Controller(
         cluster, ReplicaSet, partial(ReplicaSetManager, adoption=adoption)

@@ -25,7 +25,9 @@ def replica_set(revision, replicas, pods=None, age=5000):
 
 @pytest.mark.parametrize("sets", [[], [replica_set("x1", 2)]], ids=["no ReplicaSet", "ReplicaSet"])
 def test_a_deployment_takes_over_its_pods(sets):
-    pods = [of_revision("one", "x1"), of_revision("two", "x1", "b")]
+    pods = [of_revision("one", "x1"), of_revision("two", "x1", "b", age=900)]
+    pods[1]["metadata"]["annotations"] = {"of": "its own"}
+    pods[1]["metadata"]["ownerReferences"][0]["blockOwnerDeletion"] = True
 
     result = run(*pods, *sets, dumped(deployment("web", 2)), *NODES, events=[DRAIN_A])
 
