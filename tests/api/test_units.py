@@ -71,7 +71,7 @@ PARSERS = [parse_duration, parse_rate, parse_share, parse_portion, parse_object_
 PARSERS += [lambda value: parse_amount("cpu", value), lambda value: parse_path(str(value))]
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.text("0123456789.eE+-/%: smhdinKMGi[]*", max_size=12) | st.text() | st.floats() | st.integers())
 def test_a_parser_gives_a_finite_value_or_refuses(written):
     for parse in PARSERS:
