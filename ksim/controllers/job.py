@@ -52,7 +52,8 @@ class JobManager(Manager[Job]):
         """The pods that this controller deleted, until their completion may have another."""
         self._restarts: dict[Pod, int] = {}
         self._works: dict[int, Work] = {}
-        self._hopeless: list[int] = []
+        self._outcomes: dict[int, str] = {}
+        """Of the completions whose Work the next sync closes."""
         self._awaits_ends = False
         """Whether the end of a pod that is already counted may matter."""
         self._creating = False
@@ -150,6 +151,10 @@ class JobManager(Manager[Job]):
             self._fail(pod, index, now)
             return True
         tally.succeed(index, now)
+        if pod.terminating is not None:
+            # It finished on a node that had not heard of its deletion. Only the Job knows that this counts.
+            self._outcomes[index] = "succeeded"
+            return True
         self._works.pop(index, None)
         left = (spec.completions or 0) - tally.succeeded
         return not self._running or left > len(self._running) or tally.success_rules is not None
@@ -160,7 +165,7 @@ class JobManager(Manager[Job]):
         if not self._tally.fail(
             index, pod, max(pod.ready_changed, pod.start_time or 0.0) if unready else now
         ):
-            self._hopeless.append(index)
+            self._outcomes[index] = "failed"
 
     def _dismiss(self, pods: list[Pod], reason: str) -> None:
         """Pods that the controller itself deletes are not failures."""
@@ -231,9 +236,10 @@ class JobManager(Manager[Job]):
     def _advance(self) -> None:
         if not self._submitted:
             self._submit()
-        while self._hopeless:
-            if work := self._works.pop(self._hopeless.pop(), None):
-                self.cluster.close_work(work, "failed")
+        while self._outcomes:
+            index, outcome = self._outcomes.popitem()
+            if work := self._works.pop(index, None):
+                self.cluster.close_work(work, outcome)
         self._follow_suspension()
         self._verdict = self._judge()
         if self._verdict is not None:

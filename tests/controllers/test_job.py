@@ -220,6 +220,16 @@ def test_work_has_the_default_priority_class():
     assert result.jobs["priority_class"].to_list() == ["usual"]
 
 
+def test_a_deleted_pod_that_finished_behind_a_partition_counts():
+    cut_off = {"at": 1, "do": "partition", "nodes": "main-0", "for": 30}
+
+    result = play(job("work", podReplacementPolicy="Failed"), events=[cut_off, evict(5, "main-0")])
+
+    assert (
+        result.pods["phase"].to_list() == result.jobs["outcome"].str.to_titlecase().to_list() == ["Succeeded"]
+    )
+
+
 def test_a_deleted_job_gives_up_its_work():
     result = play(job("work", completions=2), events=[{"at": 5, "do": "delete", "target": "Job/work"}])
 
