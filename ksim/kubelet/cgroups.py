@@ -70,10 +70,6 @@ class Cgroups:
     def __str__(self) -> str:
         return str(self._kubelet)
 
-    @property
-    def next_change(self) -> float:
-        return self._timer.due if self._timer is not None and self._timer.pending else inf
-
     def resize(self, room: Room) -> None:
         before, self.room = self.room, room
         self.add(int(before.cpu) - int(room.cpu), before.safe_memory - room.safe_memory)
@@ -167,6 +163,7 @@ class Cgroups:
         if short != container.short or moves:
             self._shared.log.add_shortfall(container, now)
             container.short, container.short_since = short, now
+            container.tell_of_use()
         if container.process is not None:
             pace = Pace(*served, max(wanted[0], _LEAST_WANTED), wanted[1], until if moves else inf)
             container.process.set_pace(pace if short else None)

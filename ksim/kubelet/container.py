@@ -3,8 +3,10 @@
 from math import inf
 from typing import TYPE_CHECKING, Final
 
+from ksim.api.quantity import CPU
 from ksim.cluster.clock import FOREGROUND, Hold, Phase, Timer
 from ksim.cluster.program import Conduct, Process, Shape, peak_of
+from ksim.cluster.protocols import Trend
 from ksim.cluster.size import Role
 from ksim.kubelet.lines import NOTHING, Line
 
@@ -83,6 +85,8 @@ class Container:
         if conduct.load is not None:
             shared.balancer.join(self, conduct.load)
         kubelet.cgroups.add(self.cpu_peak, conduct.memory_peak)
+        if shared.use_watchers:
+            self.tell_of_use()
         self.process = conduct.launch(worker.pod, self)
         if conduct.spec.role is _INIT:
             return
@@ -125,6 +129,8 @@ class Container:
         shared.log.add(self, shared.clock.now)
         self.short = None
         kubelet.cgroups.add(-self.cpu_peak, -conduct.memory_peak)
+        if shared.use_watchers:
+            self.tell_of_use()
         if conduct.load is not None:
             shared.balancer.leave(self, conduct.load)
 
@@ -190,10 +196,21 @@ class Container:
             return NOTHING
         return self.short[0] + self.short[1] * (now - self.short_since), self.short[1]
 
+    def trend(self, resource: str, now: float) -> Trend:
+        """Return what it really uses."""
+        (value, slope), until = self.wanted(now) if resource == CPU else self.memory(now)
+        short, short_slope = self.shortfall(now) if resource == CPU else NOTHING
+        return Trend(value - short, slope - short_slope, until)
+
+    def tell_of_use(self) -> None:
+        """Its use has left its line, other than at a break of its curve."""
+        for watch in self.worker.kubelet.shared.use_watchers:
+            watch(self.worker.pod)
+
     def set_cpu(self, cpu: float) -> None:
         """Take another share of a load."""
         conduct, worker = self.conduct, self.worker
-        peak = peak_of(cpu, conduct.cpu_shape, conduct.cpu_limit, worker.pod.template.size, "cpu")
+        peak = peak_of(cpu, conduct.cpu_shape, conduct.cpu_limit, worker.pod.template.size, CPU)
         if self.running:
             shared = worker.kubelet.shared
             now = shared.clock.now
@@ -202,3 +219,4 @@ class Container:
             self.since = self.short_since = now
             worker.kubelet.cgroups.add(peak - self.cpu_peak, 0)
         self.cpu, self.cpu_peak = cpu, peak
+        self.tell_of_use()

@@ -27,6 +27,7 @@ class Shared:
         self.settings = spec.kubelet
         self.pools = {pool.name: pool for pool in spec.node_pools}
         self.log = UseLog()
+        self.use_watchers = cluster.on.pod_use
         self.balancer = Balancer(cluster)
         self.registry = None if spec.images == Images() else Registry(cluster)
         self.stale = WorkQueue[Cgroups](cluster.clock, Cgroups.settle, Phase.KUBELET)

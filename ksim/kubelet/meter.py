@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from ksim.api.quantity import CPU
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.draws import Floats
 from ksim.cluster.program import Repertoire, Shape
-from ksim.cluster.protocols import Use
+from ksim.cluster.protocols import Trend, Use
 from ksim.cluster.records import Pod, TopOwner
 from ksim.cluster.series import Series
 from ksim.kubelet.kubelet import Kubelet
@@ -109,25 +108,11 @@ class Meter:
     def use(self, pod: Pod) -> Mapping[str, Use]:
         worker, now = self._worker(pod), self._clock.now
         running = worker.running if worker else ()
-        return {
-            one.name: Use(one.wanted(now)[0][0] - one.shortfall(now)[0], one.bytes_used(now))
-            for one in running
-        }
+        return {one.name: Use(one.trend(CPU, now).value, one.bytes_used(now)) for one in running}
 
-    def steady_until(self, pod: Pod) -> float:
+    def trends(self, pod: Pod, resource: str) -> Mapping[str, Trend]:
         worker, now = self._worker(pod), self._clock.now
-        if worker is None:
-            return inf
-        until = worker.kubelet.cgroups.next_change
-        for one in worker.containers:
-            if one.timer is not None and one.timer.pending:
-                until = min(until, one.timer.due)
-            if one.running:
-                (cpu, cpu_until), (memory, memory_until) = one.wanted(now), one.memory(now)
-                if cpu[1] != one.shortfall(now)[1] or memory[1]:
-                    return now
-                until = min(until, cpu_until, memory_until)
-        return until
+        return {one.name: one.trend(resource, now) for one in (worker.running if worker else ())}
 
     def throttled(self, pod: Pod) -> float:
         worker = self._worker(pod)

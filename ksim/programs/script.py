@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from math import inf
 
 from ksim.api.behaviors import Behavior, Checkpoint, Use
@@ -20,6 +21,7 @@ Draw = Callable[[int], float]
 ExitCodes = Callable[[int, int], int]
 """The code for a job's index, and for how often it has exited before."""
 
+_FEW = 32
 _FIELDS = ("runtime", "checkpoint", "startup", "shutdown", "cpu", "memory", "load", "exit_code")
 JOB_DEFAULT = Behavior.model_construct(runtime=Constant(60.0))
 
@@ -159,9 +161,10 @@ class Scripts:
         if distribution.constant is not None:
             return Value(distribution.constant)
         key = (field, top.namespace, top.label, behavior.match.container)
-        if not top.label.startswith("Arrivals/"):  # Owners may be many and small, so they keep no blocks.
+        if not top.label.startswith("Arrivals/"):  # Owners may be many and small.
             stream = self._cluster.stream(*key, quantile=distribution.quantile)
-            return Value(draw=lambda index: float(stream.many(index, 1)[0]))
+            block = lru_cache(maxsize=1)(lambda number: stream.many(number * _FEW, _FEW))
+            return Value(draw=lambda index: float(block(index // _FEW)[index % _FEW]))
         if (key, distribution) not in self._streams:
             self._streams[key, distribution] = self._cluster.stream(*key, quantile=distribution.quantile)
         return Value(draw=self._streams[key, distribution].at)
