@@ -75,7 +75,9 @@ class GpuShare(BuiltIn):
             )
 
     def _assign(self, pod: Pod, node: Node, ahead: list[Pod]) -> None:
-        free = free_devices(node, [*(other for other in node.held if other is not pod), *ahead])
+        # Any other pod there has no GPU, or is about to be refused.
+        holders = [one for one in node.held if one is not pod and (one.devices or one.started is not None)]
+        free = free_devices(node, [*holders, *ahead])
         need = Need.of(pod.template.size)
         pod.devices = fullest_fitting(free, need)
         if pod.devices and need.milli < WHOLE and (policy := GpuScore.of(pod.template.rules)):

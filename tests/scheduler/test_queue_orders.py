@@ -1,0 +1,60 @@
+import pytest
+
+from tests import build
+
+CLASSES = [build.priority_class("low", 1), build.priority_class("high", 9, preemptionPolicy="Never")]
+
+
+def once(name, at, rank="low"):
+    template = build.pod(name, priorityClassName=rank, terminationGracePeriodSeconds=0)
+    return {"name": name, "every": "1h", "from": at, "count": 1, "resubmit": True, "template": template}
+
+
+def starts(order, streams, runtimes, *objects):
+    result = build.run(
+        *CLASSES,
+        *objects,
+        build.node("a", cpu=1),
+        arrivals=streams,
+        behaviors=[
+            {"match": {"owner": f"Arrivals/{name}"}, "runtime": one} for name, one in runtimes.items()
+        ],
+        scheduler={"queueSort": order},
+    )
+    return [job.removesuffix("-0") for job in result.pods.sort("scheduled")["job"]]
+
+
+@pytest.mark.parametrize(
+    ("order", "expected"),
+    [
+        ("PrioritySort", "first urgent long short"),
+        ("FIFO", "first long short urgent"),
+        ("ShortestFirst", "first short urgent long"),
+        ({"name": "ShortestFirst", "args": {"priorityFirst": True}}, "first urgent short long"),
+    ],
+)
+def test_waiting_jobs_start_in_the_order_asked_for(order, expected):
+    streams = [once("first", 0), once("long", 10), once("short", 20), once("urgent", 30, "high")]
+    runtimes = {"first": 100, "long": 300, "short": 50, "urgent": 200}
+
+    assert starts(order, streams, runtimes) == expected.split()
+
+
+def test_no_back_off_lets_a_newcomer_overtake():
+    """Jobs of 1 s end so fast that the waiting ones are always in back-off, the oldest for longest."""
+    names = [f"j{number}" for number in range(12)]
+    streams = [once(name, number * 0.5) for number, name in enumerate(names)]
+
+    assert starts("FIFO", streams, dict.fromkeys(names, 1)) == names
+
+
+@pytest.mark.parametrize(
+    ("order", "expected"),
+    [("FIFO", "served urgent served fresh"), ("LeastAttainedService", "served urgent fresh served")],
+)
+def test_a_preempted_job_keeps_its_place_and_its_service(order, expected):
+    # Its class outranks the others, which cannot take the room that is kept for it.
+    streams = [once("served", 0), once("fresh", 10), once("urgent", 50, "top")]
+    runtimes = dict.fromkeys(("served", "fresh", "urgent"), 100)
+
+    assert starts(order, streams, runtimes, build.priority_class("top", 99)) == expected.split()
