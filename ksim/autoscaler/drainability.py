@@ -70,7 +70,7 @@ class Drainability:
         if pod.owner is None:
             return Kept("NotReplicated", "has no controller")
         if settings.skip_nodes_with_custom_controller_pods and pod.owner.kind not in _REPLICATED:
-            return Kept("NotReplicated", f"belongs to a {pod.owner.kind}, which the autoscaler does not know")
+            return Kept("NotReplicated", f"has an owner of the custom kind {pod.owner.kind}")
         if self._is_young_system_pod(pod):
             age = format_duration(settings.blocking_system_pod_distruption_timeout)
             return Kept("UnmovableKubeSystemPod", f"is in kube-system, has no budget, and is under {age} old")

@@ -15,6 +15,7 @@ from ksim.controllers.base import Controller, Queue
 from ksim.controllers.cron_job import CronJobManager
 from ksim.controllers.daemon_set import DaemonSetManager
 from ksim.controllers.deployment import DeploymentManager
+from ksim.controllers.hpa import HorizontalController
 from ksim.controllers.job import JobManager
 from ksim.controllers.job_gang import GangManager
 from ksim.controllers.node_lifecycle import NodeLifecycleController
@@ -34,6 +35,7 @@ def start_controllers(cluster: Cluster, meter: Meter, always_tick: bool = False)
     TaintEvictionController(cluster)
     PodGarbageCollector(cluster)
     PersistentVolumeController(cluster)
+    HorizontalController(cluster, meter, always_tick)
     adoption = Adoption(cluster)
     replica_sets: Controller[ReplicaSetManager[ReplicaSet]] = Controller(
         cluster, ReplicaSet, partial(ReplicaSetManager, adoption=adoption)

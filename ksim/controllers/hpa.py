@@ -22,6 +22,8 @@ _SCALABLE: dict[str, type[Workload]] = {
     kind.__name__: kind for kind in (Deployment, ReplicaSet, ReplicationController, StatefulSet)
 }
 _MOMENT = 1e-6
+_FURTHEST = 86_400.0
+"""How far a line is followed. That of a pod whose neighbours squeeze it has no known end."""
 _Key = tuple[str, str, str]
 
 
@@ -170,13 +172,15 @@ class Scaler:
             self._begun = True
             # It is just older than this sync's own, and so outside a window of 0.
             self._history.recommend(current, self._clock.now - _MOMENT)
-        if current > spec.max_replicas:
+        if not current:
+            self.failure = None
+        elif current > spec.max_replicas:
             self._rescale(target, spec.max_replicas, "Current number of replicas above Spec.MaxReplicas")
-        elif 0 < current < spec.min_replicas:
+        elif current < spec.min_replicas:
             self._rescale(target, spec.min_replicas, "Current number of replicas below Spec.MinReplicas")
-        elif current and len(self._controller.by_target[self.key]) > 1:
+        elif len(self._controller.by_target[self.key]) > 1:
             self._fail("AmbiguousSelector", f"the pods of {target} are controlled by multiple HPAs")
-        elif current:
+        else:
             self._follow_metrics(target, current)
 
     def _follow_metrics(self, target: Record[Any], current: int) -> None:
@@ -218,12 +222,12 @@ class Scaler:
         if reading.error is not None or not reading.slope:
             return reading.until
         now, period = self._clock.now, self._period
-        present = reading.propose(now, current)
-        ticks = range(1, int((reading.until - now) / period) + 1)
+        present, until = reading.propose(now, current), min(reading.until, now + _FURTHEST)
+        ticks = range(1, int((until - now) / period) + 1)
         same = bisect_left(
             ticks, True, key=lambda tick: reading.propose(now + tick * period, current) != present
         )
-        return min(now + (same + 1) * period, reading.until)
+        return min(now + (same + 1) * period, until)
 
     def _rescale(self, target: Record[Any], replicas: int, why: str) -> None:
         self._history.note_change(replicas - target.obj.spec.replicas, self._clock.now)
