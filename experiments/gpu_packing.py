@@ -64,7 +64,9 @@ def inflated(pods: pl.DataFrame, capacity: int, seed: int) -> pl.DataFrame:
     while any(demand) and total + milli[row := int(random.integers(len(pods)))] <= most:
         rows.append(row)
         total += demand[row]
-    return pods[rows].with_columns(name=pl.Series([f"pod-{number:06}" for number in range(len(rows))]))
+    return pods.select(pl.all().gather(rows)).with_columns(
+        name=pl.Series([f"pod-{number:06}" for number in range(len(rows))])
+    )
 
 
 def typical_pods(pods: pl.DataFrame) -> list[dict[str, object]]:

@@ -1,5 +1,6 @@
 import pytest
 
+import ksim
 from tests import build
 
 CLASSES = [build.priority_class("low", 1), build.priority_class("high", 9, preemptionPolicy="Never")]
@@ -58,3 +59,41 @@ def test_a_preempted_job_keeps_its_place_and_its_service(order, expected):
     runtimes = dict.fromkeys(("served", "fresh", "urgent"), 100)
 
     assert starts(order, streams, runtimes, build.priority_class("top", 99)) == expected.split()
+
+
+class EachByItself(ksim.Plugin):
+    """FIFO in the plain queue. As it also claims to filter by anything, every attempt is made in full."""
+
+    def queue_key(self, pod):
+        return pod.work.submitted, pod.uid
+
+    def pre_filter(self, pod, nodes):
+        return None
+
+
+@pytest.mark.parametrize("policy", ["DefaultPreemption", "BoundedLoss"])
+@pytest.mark.parametrize("seed", range(2))
+def test_attempts_that_are_left_out_change_no_placement(seed, policy):
+    def stream(name, rate):
+        template = build.pod(name, cpu={"choice": [1, 2, 3]}, priorityClassName=name)
+        return {"name": name, "rate": rate, "until": "20m", "resubmit": True, "template": template}
+
+    def pods(order, *plugins):
+        args = {"maxLoss": 5, "doubling": 200} if policy == "BoundedLoss" else {}
+        return build.run(
+            build.priority_class("low", 1),
+            build.priority_class("top", 9),
+            nodePools=[build.pool(count=3)],
+            arrivals=[stream("low", "3/min"), stream("top", "2/min")],
+            behaviors=[{"runtime": {"exponential": {"mean": 90}}}],
+            events=[{"at": 600 + 20 * n, "do": "delete", "target": f"Pod/low-{22 + n}"} for n in range(4)],
+            scheduler={"queueSort": order, "preemption": {"name": policy, "args": args}, "tieBreak": "fixed"},
+            plugins=plugins,
+            seed=seed,
+        ).pods.select("name", "node", "scheduled", "ended", "reason", "pending_seconds")
+
+    quick = pods("FIFO")
+
+    assert quick["pending_seconds"].median() > 10
+    assert "Preempted" in quick["reason"]
+    assert quick.equals(pods("EachByItself", EachByItself))

@@ -7,6 +7,8 @@ from ksim.cluster.records import Pod
 from ksim.scheduler.builtin import BuiltIn
 from ksim.scheduler.framework import PluginArgs
 
+Key = tuple[int, float, float, int]
+
 
 class FIFO(BuiltIn):
     """By when the job was submitted. The other orders break their ties so."""
@@ -16,9 +18,9 @@ class FIFO(BuiltIn):
 
     args: Args
 
-    def queue_key(self, pod: Pod) -> tuple[int, float, float]:
+    def queue_key(self, pod: Pod) -> Key:
         submitted = pod.born if pod.work is None else pod.work.submitted
-        return -pod.priority if self.args.priority_first else 0, self.rank(pod), submitted
+        return -pod.priority if self.args.priority_first else 0, self.rank(pod), submitted, pod.uid
 
     def rank(self, pod: Pod) -> float:
         return 0.0

@@ -10,11 +10,11 @@ from ksim.scheduler.filtering import Ahead
 
 @dataclass(slots=True)
 class Vigil:
-    """The pod awaits its victims, or its policy has chosen to wait."""
+    """The pod awaits its victims, leads a line of like pods, or has a policy that chose to wait."""
 
     cluster: Cluster
     pod: Pod
-    ahead_of: Callable[[Pod], Ahead | None]
+    ahead_of: Callable[[Pod], Ahead | None] | None
     until: float
     spared: Container[Pod] | None
     """The pods that its policy will not evict, or None if it may evict none."""
@@ -43,7 +43,8 @@ class Vigil:
                     self._add(room, other, 1)
         if not self._fits(room):
             return False
-        for other in (self.ahead_of(self.pod) or {}).get(node.row, ()):
+        ahead = self.ahead_of(self.pod) if self.ahead_of else None
+        for other in ahead.get(node.row, ()) if ahead else ():
             self._add(room, other, -1)
         return self._fits(room)
 
