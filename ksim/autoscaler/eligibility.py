@@ -8,7 +8,8 @@ from ksim.autoscaler.simulator import is_daemon
 from ksim.autoscaler.state import ClusterState
 from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.records import Node
+from ksim.cluster.gpus import gpus_held
+from ksim.cluster.records import Node, Pod
 
 _DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 _ANNOTATED = Kept("ScaleDownDisabledAnnotation", f'it has the annotation {_DISABLED}: "true"')
@@ -51,10 +52,16 @@ class Eligibility:
 
     def _measure(self, node: Node) -> float:
         pods = counted_pods(node, self._ticker)
-        ignored = list(filter(is_daemon, pods)) if self._settings.ignore_daemonsets_utilization else ()
+        ignored = list(filter(is_daemon, pods)) if self._settings.ignore_daemonsets_utilization else []
         highest = 0.0
         for name in (GPU,) if node.allocatable[GPU] else (CPU, MEMORY):
-            spared = sum([pod.template.size.requests[name] for pod in ignored])
-            requested = sum([pod.template.size.requests[name] for pod in pods])
+            spared = _requested(ignored, name)
+            requested = _requested(pods, name)
             highest = max(highest, (requested - spared) / max(node.allocatable[name] - spared, 1))
         return highest
+
+
+def _requested(pods: list[Pod], resource: str) -> float:
+    if resource == GPU:
+        return round(sum(gpus_held(pod.template.size) for pod in pods), 3)
+    return sum([pod.template.size.requests[resource] for pod in pods])
