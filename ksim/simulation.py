@@ -10,6 +10,7 @@ import simpy
 from ksim.api.errors import InputError
 from ksim.api.loaded import Scenario
 from ksim.api.units import parse_duration
+from ksim.autoscaler import ClusterAutoscaler
 from ksim.cluster import bootstrap
 from ksim.cluster.clock import rounded
 from ksim.cluster.cluster import Cluster
@@ -49,6 +50,7 @@ class Simulation:
             self._explainer = Explainer(self._scheduler, self._meter)
             cluster.on.stuck.append(self._explainer.stuck)
             cloud = PoolCloud(cluster)
+            ClusterAutoscaler(cluster, self._scheduler, cloud, always_tick=self._always_tick)
             bootstrap.add_nodes(cluster, cloud.adopt)
             cloud.populate()
             bootstrap.add_objects(cluster)

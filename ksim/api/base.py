@@ -17,7 +17,7 @@ def _as_epoch_seconds(value: object) -> object:
     return moment
 
 
-Timestamp = Annotated[float, BeforeValidator(_as_epoch_seconds)]
+Timestamp = Annotated[float, BeforeValidator(_as_epoch_seconds, json_schema_input_type=str | float)]
 """Seconds since 1970."""
 
 
@@ -29,7 +29,7 @@ def _as_text(value: object) -> object:
     return "" if value is None else value
 
 
-Text = Annotated[str, BeforeValidator(_as_text)]
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool | None)]
 """A string that people leave unquoted, such as the label value `true` or `2`."""
 
 Labels = Mapping[Text, Text]

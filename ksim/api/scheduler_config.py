@@ -1,8 +1,8 @@
 """KubeSchedulerConfiguration, and the Scenario's `scheduler` section."""
 
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from ksim.api.base import KubeObject, StrictModel, Text
 from ksim.api.pod import DEFAULT_SCHEDULER
@@ -39,10 +39,14 @@ class PluginConfig(StrictModel):
     name: Text
     args: dict[str, JsonValue] = Field(default_factory=dict)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_bare_name(cls, given: object) -> object:
-        return {"name": given} if isinstance(given, str) else given
+
+def _from_bare_name(given: object) -> object:
+    return {"name": given} if isinstance(given, str) else given
+
+
+PluginChoice = Annotated[
+    PluginConfig, BeforeValidator(_from_bare_name, json_schema_input_type=str | PluginConfig)
+]
 
 
 class Profile(StrictModel):
@@ -83,8 +87,8 @@ class PreemptionGuards(StrictModel):
 class SchedulerSettings(StrictModel):
     cycle_time: Duration = Field(default=0.0, description="Time that each scheduling attempt takes.")
     tie_break: Literal["random", "fixed"] = "random"
-    preemption: PluginConfig | None = Field(default=None, description="A policy's name, or {name, args}.")
-    queue_sort: PluginConfig | None = Field(default=None, description="An order's name, or {name, args}.")
+    preemption: PluginChoice | None = Field(default=None, description="A policy's name, or {name, args}.")
+    queue_sort: PluginChoice | None = Field(default=None, description="An order's name, or {name, args}.")
     guards: PreemptionGuards = Field(default_factory=PreemptionGuards)
     gpu_sharing: bool = Field(default=False, description="Let pods that ask for part of a GPU share devices.")
     pod_max_in_unschedulable_pods_duration: Duration = 300.0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from enum import IntEnum
-from heapq import heapify, heappush
+from heapq import heapify, heappop, heappush
 from typing import Any, Final, TypeVar
 
 import simpy
@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 _MOST_ROUNDS = 200_000
 _PRUNE_AT = 4096
+_step = simpy.Environment.step
 
 
 class Phase:
@@ -94,12 +95,37 @@ class Clock(simpy.Environment):
         """How many foreground timers are pending."""
         self.horizon = 0.0
         """The latest moment given to `expect`."""
+        self._woken: list[tuple[float, EventPriority, int, Waker]] = []
+        """The rest of this instant's queue. Kept apart, it spares each pod two trips through a large heap."""
         self._cancelled = 0
         self._instant = 0.0
         self._rounds = 0
 
     def schedule(self, event: simpy.Event, priority: EventPriority = NORMAL, delay: float = 0) -> None:
         heappush(self._queue, (rounded(self._now + delay), priority, next(self._eid), event))
+
+    def call_soon(self, waker: "Waker", phase: EventPriority) -> None:
+        heappush(self._woken, (self._now, phase, next(self._eid), waker))
+
+    def peek(self) -> float:
+        return self._now if self._woken else super().peek()
+
+    def step(self) -> None:
+        woken, queue = self._woken, self._queue
+        if not woken or (queue and queue[0] < woken[0]):
+            _step(self)
+            return
+        waker = heappop(woken)[3]
+        if self._now != self._instant:
+            self._instant, self._rounds = self._now, 0
+        self._rounds += 1
+        if self._rounds > _MOST_ROUNDS:
+            raise SimulationError(
+                f"At {self._now:g}s the cluster never settles: {waker.describe()} keeps changing while no "
+                "time passes. Give the pods involved a `startup`, `runtime` or `shutdown` above 0s."
+            )
+        waker.awake = False
+        waker.action()
 
     def at(
         self,
@@ -152,55 +178,39 @@ class Clock(simpy.Environment):
 
     def play(self, until: float, most_events: int, *, stop_when_quiet: bool) -> bool:
         """Play events up to and including `until`. Return whether there is none left to play now."""
-        queue, step = self._queue, self.step
+        queue, woken, step = self._queue, self._woken, self.step
         for _ in range(most_events):
-            if not queue or (due := queue[0][0]) > until:
+            if woken:
+                step()
+            elif not queue or (due := queue[0][0]) > until:
                 return True
-            if stop_when_quiet and not self.foreground and due > self._now:
+            elif stop_when_quiet and not self.foreground and due > self._now:
                 return True
-            step()
+            else:
+                _step(self)
         return False
 
     def skip_to(self, time: float) -> None:
         """Move on to a moment before which no event is left."""
         self._now = max(self._now, time)
 
-    def count_round(self, describe: Callable[[], str]) -> None:
-        if self._now != self._instant:
-            self._instant, self._rounds = self._now, 0
-        self._rounds += 1
-        if self._rounds > _MOST_ROUNDS:
-            raise SimulationError(
-                f"At {self._now:g}s the cluster never settles: {describe()} keeps changing while no time "
-                "passes. Give the pods involved a `startup`, `runtime` or `shutdown` above 0s."
-            )
-
 
 def _is_cancelled(event: simpy.Event) -> bool:
     return isinstance(event, Timer) and not event.pending
 
 
-class Waker(simpy.Event):
+class Waker:
     """Runs `action` later in this instant, once, however often it is woken before that."""
 
-    _ok = True
-    _value = None
+    __slots__ = ("_clock", "_phase", "action", "awake", "describe")
 
     def __init__(
         self, clock: Clock, phase: EventPriority, action: Callable[[], object], describe: Callable[[], str]
     ) -> None:
-        super().__init__(clock)
-        self._clock, self._phase, self._action, self._describe = clock, phase, action, describe
-        self._steps = [self._run]
-        self._awake = False
+        self._clock, self._phase, self.action, self.describe = clock, phase, action, describe
+        self.awake = False
 
     def wake(self) -> None:
-        if not self._awake:
-            self._awake = True
-            self.callbacks = self._steps
-            self._clock.schedule(self, self._phase)
-
-    def _run(self, _: simpy.Event) -> None:
-        self._awake = False
-        self._clock.count_round(self._describe)
-        self._action()
+        if not self.awake:
+            self.awake = True
+            self._clock.call_soon(self, self._phase)

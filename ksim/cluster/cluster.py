@@ -21,6 +21,7 @@ from ksim.cluster.template import Template
 from ksim.cluster.watches import NodeBefore, PodWatchers, Watches
 
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+_PAIRS = [first + second for second in _NAME_LETTERS for first in _NAME_LETTERS]
 _SUFFIXES = len(_NAME_LETTERS) ** 5
 _SUFFIX_STRIDE = 8_868_113  # coprime with the number of suffixes, so none comes twice
 
@@ -77,8 +78,9 @@ class Cluster:
     def generate_name(self, prefix: str) -> str:
         """Add five letters, as the API server does. They depend only on how often the prefix was used."""
         self._suffixes[prefix] = used = self._suffixes[prefix] + 1
-        number, size = used * _SUFFIX_STRIDE % _SUFFIXES, len(_NAME_LETTERS)
-        return prefix + "".join([_NAME_LETTERS[number // size**place % size] for place in range(5)])
+        high, low = divmod(used * _SUFFIX_STRIDE % _SUFFIXES, len(_PAIRS))
+        last, middle = divmod(high, len(_PAIRS))
+        return f"{prefix}{_PAIRS[low]}{_PAIRS[middle]}{_NAME_LETTERS[last]}"
 
     # Pods
 

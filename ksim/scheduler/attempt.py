@@ -49,11 +49,14 @@ class Attempts:
         return plan
 
     def attempt(self, pod: Pod, earlier: Failure | None = None) -> Choice | Diagnosis:
+        if earlier is not None and earlier.vigil is not None and earlier.vigil.holds():
+            return Diagnosis(earlier, [], repeat=True)
         plan, cycle = self.plan(pod), self._cycle
         assert plan is not None
         known = pod.template.cache.get(self)
         if type(known) is Diagnosis and known.failure.version == self._snapshot.version and not pod.nominated:
-            return known
+            if earlier is not None or not known.repeat:
+                return known
         search = cycle.pre_filter(plan, pod) if plan.pre_filters else cycle.everywhere
         rows = cycle.feasible(plan, pod, search)
         if len(rows):
@@ -61,7 +64,7 @@ class Attempts:
                 self.on_selecting(pod, rows)
             return cycle.select(plan, pod, rows), plan
         diagnosis = self.diagnose(plan, pod, search, earlier)
-        if diagnosis.failure.shared and not diagnosis.repeat:
+        if diagnosis.failure.shared:
             pod.template.cache[self] = diagnosis._replace(findings=[])
         return diagnosis
 
@@ -99,6 +102,8 @@ class Attempts:
         failure.shared = plan.shared and not (search.by or view.consulted or pod.nominated or preemption)
         failure.lasting = failure.shared and by_room
         failure.version, failure.layout, failure.notes = snapshot.version, snapshot.layout, notes
+        if by_room and plan.shared and not (preemption or failure.shared):
+            failure.vigil = view.vigil(self._cycle.ahead_of)
         return Diagnosis(failure, found, preemption, view.found_nothing, view.retry_time, repeat)
 
 

@@ -1,6 +1,7 @@
 """Pods that failed one after another in one instant, and so wait, wake and back off together."""
 
 from collections import deque
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,13 @@ class Cohort:
         self.members: deque[tuple[int, Pod]] = deque()
         self.slot = -1
 
+    def any_pod(self) -> Pod | None:
+        return next(
+            (pod for _, pod in self.members if is_queued(pod) and pod.template is self.template), None
+        )
+
     def head(self) -> Pod | None:
-        """Return the first pod, dropping those that have left the queue."""
+        """Return the first pod, dropping those that have left the queue. Index the cohort again if any has."""
         members = self.members
         while members:
             pod = members[0][1]
@@ -151,16 +157,18 @@ class Batch:
     def joined(self, later: "Batch", snapshot: Snapshot) -> "Batch":
         """Return one batch with the pods of both. The smaller is moved into the larger."""
         kept, moved = (self, later) if self.size >= later.size else (later, self)
-        shift = kept.high + 1 - moved.low if moved is later else kept.low - 1 - moved.high
+        ranks = sorted(rank for source in moved.cohorts.values() for rank, _ in source.members)
+        first = kept.high + 1 if moved is later else kept.low - len(ranks)
+        renumbered = dict(zip(ranks, count(first), strict=False))
         for template, source in moved.cohorts.items():
             cohort = kept.cohort(template, later.cohorts.get(template, source).failure)
-            shifted = [(rank + shift, pod) for rank, pod in source.members]
+            shifted = [(renumbered[rank], pod) for rank, pod in source.members]
             if moved is later:
                 cohort.members.extend(shifted)
             else:
                 cohort.members.extendleft(reversed(shifted))
             kept.reindex(cohort, snapshot)
-        kept.low, kept.high = min(kept.low, moved.low + shift), max(kept.high, moved.high + shift)
+        kept.low, kept.high = min(kept.low, first), max(kept.high, first + len(ranks) - 1)
         kept.size += moved.size
         kept.stamp = later.stamp
         kept.version, kept.layout = self.version, self.layout

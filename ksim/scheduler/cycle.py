@@ -28,21 +28,20 @@ class Search(NamedTuple):
 
 
 @Kernel
-def _window(failed: Mask, order: Ints, start: int, wanted: int) -> tuple[Ints, int]:
-    """Return the first feasible nodes from `start` on, and how many nodes count as processed.
+def _window(failed: Mask, order: Ints, start: int, wanted: int, found: Ints) -> tuple[int, int]:
+    """Find the first feasible nodes from `start` on. Return how many, and how many count as processed.
 
     Upstream stops on meeting one feasible node too many, and that one is the next search's first.
     """
     size = len(order)
-    found = np.empty(wanted + 1, np.int64)
     count, position = 0, start % size
     for processed in range(size):
         found[count] = order[position]
         count += 0 if failed[order[position]] else 1
         if count > wanted:
-            return found[:wanted], processed
+            return wanted, processed
         position = position + 1 if position + 1 < size else 0
-    return found[:count], size
+    return count, size
 
 
 @Kernel
@@ -103,9 +102,10 @@ class Cycle:
             rows = np.array([pod.nominated.row])
             if not rejected(plan.filters, pod, Nodes(snapshot, rows), ahead)[0]:
                 return rows
-        found, processed = _window.run(rejected(plan.filters, pod, nodes, ahead), order, self.cursor, wanted)
+        failed, found = rejected(plan.filters, pod, nodes, ahead), np.empty(wanted + 1, np.int64)
+        count, processed = _window.run(failed, order, self.cursor, wanted, found)
         self.cursor = (self.cursor + processed) % len(snapshot.nodes)
-        return found if nodes.rows is None else nodes.rows[found]
+        return found[:count] if nodes.rows is None else nodes.rows[found[:count]]
 
     def select(self, plan: Plan, pod: Pod, rows: Ints) -> Node:
         """Score the feasible nodes and return the best. A single one is not scored."""

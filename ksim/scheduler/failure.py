@@ -7,6 +7,7 @@ from ksim.cluster.records import Pod
 from ksim.scheduler.builtin import BuiltIn, Change, On
 from ksim.scheduler.filtering import Finding
 from ksim.scheduler.framework import Preemption
+from ksim.scheduler.preemption.vigil import Vigil
 
 
 class Failure:
@@ -19,6 +20,7 @@ class Failure:
         "plugins",
         "shared",
         "version",
+        "vigil",
         "wakes_on",
     )
 
@@ -36,6 +38,7 @@ class Failure:
         self.lasting = False
         """Whether that also holds later in this `layout`, until a node has room for the requests."""
         self.version = self.layout = -1
+        self.vigil: Vigil | None = None
         self.notes: list[str] | None = None
         """What PostFilter said."""
 

@@ -8,11 +8,14 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 # Loading Numba takes longer than this, so a small run never pays for it.
-_INTERPRETED_SECONDS = 0.25
+_INTERPRETED_SECONDS = 0.6
 
 
 class Kernel(Generic[P, R]):
-    """Decorates a function that Numba can compile. Call it through `run`. Both ways give the same answer."""
+    """Decorates a function that Numba can compile. Call it through `run`. Both ways give the same answer.
+
+    Hand it the arrays that it fills: returning one from compiled code costs several microseconds.
+    """
 
     _spent: ClassVar[float] = 0.0
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from heapq import heappop, heappush
+from itertools import chain
 from typing import Any
 
 from ksim.api.scheduler_config import KubeSchedulerConfiguration
@@ -112,16 +113,24 @@ class SchedulingQueue:
 
     def hear(self, changes: list[Change]) -> None:
         """Requeue the pods that one of these changes may help."""
+        by_kind: dict[int, list[Change]] = {}
+        sure = 0
+        for change in changes:
+            by_kind.setdefault(change.kind, []).append(change)
+            sure |= change.kind if change.since < 0 else 0
         for batch in list(self.unschedulable):
-            heard = [change for change in changes if batch.heard & change.kind and batch.stamp > change.since]
-            if not heard:
-                continue
-            if not any(batch.wakes_on & change.kind for change in heard):
+            if not batch.wakes_on & sure:
+                heard = [alike for kind, alike in by_kind.items() if batch.heard & kind]
+                if not heard:
+                    continue
                 woken = {
                     cohort: None
                     for cohort in batch.cohorts.values()
-                    if (pod := cohort.head())
-                    and any(cohort.failure.woken_by(pod, change) for change in heard)
+                    if (pod := cohort.any_pod())
+                    and any(
+                        batch.stamp > change.since and cohort.failure.woken_by(pod, change)
+                        for change in chain.from_iterable(heard)
+                    )
                 }
                 if not woken:
                     continue

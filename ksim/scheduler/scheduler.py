@@ -20,10 +20,10 @@ from ksim.scheduler.cycle import Cycle
 from ksim.scheduler.failure import Diagnosis, Failure
 from ksim.scheduler.loading import PluginSource, Registry
 from ksim.scheduler.nominator import Nominator
+from ksim.scheduler.ordered_queue import queue_for
 from ksim.scheduler.plugins import extra_profiles
 from ksim.scheduler.preemption.executor import Executor
 from ksim.scheduler.profile import Profile
-from ksim.scheduler.queue import SchedulingQueue
 from ksim.scheduler.sweep import sweep
 
 GATED = "SchedulingGated"
@@ -50,7 +50,7 @@ class Scheduler:
         }
         self.fingerprints = registry.fingerprints
         order = next(iter(self.profiles.values())).at["queue_sort"][0]
-        self.queue = SchedulingQueue(cluster, order, self._waker.wake)
+        self.queue = queue_for(cluster, order, self._waker.wake)
         self.gated: dict[Pod, str] = {}
         self.attempts = Attempts(cluster, progress, self.cycle, self.profiles)
         self.plan = self.attempts.plan

@@ -14,8 +14,7 @@ from ksim.scheduler.plugins.resource_scoring import DEFAULT_RESOURCES, Resources
 
 
 @Kernel
-def _balance(allocatable: Ints, free: Ints, rows: Ints, asks: Ints) -> Scores:
-    scores = np.empty(len(rows), np.int64)
+def _balance(allocatable: Ints, free: Ints, rows: Ints, asks: Ints, scores: Scores) -> None:
     shares = np.empty(len(asks), np.float64)
     for position in range(len(rows)):
         row, count, total = rows[position], 0, 0.0
@@ -34,7 +33,6 @@ def _balance(allocatable: Ints, free: Ints, rows: Ints, asks: Ints) -> Scores:
                 squares += (shares[line] - total / count) * (shares[line] - total / count)
             deviation = math.sqrt(squares / count)
         scores[position] = int((1 - deviation) * 100)
-    return scores
 
 
 class NodeResourcesBalancedAllocation(BuiltIn):
@@ -54,4 +52,6 @@ class NodeResourcesBalancedAllocation(BuiltIn):
                 return None
             asks = template.cache[self] = scored_resources(snapshot, self.args.resources, requests)
         assert nodes.rows is not None
-        return _balance.run(snapshot.allocatable, snapshot.free, nodes.rows, asks)
+        scores = np.empty(len(nodes.rows), np.int64)
+        _balance.run(snapshot.allocatable, snapshot.free, nodes.rows, asks, scores)
+        return scores

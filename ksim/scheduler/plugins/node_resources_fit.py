@@ -61,21 +61,20 @@ class ScoringStrategy(StrictModel):
 
 
 @Kernel
-def _insufficient(free: Ints, nodes: int, needs: Ints) -> Mask:
+def _mark_insufficient(free: Ints, needs: Ints, short: Mask) -> None:
     """`needs` has a line of index and amount for each resource."""
-    short = np.zeros(nodes, np.bool_)
     for line in range(len(needs)):
         column, amount = free[needs[line, 0]], needs[line, 1]
-        for position in range(nodes):
+        for position in range(len(short)):
             short[position] |= column[position] < amount
-    return short
 
 
 @Kernel
 def _score(
-    allocatable: Ints, free: Ints, non_zero: Ints, rows: Ints, asks: Ints, strategy: int, shape: Ints
-) -> Scores:
-    scores = np.zeros(len(rows), np.int64)
+    allocatable: Ints, free: Ints, non_zero: Ints, rows: Ints, asks: Ints, rule: Ints, scores: Scores
+) -> None:
+    """`rule` is the ratio's score for each utilization, and then the strategy."""
+    strategy = rule[-1]
     for position in range(len(rows)):
         row, total, weights = rows[position], 0, 0
         for line in range(len(asks)):
@@ -87,15 +86,13 @@ def _score(
             requested = min(requested + asks[line, 1], capacity)
             score = (capacity - requested if strategy == _LEAST else requested) * 100 // capacity
             if strategy == _RATIO:
-                score = shape[score]
+                score = rule[score]
                 if score == 0:
                     continue
             total += score * asks[line, 2]
             weights += asks[line, 2]
-        if weights:
-            # Only the ratio's mean is rounded to the nearest.
-            scores[position] = int(total / weights + (0.5 if strategy == _RATIO else 0.0))
-    return scores
+        # Only the ratio's mean is rounded to the nearest.
+        scores[position] = int(total / max(weights, 1) + (0.5 if strategy == _RATIO else 0.0))
 
 
 class NodeResourcesFit(BuiltIn):
@@ -114,28 +111,20 @@ class NodeResourcesFit(BuiltIn):
         strategy = self.args.scoring_strategy
         ratio = strategy.requested_to_capacity_ratio
         self.asks_for_room = not (self.args.ignored_resources or self.args.ignored_resource_groups)
-        self._strategy = _STRATEGIES[strategy.type]
-        self._shape = np.array(
-            [ratio.at(utilization) if ratio else 0 for utilization in range(101)], np.int64
-        )
+        shape = [ratio.at(utilization) if ratio else 0 for utilization in range(101)]
+        self._rule = np.array([*shape, _STRATEGIES[strategy.type]], np.int64)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
-        needs = self._tables(pod.template)[0]
-        short = _insufficient.run(nodes.free_matrix(), len(nodes), needs)
+        needs, short = self._tables(pod.template)[0], np.zeros(len(nodes), np.bool_)
+        _mark_insufficient.run(nodes.free_matrix(), needs, short)
         return (Rejection(short, "Insufficient resources", True, partial(self._by_resource, nodes, needs)),)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
-        asks, snapshot = self._tables(pod.template)[1], self.snapshot
-        assert nodes.rows is not None
-        return _score.run(
-            snapshot.allocatable,
-            snapshot.free,
-            snapshot.non_zero,
-            nodes.rows,
-            asks,
-            self._strategy,
-            self._shape,
-        )
+        asks, snapshot, rows = self._tables(pod.template)[1], self.snapshot, nodes.rows
+        assert rows is not None
+        scores = np.empty(len(rows), np.int64)
+        _score.run(snapshot.allocatable, snapshot.free, snapshot.non_zero, rows, asks, self._rule, scores)
+        return scores
 
     def hint(self, pod: Pod, change: Change) -> bool:
         node, before, needs = change.node, change.before, self.needs(pod.template)
@@ -187,7 +176,8 @@ class NodeResourcesFit(BuiltIn):
     def _by_resource(self, nodes: Nodes, needs: Ints) -> Iterable[Rejection]:
         names, free, size = list(self.snapshot.resources), nodes.free_matrix(), len(nodes)
         for line, (index, amount) in enumerate(needs.tolist()):
-            short = _insufficient.run(free, size, needs[line : line + 1])
+            short = np.zeros(size, np.bool_)
+            _mark_insufficient.run(free, needs[line : line + 1], short)
             if names[index] == PODS:
                 yield Rejection(short, "Too many pods")
             else:

@@ -1,5 +1,7 @@
 """Carries out a preemption, and keeps the account of it."""
 
+from collections import Counter
+
 from ksim.cluster.clock import Hold, Timer
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod, Work
@@ -9,6 +11,8 @@ from ksim.scheduler.nominator import Nominator
 from ksim.scheduler.preemption.policy import BY_SCHEDULER
 from ksim.scheduler.queue import SchedulingQueue
 
+_TRIES_PER_INSTANT = 8
+
 
 class Executor:
     def __init__(
@@ -16,10 +20,19 @@ class Executor:
     ) -> None:
         self._cluster, self._nominator, self._binder, self._queue = cluster, nominator, binder, queue
         self._interrupted: dict[Pod, list[tuple[Node, Work]]] = {}
+        self._instant = 0.0
+        self._tries: Counter[Pod] = Counter()
         self._retries: dict[Pod, Timer] = {}
 
     def preempt(self, pod: Pod, preemption: Preemption) -> None:
-        node = preemption.node.record
+        node, now = preemption.node.record, self._cluster.clock.now
+        if now != self._instant:
+            self._instant, self._tries = now, Counter()
+        self._tries[pod] += 1
+        if self._tries[pod] > _TRIES_PER_INSTANT:
+            # Its victims keep coming back, past the scheduler. A real round of that takes time.
+            self.retry_at(pod, now + 1)
+            return
         self._nominator.nominate(pod, node)
         for victim in preemption.victims:
             if victim.assumed is not None:
