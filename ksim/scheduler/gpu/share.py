@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ksim.api.arrivals import GPU_MILLI
+from ksim.api.loaded import Scenario
 from ksim.api.quantity import GPU
 from ksim.cluster.gpus import WHOLE, Need, SharingSize, free_devices, fullest_fitting
 from ksim.cluster.peers import Ints, Mask
@@ -16,6 +17,18 @@ from ksim.scheduler.gpu.devices import check_countable, device_table
 from ksim.scheduler.gpu.score import GpuScore
 from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.nodes import NodeInfo, Nodes
+
+
+def check_enabled(scenario: Scenario) -> None:
+    """Refuse a profile that would drop the plugin along with all the defaults."""
+    config = scenario.scheduler_configuration
+    for profile in config.profiles if config else ():
+        for point in (profile.plugins.filter, profile.plugins.multi_point):
+            if any(one.name == GpuShare.__name__ for one in point.enabled):
+                break
+            if any(one.name == "*" for one in point.disabled):
+                advice = f"the profile {profile.scheduler_name} disables `*`. Enable GpuShare there by name."
+                raise scenario.error(("scheduler", "gpuSharing"), advice)
 
 
 @Kernel

@@ -5,7 +5,7 @@ from ksim.api.scheduler_config import Profile
 from ksim.scheduler.framework import Plugin
 from ksim.scheduler.gpu.fgd import FGD
 from ksim.scheduler.gpu.score import GpuBestFit, GpuClustering, GpuDotProd, GpuPacking, GpuRandom
-from ksim.scheduler.gpu.share import GpuShare
+from ksim.scheduler.gpu.share import GpuShare, check_enabled
 from ksim.scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from ksim.scheduler.plugins.image_locality import ImageLocality
 from ksim.scheduler.plugins.inter_pod_affinity import InterPodAffinity
@@ -72,6 +72,7 @@ def extra_plugins(scenario: Scenario) -> list[str]:
     """Return the plugins that this input needs in every profile, beyond upstream's."""
     names: list[str] = []
     if scenario.spec.scheduler.gpu_sharing:
+        check_enabled(scenario)
         names.append(GpuShare.__name__)
     return names
 

@@ -60,6 +60,22 @@ def test_without_the_setting_a_part_takes_a_whole_gpu():
     assert placed(run({"a": 1}, in_turn(0.5, 0.5), scheduler={"gpuSharing": False})) == [True, False]
 
 
+@pytest.mark.parametrize("point", ["multiPoint", "filter"])
+def test_a_profile_that_lists_its_plugins_must_list_gpu_share(point):
+    def listing(*names):
+        enabled = [{"name": name} for name in names + ("PrioritySort",) * (point == "multiPoint")]
+        return {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "profiles": [{"plugins": {point: {"disabled": [{"name": "*"}], "enabled": enabled}}}],
+        }
+
+    with pytest.raises(ksim.InputError, match="Enable GpuShare"):
+        run({"a": 1}, {}, listing("NodeResourcesFit"))
+    result = run({"a": 1}, in_turn(0.4, 0.4, 0.4), listing("NodeResourcesFit", "GpuShare"))
+    assert placed(result) == [True, True, False]
+
+
 def test_pods_stay_on_their_devices():
     timeline = in_turn(0.5, 0.5, 0.5) | {20: [pod("whole", 1)]}
 
