@@ -2,7 +2,7 @@
 
 import gc
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import simpy
@@ -15,12 +15,13 @@ from ksim.cluster import bootstrap
 from ksim.cluster.clock import rounded
 from ksim.cluster.cluster import Cluster
 from ksim.controllers import start_controllers
+from ksim.inputs import derive
 from ksim.kubelet import Kubelets
 from ksim.programs import Programs
 from ksim.results import Recorder, Result
 from ksim.scheduler import PluginSource, Scheduler
 from ksim.scheduler.explain import Explainer
-from ksim.world import PoolCloud, start_world
+from ksim.world import EventChecker, PoolCloud, start_world
 
 Progress = Callable[[float, float | None], object]
 
@@ -54,7 +55,7 @@ class Simulation:
             bootstrap.add_nodes(cluster, cloud.adopt)
             cloud.populate()
             bootstrap.add_objects(cluster)
-            start_world(cluster, cloud)
+            self._cloud, self._player = cloud, start_world(cluster, cloud)
 
     @property
     def env(self) -> simpy.Environment:
@@ -73,6 +74,29 @@ class Simulation:
             else:
                 self._play(end, progress)
         self._over = end == self._duration
+
+    def do(self, event: Mapping[str, object]) -> None:
+        """Play a Scenario event in this instant, such as `{"do": "fail", "nodes": "web-0"}`.
+
+        It joins the Scenario with this time as its `at`, so that a saved result holds it too.
+        """
+        cluster, before = self._cluster, self._cluster.scenario
+        if timing := [key for key in ("at", "every", "after") if key in event]:
+            raise InputError(f"do: the event is played now, so it takes no `{timing[0]}`. Remove it.")
+        timed = {**event, "at": self.env.now}
+        scenario = derive(before, {"apiVersion": "ksim/v1", "kind": "Scenario", "events": [timed]})
+        if len(scenario.spec.events) == len(before.spec.events):
+            raise InputError(f"do: there is already an event named {event['name']!r}. Rename this one.")
+        cluster.scenario = scenario
+        try:
+            EventChecker(cluster, self._cloud).check(len(before.spec.events))
+        except InputError:
+            cluster.scenario = before
+            raise
+        for warning in scenario.warnings:
+            cluster.warn(warning)
+        self._over = False
+        self._player.add(scenario.spec.events[-1])
 
     def result(self) -> Result:
         """Return all that has happened so far. It is marked as partial before the run has ended."""

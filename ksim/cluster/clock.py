@@ -3,17 +3,21 @@
 from collections.abc import Callable
 from enum import IntEnum
 from heapq import heapify, heappop, heappush
+from itertools import chain
 from typing import Any, Final, TypeVar
 
 import simpy
-from simpy.events import NORMAL, EventPriority
+from simpy.events import NORMAL, URGENT, EventPriority
 
 from ksim.api.errors import SimulationError
 
 T = TypeVar("T")
+_Entry = tuple[float, EventPriority, int, simpy.Event]
 
 _MOST_ROUNDS = 200_000
 _PRUNE_AT = 4096
+_CROWDED = 256
+_SHELF_SPAN = 512.0
 _step = simpy.Environment.step
 
 
@@ -97,7 +101,9 @@ class Clock(simpy.Environment):
         """The latest moment given to `expect`."""
         self._woken: list[tuple[float, EventPriority, int, Waker]] = []
         """The rest of this instant's queue. Kept apart, it spares each pod two trips through a large heap."""
-        self._cancelled = 0
+        self._shelves: dict[float, list[_Entry]] = {}
+        """Distant timers, by when their span starts. They join the queue then, which keeps it small."""
+        self._cancelled, self._prune_at = 0, _PRUNE_AT
         self._instant = 0.0
         self._rounds = 0
 
@@ -142,12 +148,31 @@ class Clock(simpy.Environment):
         timer.action = action
         timer.argument = argument
         timer.hold = hold
-        due = rounded(time)
+        due = (time * 1e6 + 0.5) // 1.0 / 1e6  # `rounded`, without the call
         timer.due = due = due if due > self._now else self._now
         if hold is FOREGROUND:
             self.foreground += 1
-        heappush(self._queue, (due, phase, next(self._eid), timer))
+        entry = (due, phase, next(self._eid), timer)
+        if len(self._queue) > _CROWDED and due - self._now > _SHELF_SPAN:
+            start = due // _SHELF_SPAN * _SHELF_SPAN
+            shelf = self._shelves.get(start)
+            (self._new_shelf(start) if shelf is None else shelf).append(entry)
+        else:
+            heappush(self._queue, entry)
         return timer
+
+    def _new_shelf(self, start: float) -> list[_Entry]:
+        self._shelves[start] = shelf = []
+        opener = simpy.Event(self)
+        opener.callbacks.append(lambda _: self._unshelve(start))
+        opener._ok = True
+        heappush(self._queue, (start, URGENT, next(self._eid), opener))
+        return shelf
+
+    def _unshelve(self, start: float) -> None:
+        for entry in self._shelves.pop(start):
+            if not _is_cancelled(entry[3]):
+                heappush(self._queue, entry)
 
     def sleep(self, seconds: float, phase: EventPriority = NORMAL, hold: Hold = FOREGROUND) -> Timer:
         """Return a timer for a process to yield."""
@@ -165,14 +190,16 @@ class Clock(simpy.Environment):
         if timer.hold is FOREGROUND:
             self.foreground -= 1
         self._cancelled += 1
-        if self._cancelled > _PRUNE_AT and self._cancelled * 2 > len(self._queue):
-            self._queue[:] = [entry for entry in self._queue if not _is_cancelled(entry[3])]
+        if self._cancelled > self._prune_at:
+            for entries in (self._queue, *self._shelves.values()):
+                entries[:] = [entry for entry in entries if not _is_cancelled(entry[3])]
             heapify(self._queue)
             self._cancelled = 0
+            self._prune_at = max(_PRUNE_AT, len(self._queue) + sum(map(len, self._shelves.values())))
 
     def last_retry(self) -> float | None:
         """Return when the last of the pending retries is due."""
-        timers = (entry[3] for entry in self._queue)
+        timers = (entry[3] for entry in chain(self._queue, *self._shelves.values()))
         retries = (one for one in timers if isinstance(one, Timer) and one.pending and one.hold is Hold.RETRY)
         return max((timer.due for timer in retries), default=None)
 

@@ -44,8 +44,8 @@ class EventChecker:
         for pool in self._growing:
             yield from (self._cloud.blueprint(pool, zone, "") for zone in self._cloud.zones(pool))
 
-    def check(self) -> None:
-        for index, event in enumerate(self._spec.events):
+    def check(self, first: int = 0) -> None:
+        for index, event in enumerate(self._spec.events[first:], first):
             try:
                 self._check(event)
             except FieldError as error:

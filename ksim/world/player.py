@@ -53,24 +53,35 @@ class Player:
             "restart": objects.restart,
         }
         self._scripts: list[_Script] = []
-        unnamed: Counter[Verb] = Counter()
-        for index, event in enumerate(cluster.scenario.spec.events):
-            unnamed[event.do] += not event.name
-            key = event.name or (event.do, unnamed[event.do])
-            gaps, spans = (
-                cluster.stream("events", key, field, quantile=drawn.quantile) if drawn else None
-                for field, drawn in (("every", event.every), ("for", event.for_))
-            )
-            self._scripts.append(_Script(index, event, key, gaps, spans))
+        self._unnamed: Counter[Verb] = Counter()
+        for event in cluster.scenario.spec.events:
+            self._add(event)
+
+    def _add(self, event: Event) -> _Script:
+        self._unnamed[event.do] += not event.name
+        key = event.name or (event.do, self._unnamed[event.do])
+        gaps, spans = (
+            self._cluster.stream("events", key, field, quantile=drawn.quantile) if drawn else None
+            for field, drawn in (("every", event.every), ("for", event.for_))
+        )
+        self._scripts.append(_Script(len(self._scripts), event, key, gaps, spans))
+        return self._scripts[-1]
+
+    def add(self, event: Event) -> None:
+        """Take on an event that has joined the Scenario in mid-run."""
+        self._arm(self._add(event))
 
     def start(self) -> None:
         for node in self._cluster.nodes.values():
             self._nodes.fail_if_not_ready(node)
         for script in self._scripts:
-            if script.event.at is not None:
-                self._clock.expect(script.event.at)
-                self._clock.at(script.event.at, self._begin, script)
-            self._await_repeat(script)
+            self._arm(script)
+
+    def _arm(self, script: _Script) -> None:
+        if script.event.at is not None:
+            self._clock.expect(script.event.at)
+            self._clock.at(script.event.at, self._begin, script)
+        self._await_repeat(script)
 
     def _await_repeat(self, script: _Script) -> None:
         if script.gaps is not None:

@@ -15,23 +15,32 @@ from ksim.scheduler.plugins.resource_scoring import DEFAULT_RESOURCES, Resources
 
 @Kernel
 def _balance(allocatable: Ints, free: Ints, rows: Ints, asks: Ints, scores: Scores) -> None:
-    shares = np.empty(len(asks), np.float64)
-    for position in range(len(rows)):
-        row, count, total = rows[position], 0, 0.0
+    size = len(rows)
+    capacities, shares = np.empty((len(asks), size)), np.empty((len(asks), size))
+    for line in range(len(asks)):
+        whole, left, amount = allocatable[asks[line, 0]], free[asks[line, 0]], asks[line, 1]
+        capacity, share = capacities[line], shares[line]
+        for position in range(size):
+            row = np.uint64(rows[position])
+            capacity[position], share[position] = whole[row], whole[row] - left[row] + amount
+        for position in range(size):
+            share[position] = min(share[position] / max(capacity[position], 1.0), 1.0)
+    if len(asks) == 2:
+        for position in range(size):
+            both = capacities[0, position] * capacities[1, position] > 0
+            deviation = abs((shares[0, position] - shares[1, position]) / 2) if both else 0.0
+            scores[position] = int((1 - deviation) * 100)
+        return
+    own = np.empty(len(asks))
+    for position in range(size):
+        count, total, squares = 0, 0.0, 0.0
         for line in range(len(asks)):
-            capacity = allocatable[asks[line, 0], row]
-            if capacity:
-                shares[count] = min((capacity - free[asks[line, 0], row] + asks[line, 1]) / capacity, 1.0)
-                total += shares[count]
-                count += 1
-        deviation = 0.0
-        if count == 2:
-            deviation = abs((shares[0] - shares[1]) / 2)
-        elif count > 2:
-            squares = 0.0
-            for line in range(count):
-                squares += (shares[line] - total / count) * (shares[line] - total / count)
-            deviation = math.sqrt(squares / count)
+            if capacities[line, position]:
+                own[count] = shares[line, position]
+                count, total = count + 1, total + own[count]
+        for line in range(count):
+            squares += (own[line] - total / count) * (own[line] - total / count)
+        deviation = abs((own[0] - own[1]) / 2) if count == 2 else math.sqrt(squares / max(count, 1))
         scores[position] = int((1 - deviation) * 100)
 
 

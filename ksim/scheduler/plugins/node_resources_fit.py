@@ -74,25 +74,33 @@ def _score(
     allocatable: Ints, free: Ints, non_zero: Ints, rows: Ints, asks: Ints, rule: Ints, scores: Scores
 ) -> None:
     """`rule` is the ratio's score for each utilization, and then the strategy."""
-    strategy = rule[-1]
-    for position in range(len(rows)):
-        row, total, weights = rows[position], 0, 0
-        for line in range(len(asks)):
-            index = asks[line, 0]
-            capacity = allocatable[index, row]
-            if capacity == 0:
-                continue
-            requested = non_zero[index, row] if index < 2 else capacity - free[index, row]
-            requested = min(requested + asks[line, 1], capacity)
-            score = (capacity - requested if strategy == _LEAST else requested) * 100 // capacity
-            if strategy == _RATIO:
-                score = rule[score]
-                if score == 0:
-                    continue
-            total += score * asks[line, 2]
-            weights += asks[line, 2]
-        # Only the ratio's mean is rounded to the nearest.
-        scores[position] = int(total / max(weights, 1) + (0.5 if strategy == _RATIO else 0.0))
+    strategy, size = rule[-1], len(rows)
+    scratch = np.zeros((4, size))
+    capacities, parts, totals, weights = scratch[0], scratch[1], scratch[2], scratch[3]
+    # One short loop after another, on floats, so that the compiler works on several nodes at once.
+    # The floor is that of upstream's integer division for every capacity up to 64 TiB.
+    for line in range(len(asks)):
+        index, amount, weight = asks[line, 0], asks[line, 1], float(asks[line, 2])
+        whole, load = allocatable[index], non_zero[index] if index < 2 else free[index]
+        for position in range(size):
+            row = np.uint64(rows[position])
+            requested = min((load[row] if index < 2 else whole[row] - load[row]) + amount, whole[row])
+            capacities[position] = whole[row]
+            parts[position] = whole[row] - requested if strategy == _LEAST else requested
+        for position in range(size):
+            parts[position] = np.floor(parts[position] * 100 / max(capacities[position], 1.0))
+        if strategy == _RATIO:
+            for position in range(size):
+                parts[position] = rule[int(parts[position])]
+                capacities[position] *= parts[position]
+        for position in range(size):
+            counted = weight if capacities[position] else 0.0
+            totals[position] += parts[position] * counted
+            weights[position] += counted
+    # Only the ratio's mean is rounded to the nearest.
+    half = 0.5 if strategy == _RATIO else 0.0
+    for position in range(size):
+        scores[position] = int(totals[position] / max(weights[position], 1.0) + half)
 
 
 class NodeResourcesFit(BuiltIn):

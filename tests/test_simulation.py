@@ -1,0 +1,82 @@
+import pytest
+
+import ksim
+from tests.build import by_name, deployment, pod, pool, run, scenario
+
+
+def simulation(**fields):
+    return ksim.Simulation(ksim.load([deployment("web", 2), scenario(nodePools=[pool()], **fields)]))
+
+
+def test_a_pause_sees_its_instant_settled_and_is_partial():
+    paused = simulation(duration="1h")
+    paused.run(until=0)
+    result = paused.result()
+
+    assert result.pods["scheduled"].to_list() == [0, 0]
+    assert result.summary["partial"]
+
+
+def test_an_event_can_be_played_at_a_pause_and_is_saved_with_the_input(tmp_path):
+    paused = simulation(duration="1h")
+    paused.run(until="30m")
+    paused.do({"do": "scale", "target": "Deployment/web", "replicas": 3})
+    paused.run()
+    paused.result().save(tmp_path / "out")
+
+    assert sorted(paused.result().pods["created"]) == [0, 0, 1800]
+    assert sorted(ksim.run(ksim.load(tmp_path / "out" / "input")).pods["created"]) == [0, 0, 1800]
+
+
+def test_a_process_of_ones_own_can_act():
+    played = simulation(duration="1h")
+
+    def operator():
+        yield played.env.timeout(90)
+        played.do({"do": "scale", "target": "Deployment/web", "replicas": 3})
+
+    played.env.process(operator())
+    played.run()
+
+    assert sorted(played.result().pods["created"]) == [0, 0, 90]
+
+
+@pytest.mark.parametrize(
+    ("event", "words"),
+    [
+        ({"do": "fail", "nodes": "mian-0"}, "main-0"),
+        ({"do": "fail", "nodes": "main-0", "at": "1m"}, "takes no `at`"),
+    ],
+)
+def test_a_bad_event_is_refused_and_leaves_no_trace(event, words):
+    played = simulation(duration="1m")
+    with pytest.raises(ksim.InputError, match=words):
+        played.do(event)
+    played.run()
+
+    assert played.result().actions.is_empty()
+
+
+def test_time_does_not_run_backwards():
+    played = simulation()
+    played.run(until="5m")
+    with pytest.raises(ksim.InputError, match="has passed"):
+        played.run(until="1m")
+
+
+def test_without_a_duration_a_run_ends_with_its_last_work():
+    result = run(pod("a"), nodePools=[pool()], behaviors=[{"runtime": "3d"}])
+
+    assert by_name(result, "ended") == {"a": 3 * 86400}
+    assert result.summary["duration"] == 3 * 86400
+
+
+def test_many_distant_timers_fire_in_order_and_on_time():
+    body = {"kind": "Pod", "spec": pod("a", cpu="1m")["spec"]}
+    result = run(
+        nodePools=[pool(count=10)],
+        arrivals=[{"name": "work", "every": "1s", "count": 900, "template": body}],
+        behaviors=[{"runtime": {"uniform": {"min": "1s", "max": "3h"}}}],
+    )
+
+    assert (result.jobs["completion_seconds"] - result.jobs["work_seconds"]).abs().max() < 1e-5
