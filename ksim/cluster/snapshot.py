@@ -279,6 +279,12 @@ class Column:
             self._seen[stale] = stamps[stale]
         return self._values[:count] if rows is None else self._values[rows]
 
+    def transposed(self) -> NDArray[Any]:
+        """Return a column of vectors by element and row, laid out as the snapshot's own arrays are."""
+        self.values()
+        self._values = np.asfortranarray(self._values)
+        return self._values.T
+
 
 def _grown(array: NDArray[Any], *shape: int) -> NDArray[Any]:
     grown = np.zeros(shape, array.dtype)

@@ -30,6 +30,8 @@ class Attempts:
     ) -> None:
         self.on_selecting: Callable[[Pod, Ints], object] | None = None
         """Told of the feasible rows before a node is picked."""
+        self.trying: Pod | None = None
+        """The pod in PreFilter, if this is a real attempt and no what-if."""
         self._cluster, self._snapshot, self._progress = cluster, cluster.snapshot, progress
         self._cycle, self._profiles = cycle, profiles
 
@@ -54,10 +56,18 @@ class Attempts:
         plan, cycle = self.plan(pod), self._cycle
         assert plan is not None
         known = pod.template.cache.get(self)
-        if type(known) is Diagnosis and known.failure.version == self._snapshot.version and not pod.nominated:
-            if earlier is not None or not known.repeat:
-                return known
-        search = cycle.pre_filter(plan, pod) if plan.pre_filters else cycle.everywhere
+        if (
+            isinstance(known, Diagnosis)
+            and known.failure.version == self._snapshot.version
+            and not pod.nominated
+            and (earlier or not known.repeat)
+        ):
+            return known
+        search = cycle.everywhere
+        if plan.pre_filters:
+            self.trying = pod
+            search = cycle.pre_filter(plan, pod)
+            self.trying = None
         rows = cycle.feasible(plan, pod, search)
         if len(rows):
             if self.on_selecting is not None:
@@ -83,7 +93,7 @@ class Attempts:
         ahead, found = self._cycle.ahead_of(pod), []
 
         def resolvable() -> Ints:
-            found.extend(findings(plan.filters, pod, search.nodes, ahead) if len(search.nodes) else ())
+            found.extend(findings(plan.filters, pod, search.nodes, ahead))
             return _resolvable(search, found)
 
         by_room = plan.by_room_alone and not search.by
@@ -95,8 +105,7 @@ class Attempts:
         if repeat and earlier is not None:
             failure = Failure(earlier.message, earlier.plugins)
         else:
-            if by_room and not found:
-                resolvable()
+            found = found or findings(plan.filters, pod, search.nodes, ahead)
             plugins = (*search.by, *(finding.plugin for finding in found))
             failure = Failure(_message(size, search, found, notes, view), plugins)
         failure.shared = plan.shared and not (search.by or view.consulted or pod.nominated or preemption)

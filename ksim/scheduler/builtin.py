@@ -1,6 +1,6 @@
 """What the scheduler knows of each plugin beyond the public surface: when it matters, and what wakes its pods."""
 
-from typing import ClassVar, Final, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Final, NamedTuple
 
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
@@ -9,6 +9,9 @@ from ksim.cluster.snapshot import Snapshot
 from ksim.cluster.watches import NodeBefore
 from ksim.scheduler.framework import Plugin, Reads
 from ksim.scheduler.nodes import NodeInfo
+
+if TYPE_CHECKING:
+    from ksim.scheduler.scheduler import Scheduler
 
 
 class On:
@@ -49,6 +52,9 @@ class BuiltIn(Plugin):
     name: str
     cluster: Cluster
     snapshot: Snapshot
+
+    def attach(self, scheduler: "Scheduler") -> None:
+        """Called once the scheduler is built, for a plugin that places or evicts pods itself."""
 
     def applies(self, rules: Rules) -> bool:
         """Whether any of its steps but scoring could matter. The answer is kept until the layout changes."""

@@ -41,6 +41,8 @@ def rejected(filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Ahead | None
 
 def findings(filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Ahead | None = None) -> list[Finding]:
     found: list[Finding] = []
+    if not len(nodes):
+        return found
     unexplained = np.ones(len(nodes), np.bool_)
     if ahead:
         positions, crowded = _with_nominated(nodes, ahead, unexplained)

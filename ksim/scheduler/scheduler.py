@@ -56,12 +56,15 @@ class Scheduler:
         self.plan = self.attempts.plan
         self.dry_run = False
         """While `explain` asks, what plugins ask of the scheduler is dropped."""
-        self._executor = Executor(cluster, self.nominator, self.binder, self.queue)
+        self.executor = Executor(cluster, self.nominator, self.binder, self.queue)
         self._cycle_time = cluster.scenario.spec.scheduler.cycle_time
         self._busy = False
         self._arrived: list[Pod] = []
         self._last: Pod | None = None
         self._watch()
+        for profile in self.profiles.values():
+            for plugin in profile.plugins.values():
+                plugin.attach(self)
 
     def activate(self, pod: Pod) -> None:
         if pod in self.gated:
@@ -119,7 +122,7 @@ class Scheduler:
         self.queue.forget(pod)
         self.nominator.nominate(pod, None)
         self.binder.reject(pod, "deleted")
-        self._executor.settle(pod, None)
+        self.executor.settle(pod, None)
 
     def _on_node_changed(self, node: Node, before: NodeBefore) -> None:
         self._note(Change(On.NODE_CHANGED, node=node, before=before))
@@ -232,15 +235,15 @@ class Scheduler:
         else:
             self._fail(pod, outcome.failure, attempts)
         if outcome.preemption is not None:
-            self._executor.preempt(pod, outcome.preemption)
+            self.executor.preempt(pod, outcome.preemption)
         elif outcome.drop_nomination and pod.nominated is not None:
             self.nominator.nominate(pod, None)
         if outcome.retry_at is not None:
-            self._executor.retry_at(pod, outcome.retry_at)
+            self.executor.retry_at(pod, outcome.retry_at)
 
     def _bind(self, pod: Pod, node: Node) -> None:
         if pod.unschedulable:
-            self._executor.settle(pod, node)
+            self.executor.settle(pod, node)
         self.cluster.bind(pod, node)
 
     def _fail(self, pod: Pod, failure: Failure, attempts: int) -> None:

@@ -186,6 +186,8 @@ class NodeResourcesFit(BuiltIn):
         for line, (index, amount) in enumerate(needs.tolist()):
             short = np.zeros(size, np.bool_)
             _mark_insufficient.run(free, needs[line : line + 1], short)
+            if not np.count_nonzero(short):
+                continue
             if names[index] == PODS:
                 yield Rejection(short, "Too many pods")
             else:

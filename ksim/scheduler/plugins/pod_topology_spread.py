@@ -11,11 +11,13 @@ from ksim.api.node import HOSTNAME, ZONE
 from ksim.api.placement import TopologySpreadConstraint
 from ksim.api.scheduling import Service
 from ksim.api.selectors import Selector
-from ksim.cluster.peers import Domains, Ints, PodQuery, Scope, Tally
+from ksim.cluster.draws import Floats
+from ksim.cluster.peers import Domains, Ints, Mask, PodQuery, Scope, Tally
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import NodeRules, Rules, Spread
 from ksim.scheduler.builtin import BuiltIn, Change, On
 from ksim.scheduler.framework import MAX_NODE_SCORE, PluginArgs, Reads, Rejection, Scores
+from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.nodes import NodeInfo, Nodes
 from ksim.scheduler.plugins.taint_toleration import HARD
 
@@ -46,6 +48,32 @@ class _Constraints(NamedTuple):
     """By row, whether a node lacks a key of the soft constraints and so scores 0. None if none does."""
 
 
+@Kernel
+def _add_crowding(rows: Ints, of_row: Ints, counts: Ints, by_node: bool, max_skew: int, raw: Floats) -> None:
+    """Add one constraint's share. `counts` are by row or by domain, and weigh more among more domains."""
+    size = len(rows)
+    if not by_node:
+        # Under the system's defaults, the nodes without the label make one more domain.
+        seen = np.zeros(len(counts), np.bool_)
+        for row in rows:
+            seen[of_row[row]] = True
+        size = int(seen.sum())
+    weight = math.log(size + 2)
+    for position in range(len(rows)):
+        row = rows[position]
+        if of_row[row] >= 0:
+            raw[position] += counts[row if by_node else of_row[row]] * weight + (max_skew - 1)
+
+
+@Kernel
+def _normalise(raw: Floats, scores: Scores) -> None:
+    for position in range(len(raw)):
+        scores[position] = int(raw[position] + 0.5)
+    least, most = scores.min(), scores.max()
+    for position in range(len(raw)):
+        scores[position] = int((most + least - scores[position]) * 100 / most) if most else MAX_NODE_SCORE
+
+
 class PodTopologySpread(BuiltIn):
     reads = Reads.OTHER_PODS
     hints_on = On.ANY & ~On.STORAGE
@@ -72,7 +100,7 @@ class PodTopologySpread(BuiltIn):
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         failed = None
         for constraint in self._constraints(pod).hard:
-            skewed = self._skews(constraint, nodes) > constraint.given.max_skew
+            skewed = self._too_skewed(constraint, nodes)
             if constraint.domains.partial:
                 missing = nodes.take(constraint.domains.of_row) < 0
                 skewed = skewed & ~missing
@@ -110,58 +138,62 @@ class PodTopologySpread(BuiltIn):
         return relabelled or (node.taints != change.before.taints and all(key in node.labels for key in keys))
 
     def describe(self, pod: Pod, node: NodeInfo) -> str | None:
-        here = Nodes(self.snapshot, np.array([node.record.row]))
         for constraint in self._constraints(pod).hard:
             key, most = constraint.given.topology_key, constraint.given.max_skew
             if key not in node.labels:
                 return f"the label {key}, over which the pod must spread, is missing"
-            if (skew := self._skews(constraint, here)[0]) > most:
+            if (skew := self._skews(constraint)[constraint.domains.of_row[node.record.row]]) > most:
                 return (
                     f"{key}={node.labels[key]} would have {skew} more pods with {constraint.query.selector} "
                     f"than the emptiest domain, and maxSkew is {most}"
                 )
         return None
 
-    def _skews(self, constraint: _Constraint, nodes: Nodes) -> Ints:
-        """Return by how much each node's domain would exceed the emptiest, with the pod in it."""
+    def _too_skewed(self, constraint: _Constraint, nodes: Nodes) -> Mask:
+        if nodes.layers:
+            return self._skews_if_changed(constraint, nodes) > constraint.given.max_skew
+        by_domain = self._skews(constraint) > constraint.given.max_skew
+        return by_domain.take(nodes.take(constraint.domains.of_row))
+
+    def _skews(self, constraint: _Constraint) -> Ints:
+        """Return by how much each domain would exceed the emptiest, with the pod in it."""
+        counts, present = self._per_domain(constraint), constraint.counted.present
+        least = counts.take(present).min() if len(present) >= (constraint.given.min_domains or 1) else 0
+        return counts + (constraint.selects_itself - least)
+
+    def _skews_if_changed(self, constraint: _Constraint, nodes: Nodes) -> Ints:
+        """Return each node's skew under its own hypothesis, which can also move the emptiest domain."""
         counted, counts = constraint.counted, self._per_domain(constraint)
-        of_row = nodes.take(constraint.domains.of_row)
-        enough = len(counted.present) >= (constraint.given.min_domains or 1)
-        present = counts[counted.present]
-        least = present.min() if enough else 0
-        if not nodes.layers:
-            skews: Ints = (counts + (constraint.selects_itself - least)).take(of_row)
-            return skews
         # Upstream adjusts by every pod that matches, also a terminating one that it never counted.
         change = nodes.change(self.snapshot.peers.matching(constraint.query._replace(live_only=False)))
-        before = counts[of_row]
-        after = before + change * (nodes.take(counted.of_row) >= 0)
-        if enough:
-            second = np.partition(present, 1)[1] if len(present) > 1 else np.iinfo(np.int32).max
-            own = np.minimum(after, np.where(before == least, second, least))
-            least = np.where(after == before, least, own)
-        skews = after + constraint.selects_itself - least
+        before = counts[nodes.take(constraint.domains.of_row)]
+        after: Ints = before + change * (nodes.take(counted.of_row) >= 0)
+        if len(counted.present) < (constraint.given.min_domains or 1):
+            return after + constraint.selects_itself
+        least, second = np.sort(np.append(counts[counted.present], np.iinfo(np.int32).max))[:2]
+        elsewhere = np.where(before == least, second, least)
+        skews: Ints = (
+            after + constraint.selects_itself - np.where(after == before, least, np.minimum(after, elsewhere))
+        )
         return skews
 
     def _score(self, soft: list[_Constraint], nodes: Nodes) -> Scores:
-        raw = np.zeros(len(nodes))
+        rows = nodes.rows
+        assert rows is not None
+        raw, scores = np.zeros(len(rows)), np.empty(len(rows), np.int64)
         for constraint in soft:
-            domains = constraint.domains
-            if constraint.given.topology_key == HOSTNAME:
-                tally = self._tally(constraint)
-                size, counts = len(nodes), nodes.take(tally.per_row) if tally else 0
+            given = constraint.given
+            by_node = given.topology_key == HOSTNAME
+            tally = self._tally(constraint) if by_node else None
+            if tally is not None:
+                counts = tally.per_row
             else:
-                of_row = nodes.take(domains.of_row)
-                # Under the system's defaults, the nodes without the label make one more domain.
-                size = np.count_nonzero(np.bincount(of_row + 1))
-                counts = self._per_domain(constraint).take(of_row)
-            share = counts * math.log(size + 2) + (constraint.given.max_skew - 1)
-            raw += share * (nodes.take(domains.of_row) >= 0) if domains.partial else share
-        scores = (raw + 0.5).astype(np.int64)
-        least, most = int(scores.min()), int(scores.max())
-        if not most:
-            return np.full(len(nodes), MAX_NODE_SCORE)
-        return (most + least - scores) * MAX_NODE_SCORE // most
+                counts = (
+                    np.zeros(len(self.snapshot.nodes), np.int64) if by_node else self._per_domain(constraint)
+                )
+            _add_crowding.run(rows, constraint.domains.of_row, counts, by_node, given.max_skew, raw)
+        _normalise.run(raw, scores)
+        return scores
 
     def _tally(self, constraint: _Constraint) -> Tally | None:
         """An empty selector counts no pod."""

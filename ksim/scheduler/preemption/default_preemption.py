@@ -3,11 +3,13 @@
 import numpy as np
 from pydantic import Field
 
-from ksim.cluster.peers import Ints
+from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Pod
 from ksim.scheduler.builtin import BuiltIn
 from ksim.scheduler.framework import PluginArgs, Preemption
+from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.preemption.policy import PreemptionPolicy
+from ksim.scheduler.preemption.residents import PRIORITY, START
 from ksim.scheduler.preemption.victims import Victims
 from ksim.scheduler.preemption.view import ClusterView
 
@@ -34,7 +36,7 @@ class DefaultPreemption(PreemptionPolicy, BuiltIn):
             candidates = victims.helps.nonzero()[0][:wanted]
         if not len(candidates):
             return None
-        best = _pick(victims, candidates)
+        best = _pick.run(victims.table, victims.chosen, victims.violations, candidates)
         return Preemption(victims.nodes[best], victims.on(best))
 
 
@@ -47,19 +49,25 @@ def _candidates(victims: Victims, wanted: int) -> Ints | None:
     return found[: max(wanted, clean[0] + 1)]
 
 
-def _pick(victims: Victims, candidates: Ints) -> int:
+@Kernel
+def _pick(table: Ints, chosen: Mask, violations: Ints, candidates: Ints) -> int:
     """Upstream's pickOneNodeForPreemption."""
-    chosen, priority = victims.chosen[candidates], victims.priority[candidates]
-    # Slots go by priority and then by start, so the first victim is the earliest started of the highest.
-    first = (np.arange(len(candidates)), chosen.argmax(axis=1))
-    criteria = (
-        victims.violations[candidates],
-        priority[first],
-        ((priority + 2**31) * chosen).sum(axis=1),
-        chosen.sum(axis=1),
-        -victims.start[candidates][first],
-    )
-    left = np.ones(len(candidates), np.bool_)
-    for values in criteria:
-        left &= values == values[left].min()
-    return int(candidates[left.argmax()])
+    best, lowest = -1, (0, 0, 0, 0, 0)
+    for position in candidates:
+        first, total, count = -1, 0, 0
+        for slot in range(table.shape[1]):
+            if chosen[position, slot]:
+                # Slots go by priority and then by start, so the first victim is the earliest of the highest.
+                first = slot if first < 0 else first
+                total += table[position, slot, PRIORITY] + 2**31
+                count += 1
+        cost = (
+            violations[position],
+            table[position, first, PRIORITY],
+            total,
+            count,
+            -table[position, first, START],
+        )
+        if best < 0 or cost < lowest:
+            best, lowest = position, cost
+    return best

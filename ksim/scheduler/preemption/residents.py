@@ -50,7 +50,7 @@ def any_below(snapshot: Snapshot, priority: int) -> bool:
 
 
 def room_below(snapshot: Snapshot, priority: int) -> Ints:
-    """Return what would be free without the pods of lower priority, by resource and row."""
+    """Return what would be free without the pods of lower priority, by resource and row, with spare rows."""
     if not any_below(snapshot, priority):
         return snapshot.free
     resources = len(snapshot.resources)
@@ -64,4 +64,4 @@ def room_below(snapshot: Snapshot, priority: int) -> Ints:
         return free
 
     column = snapshot.column(("room", priority, resources), room, (np.int64, (resources,)), reads_pods=True)
-    return np.ascontiguousarray(column.values().T)
+    return column.transposed()

@@ -1,7 +1,7 @@
 """Each node's minimal victims, worked out on all the nodes at once: upstream's SelectVictimsOnNode."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,40 @@ import numpy as np
 from ksim.cluster.apiserver.budgets import Budget, Budgets
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Pod
+from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.nodes import Grid, Layer, Nodes, Slots
-from ksim.scheduler.preemption.residents import PRIORITY, REQUESTS, START, by_importance, resident_table
+from ksim.scheduler.preemption.residents import PRIORITY, REQUESTS, by_importance, resident_table
+
+
+@Kernel
+def _take_off(table: Ints, chosen: Mask, free: Ints) -> None:
+    for position in range(len(table)):
+        for slot in range(table.shape[1]):
+            if chosen[position, slot]:
+                for index in range(len(free)):
+                    free[index, position] += table[position, slot, REQUESTS + index]
+
+
+@Kernel
+def _next_turn(table: Ints, turns: Ints, failed: Mask, chosen: Mask, free: Ints, turn_of: Ints) -> int:
+    """On each node, take off again the pod that did not fit, and put back the next. Return on how many."""
+    width, tried = table.shape[1], 0
+    for position in range(len(table)):
+        turn = turn_of[position]
+        if 0 <= turn < width and failed[position]:
+            chosen[position, turns[position, turn]] = True
+            for index in range(len(free)):
+                free[index, position] += table[position, turns[position, turn], REQUESTS + index]
+        turn += 1
+        while turn < width and not chosen[position, turns[position, turn]]:
+            turn += 1
+        turn_of[position] = turn
+        if turn < width:
+            tried += 1
+            chosen[position, turns[position, turn]] = False
+            for index in range(len(free)):
+                free[index, position] -= table[position, turns[position, turn], REQUESTS + index]
+    return tried
 
 
 class Victims:
@@ -18,15 +50,14 @@ class Victims:
 
     def __init__(self, nodes: Nodes, rows: Ints, priority: int, spare: Callable[[Pod], bool] | None) -> None:
         self.nodes = nodes
-        self._table = resident_table(nodes.snapshot, rows)
-        self.priority: Ints = self._table[:, :, PRIORITY]
-        self.start: Ints = self._table[:, :, START]
-        self._slots = Slots(self._grid)
-        self.chosen: Mask = self.priority < priority
+        self.table = resident_table(nodes.snapshot, rows)
+        self._slots = Slots(partial(_grid, nodes, self.table.shape[1]))
+        self.chosen: Mask = self.table[:, :, PRIORITY] < priority
         """At first all that may be evicted, and after `minimise` only the victims."""
         if spare is not None:
             self.chosen[self.chosen] = [not spare(pod) for pod in self._slots.pods[self.chosen]]
-        self.violating: Mask = np.zeros_like(self.chosen)
+        self.violations: Ints = np.zeros(len(rows), np.int64)
+        """How many of each node's victims break a budget."""
         self.helps: Mask = np.zeros(len(rows), np.bool_)
         """The nodes on which the pod fits without their victims."""
 
@@ -34,48 +65,33 @@ class Victims:
         self, fails: Callable[[Nodes], Mask], budgets: Budgets, key: Callable[[Pod], Any] | None = None
     ) -> None:
         """Take all off, and put each back that leaves room: first those that a budget guards, then by `key`."""
-        requests = self._table[:, :, REQUESTS:]
-        free = self.nodes.free_matrix() + np.einsum("ns,nsr->rn", self.chosen, requests, order="C")
-        self.helps = ~fails(self._without(self.chosen, free))
-        self.chosen &= self.helps[:, None]
+        chosen, free = self.chosen, self.nodes.free_matrix()
+        _take_off.run(self.table, chosen, free)
+        failed = fails(self._without(chosen, free))
+        self.helps = ~failed
+        chosen[failed.nonzero()[0]] = False
         rank = self._ranks(key)
-        if budgets:
-            self._charge(budgets, rank)
-        width = self.chosen.shape[1]
-        turns = (rank + width * (~self.violating + 2 * ~self.chosen)).argsort(axis=1)
-        lines = np.arange(len(turns))
-        for slots in turns.T[: self.chosen.sum(axis=1).max()]:
-            due = self.chosen[lines, slots]
-            trial = self.chosen.copy()
-            trial[lines, slots] = False
-            demand = requests[lines, slots].T * due
-            back = due & ~fails(self._without(trial, np.subtract(free, demand, order="C")))
-            self.chosen[lines, slots] = due & ~back
-            free -= demand * back
+        violating = self._charge(budgets, rank) if budgets else None
+        if violating is not None:
+            rank = rank + chosen.shape[1] * ~violating
+        turns = rank if key is None and violating is None else rank.argsort(axis=1)
+        turn_of = np.full(len(chosen), -1)
+        while _next_turn.run(self.table, turns, failed, chosen, free, turn_of):
+            failed = fails(self._without(chosen, free))
+        if violating is not None:
+            self.violations = (chosen & violating).sum(axis=1)
 
     def on(self, position: int) -> list[Pod]:
         pods = by_importance(self.nodes.node(position))
         return [pods[slot] for slot in self.chosen[position].nonzero()[0].tolist()]
 
-    @cached_property
-    def violations(self) -> Ints:
-        count: Ints = (self.chosen & self.violating).sum(axis=1)
-        return count
-
     def _without(self, absent: Mask, free: Ints) -> Nodes:
         layer = Layer(self._slots, lambda: -absent.astype(np.int64))
         return Nodes(self.nodes.snapshot, self.nodes.rows, free, (layer,))
 
-    def _grid(self) -> Grid:
-        grid = np.full(self.priority.shape, None, np.object_)
-        for position in range(len(grid)):
-            pods = by_importance(self.nodes.node(position))
-            grid[position, : len(pods)] = pods
-        return grid
-
     def _ranks(self, key: Callable[[Pod], Any] | None) -> Ints:
         """Return each pod's turn to be put back. Those with the highest key come first."""
-        ranks: Ints = np.broadcast_to(np.arange(self.chosen.shape[1]), self.chosen.shape)
+        ranks = _in_slot_order(*self.chosen.shape)
         if key is not None:
             ranks = ranks.copy()
             for position, pods in enumerate(self._slots.pods):
@@ -83,8 +99,10 @@ class Victims:
                 ranks[position, sorted(keys, key=keys.__getitem__, reverse=True)] = range(len(keys))
         return ranks
 
-    def _charge(self, budgets: Budgets, rank: Ints) -> None:
+    def _charge(self, budgets: Budgets, rank: Ints) -> Mask:
+        """Return the pods that would take a budget below zero, if all before them went too."""
         allowed: dict[Budget, int] = {}
+        violating = np.zeros_like(self.chosen)
         for position, pods in enumerate(self._slots.pods):
             charged: dict[Budget, int] = {}
             slots = self.chosen[position].nonzero()[0]
@@ -94,7 +112,21 @@ class Victims:
                         allowed[budget] = budget.allowed
                     charged[budget] = charged.get(budget, 0) + 1
                     if charged[budget] > allowed[budget]:
-                        self.violating[position, slot] = True
+                        violating[position, slot] = True
+        return violating
+
+
+@lru_cache(maxsize=16)
+def _in_slot_order(nodes: int, width: int) -> Ints:
+    return np.tile(np.arange(width), (nodes, 1))
+
+
+def _grid(nodes: Nodes, width: int) -> Grid:
+    grid = np.full((len(nodes), width), None, np.object_)
+    for position in range(len(grid)):
+        pods = by_importance(nodes.node(position))
+        grid[position, : len(pods)] = pods
+    return grid
 
 
 def guarding(budgets: Budgets, pod: Pod) -> list[Budget]:
