@@ -20,7 +20,9 @@ class _Tally:
     __slots__ = ("history", "ready", "serving")
 
     def __init__(self) -> None:
-        self.ready = self.serving = 0
+        self.ready: dict[Pod, None] = {}
+        """Without those that are terminating, as in `readyReplicas` and a Service's endpoints."""
+        self.serving = 0
         self.history = array("d")
         """Time, desired, ready and serving, over and over."""
 
@@ -36,15 +38,20 @@ class WorkloadLog:
             # Only now do pods begin to pay for this table.
             for pod in self._cluster.pods.values():
                 tally = self._tallies[pod.top]
-                tally.ready += pod.ready
+                if pod.ready and pod.terminating is None:
+                    tally.ready[pod] = None
                 tally.serving += pod.serving
             self._cluster.on.pod_ready.append(self._ready)
+            self._cluster.on.pod_terminating.append(self._ready)
             self._cluster.on.pod_serving.append(self._serving)
         self._note(top, self._tallies[top])
 
     def _ready(self, pod: Pod) -> None:
         tally = self._tallies[top := pod.top]
-        tally.ready += 1 if pod.ready else -1
+        if pod.ready and pod.terminating is None:
+            tally.ready[pod] = None
+        else:
+            tally.ready.pop(pod, None)
         if top.desired is not None:
             self._note(top, tally)
 
@@ -58,7 +65,7 @@ class WorkloadLog:
         now, history = self._cluster.clock.now, tally.history
         if history and history[-4] == now:
             del history[-4:]
-        history.extend((now, top.desired or 0, tally.ready, tally.serving))
+        history.extend((now, top.desired or 0, len(tally.ready), tally.serving))
 
     def table(self) -> pl.LazyFrame:
         """Return it by owner, and then by time."""
