@@ -11,13 +11,13 @@ from matplotlib.ticker import NullLocator
 from ksim.api.errors import InputError
 from ksim.figures import style
 from ksim.figures.overlays import BAND_NOTE, DASHES, case_names, finish, overlays
-from ksim.studies.comparison import Comparison, Difference
+from ksim.studies.comparison import Contrast, Difference
 from ksim.studies.grid import VARIANT, split_unit, text_of
 from ksim.studies.intervals import Estimate, estimate
 from ksim.studies.measures import Gauge, Metrics
-from ksim.studies.study import Run, Source, Sweep, gather
+from ksim.studies.sources import Source, gather
+from ksim.studies.study import Run, Sweep, is_comparable, read_gauges, telling_gauges
 
-_USUAL_METRICS = 4
 _MOST_ROWS = 40
 _MOST_TICKS = 10
 _MARKERS = "osD^v<>P"
@@ -40,8 +40,8 @@ def of_study(
     study = gather(*sources)
     if not study.runs:
         raise InputError("No run has finished, so there is nothing to draw.")
-    gauges = study.telling(metrics, _USUAL_METRICS)
-    values = {run: run.read(gauges) for run in study.runs}
+    gauges = telling_gauges(study, metrics)
+    values = {run: read_gauges(run, gauges) for run in study.runs}
     figures = {}
     for gauge in gauges:
         samples = {
@@ -51,7 +51,7 @@ def of_study(
         }
         if points := [_Point(run, some, estimate(some)) for run, some in samples.items() if some]:
             figures[gauge.name] = _against_value(study, gauge, points) or _by_case(study, gauge, points)
-    if study.comparable and (differences := Comparison(study, gauges, baseline).differences):
+    if is_comparable(study) and (differences := Contrast(study, gauges, baseline).differences):
         figures["differences"] = _differences(study, differences)
     return figures | overlays(study)
 

@@ -14,7 +14,8 @@ from ksim.studies.display import Sheet, View, some
 from ksim.studies.grid import Value, label_of, text_of
 from ksim.studies.intervals import Estimate, paired_difference, unpaired_difference
 from ksim.studies.measures import Gauge, Metrics, diverse_first
-from ksim.studies.study import Run, Source, Sweep, gather
+from ksim.studies.sources import Source, gather
+from ksim.studies.study import Run, Sweep, gauges_for, is_comparable, read_gauges
 
 Conclusion = Literal["higher", "lower", "same", "within noise", "one seed"]
 
@@ -45,15 +46,14 @@ class Difference(NamedTuple):
         return None if margin is None else (mean - margin, mean + margin)
 
 
-class Comparison:
-    """Get one from `ksim.compare`. Print it, or read its `table`."""
+class Contrast:
+    """The differences between the cases of a study, and the reasons to doubt them."""
 
     def __init__(self, study: Sweep, gauges: Sequence[Gauge], baseline: Value) -> None:
-        self.study = study
-        """All of the runs."""
+        self._study = study
         self.warnings: list[str] = []
         self.differences: list[Difference] = []
-        values = {run: run.read(gauges) for run in study.runs}
+        values = {run: read_gauges(run, gauges) for run in study.runs}
         for case, base in _baselines(study, baseline).items():
             before, after = study.cases[base], study.cases[case]
             self.warnings += _doubts(before, after)
@@ -96,6 +96,27 @@ class Comparison:
                 Difference(case, base, gauge, fmean(old.values()), change, seeds, paired=False)
             )
 
+    def view(self) -> View:
+        groups = [list(group) for _, group in groupby(self.differences, lambda one: one.case)]
+        sentences = [_sentence(self._title(group[0]), group) for group in groups] or [
+            "These runs have no metric in common."
+        ]
+        return View(sentences, [_sheet(self._title(group[0]), group) for group in groups], self.warnings)
+
+    def _title(self, one: Difference) -> str:
+        """Name the baseline by what sets it apart."""
+        case, base = (self._study.cases[name][0].values for name in (one.case, one.baseline))
+        apart = {key: value for key, value in base.items() if key not in case or case[key] != value}
+        return f"{one.case}, against {label_of(apart or base)}"
+
+
+class Comparison:
+    """Get one from `ksim.compare`. Print it, or read its `table`."""
+
+    def __init__(self, contrast: Contrast) -> None:
+        self._contrast = contrast
+        self.warnings = contrast.warnings
+
     @property
     def table(self) -> pl.DataFrame:
         """A row for each case and metric. `low` and `high` bound the difference with 95% confidence."""
@@ -112,7 +133,7 @@ class Comparison:
                 *(one.interval or (None, None)),
                 *(one.seeds, one.paired, one.conclusion),
             )
-            for one in self.differences
+            for one in self._contrast.differences
         ]
         schema = pl.Schema(
             dict.fromkeys(("case", "baseline", "metric"), pl.String)
@@ -121,24 +142,11 @@ class Comparison:
         )
         return pl.DataFrame(rows, schema, orient="row")
 
-    def view(self) -> View:
-        groups = [list(group) for _, group in groupby(self.differences, lambda one: one.case)]
-        sentences = [_sentence(self._title(group[0]), group) for group in groups] or [
-            "These runs have no metric in common."
-        ]
-        return View(sentences, [_sheet(self._title(group[0]), group) for group in groups], self.warnings)
-
-    def _title(self, one: Difference) -> str:
-        """Name the baseline by what sets it apart."""
-        case, base = (self.study.cases[name][0].values for name in (one.case, one.baseline))
-        apart = {key: value for key, value in base.items() if key not in case or case[key] != value}
-        return f"{one.case}, against {label_of(apart or base)}"
-
     def __repr__(self) -> str:
-        return self.view().text()
+        return self._contrast.view().text()
 
     def _repr_html_(self) -> str:
-        return self.view().html()
+        return self._contrast.view().html()
 
 
 def compare(
@@ -150,11 +158,11 @@ def compare(
     Where more was varied, each case is compared with the baseline that is otherwise like it.
     """
     study = gather(*sources)
-    if not study.comparable:
+    if not is_comparable(study):
         raise InputError(
             "There is nothing to compare with. Give two runs, or a sweep with two finished cases."
         )
-    return Comparison(study, study.gauges(metrics), baseline)
+    return Comparison(Contrast(study, gauges_for(study, metrics), baseline))
 
 
 def _baselines(study: Sweep, wanted: Value) -> dict[str, str]:

@@ -14,12 +14,13 @@ from ksim.results.store import read_input
 from ksim.results.summary import Summary
 from ksim.results.text import describe
 from ksim.results.words import duration, moment, number, of_metric, plural
-from ksim.studies.comparison import Comparison
+from ksim.studies.comparison import Contrast
 from ksim.studies.display import Sheet, some, templates
 from ksim.studies.findings import Finding, findings_of
 from ksim.studies.folder import write_file
 from ksim.studies.measures import Metrics
-from ksim.studies.study import Run, Source, Sweep, gather
+from ksim.studies.sources import Source, gather
+from ksim.studies.study import Run, Sweep, gauges_for, is_comparable, view_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +51,7 @@ def report(
     study, path = gather(*sources), Path(out)
     if not study.runs:
         raise InputError("No run has finished, so there is nothing to report.")
-    if baseline is not None and not study.comparable:
+    if baseline is not None and not is_comparable(study):
         raise InputError("baseline: there is only one case. Leave it out, or give more to compare.")
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise InputError(f"{path}: the report is one file. Give a name that ends in .html.")
@@ -145,11 +146,11 @@ def _of_study(study: Sweep, metrics: Metrics | None, baseline: str | float | Non
     from ksim.figures.studies import of_study
 
     cases = {name: runs for name, runs in study.cases.items() if runs}
-    own = study.view(metrics)
-    findings = [*map(Finding, study.failure_sentences()), *_verdicts(cases)]
+    own = view_of(study, metrics)
+    findings = [*map(Finding, own.sentences[1:]), *_verdicts(cases)]
     sheets, warnings = list(own.sheets), list(own.warnings)
-    if study.comparable:
-        compared = Comparison(study, study.gauges(metrics), baseline).view()
+    if is_comparable(study):
+        compared = Contrast(study, gauges_for(study, metrics), baseline).view()
         findings += [Finding(text, bad=False) for text in compared.sentences[:_MOST_CASES]]
         sheets += compared.sheets[:_MOST_CASES]
         warnings = [*compared.warnings, *warnings]

@@ -81,7 +81,7 @@ class Sizing:
         head = {"path": self.path, "greatest": self.greatest, "value": self.value, "beyond": self.beyond}
         return {**head, "evidence": evidence, "warnings": self.evidence.warnings}
 
-    def view(self) -> View:
+    def _view(self) -> View:
         rows = [self._row(runs) for runs in self.evidence.cases.values()]
         sheet = Sheet("Values tried", (self.path, "Holds for", "", "At worst"), rows, words=(2, 3))
         return View(self._answer(), [sheet], self.evidence.warnings)
@@ -117,10 +117,10 @@ class Sizing:
         )
 
     def __repr__(self) -> str:
-        return self.view().text()
+        return self._view().text()
 
     def _repr_html_(self) -> str:
-        return self.view().html()
+        return self._view().html()
 
 
 def size(

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -16,11 +16,13 @@ from ksim.results.summary import Summary
 from ksim.results.words import plural
 from ksim.studies import folder
 from ksim.studies.display import Sheet, View, some
-from ksim.studies.grid import VARIANT, Value, label_of, short_names, text_of
+from ksim.studies.grid import Value, label_of, text_of
 from ksim.studies.intervals import estimate
 from ksim.studies.measures import Gauge, Metrics, diverse_first, gauges_of, usual_gauges, values_in
 
 UNFINISHED = "Not run yet. Start the sweep again to resume."
+
+_USUAL_METRICS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,18 +55,6 @@ class Run:
     @cached_property
     def summary(self) -> Summary:
         return read_summary(self.folder) if self.folder and self.error is None else self.result.summary
-
-    def read(self, gauges: Iterable[Gauge]) -> dict[str, float | None]:
-        known, result = values_in(self.summary), None
-        values = {}
-        for name, _, how in gauges:
-            if how is None or (isinstance(how, str) and how in known):
-                value = known.get(how or name)
-            else:
-                result = result or self.result
-                value = result.metric(how) if isinstance(how, str) else how(result)
-            values[name] = None if value is None or math.isnan(value) else float(value)
-        return values
 
 
 class Sweep:
@@ -114,7 +104,7 @@ class Sweep:
     def measure(self, metrics: Metrics) -> pl.DataFrame:
         """Like `table`, with these metrics alone: names, or a dict of names or of functions of a Result."""
         gauges = gauges_of(metrics)
-        rows = [{} if run.error else run.read(gauges) for run in self._all]
+        rows = [{} if run.error else read_gauges(run, gauges) for run in self._all]
         return self._keys().with_columns(
             pl.Series(gauge.name, [row.get(gauge.name) for row in rows], pl.Float64) for gauge in gauges
         )
@@ -123,38 +113,6 @@ class Sweep:
     def warnings(self) -> list[str]:
         """Those of all runs, each once."""
         return list(dict.fromkeys(warning for run in self.runs for warning in run.summary["warnings"]))
-
-    @property
-    def comparable(self) -> bool:
-        return sum(map(bool, self.cases.values())) > 1
-
-    def gauges(self, metrics: Metrics | None = None) -> list[Gauge]:
-        return gauges_of(metrics) if metrics else usual_gauges(run.summary for run in self.runs)
-
-    def telling(self, metrics: Metrics | None, most: int) -> list[Gauge]:
-        """Return the metrics asked for, or else the first few that differ between runs."""
-        gauges = self.gauges(metrics)
-        if metrics:
-            return gauges
-        rows = [run.read(gauges) for run in self.runs]
-        differing = [one for one in gauges if len({row[one.name] for row in rows}) > 1]
-        return diverse_first(differing or gauges)[:most]
-
-    def view(self, metrics: Metrics | None = None, most: int = 4) -> View:
-        gauges = self.telling(metrics, most)
-        judged = any(run.summary["expectations"] for run in self.runs)
-        heads = ["Case", "Seeds", *(["Expect holds"] if judged else []), *(gauge.name for gauge in gauges)]
-        rows = []
-        for case, runs in self.cases.items():
-            values = [run.read(gauges) for run in runs]
-            held = [f"{sum(run.summary['passed'] for run in runs)} of {len(runs)}"] if judged else []
-            means = [_mean(gauge, [row[gauge.name] for row in values]) for gauge in gauges]
-            rows.append([case, str(len(runs)), *held, *means])
-        opening = (
-            f"{len(self.runs):,} of {plural(len(self._all), 'run')} finished, in {plural(len(rows), 'case')}."
-        )
-        sheet = Sheet("Means over seeds, with 95% intervals", heads, rows)
-        return View([opening, *self.failure_sentences()], [sheet], self.warnings)
 
     def failure_sentences(self) -> list[str]:
         by_error: dict[str | None, list[str]] = {}
@@ -172,10 +130,58 @@ class Sweep:
         )
 
     def __repr__(self) -> str:
-        return self.view().text()
+        return view_of(self).text()
 
     def _repr_html_(self) -> str:
-        return self.view().html()
+        return view_of(self).html()
+
+
+def read_gauges(run: Run, gauges: Iterable[Gauge]) -> dict[str, float | None]:
+    known, result = values_in(run.summary), None
+    values = {}
+    for name, _, how in gauges:
+        if how is None or (isinstance(how, str) and how in known):
+            value = known.get(how or name)
+        else:
+            result = result or run.result
+            value = result.metric(how) if isinstance(how, str) else how(result)
+        values[name] = None if value is None or math.isnan(value) else float(value)
+    return values
+
+
+def is_comparable(study: Sweep) -> bool:
+    return sum(map(bool, study.cases.values())) > 1
+
+
+def gauges_for(study: Sweep, metrics: Metrics | None) -> list[Gauge]:
+    return gauges_of(metrics) if metrics else usual_gauges(run.summary for run in study.runs)
+
+
+def telling_gauges(study: Sweep, metrics: Metrics | None) -> list[Gauge]:
+    """Return the metrics asked for, or else the first few that differ between runs."""
+    gauges = gauges_for(study, metrics)
+    if metrics:
+        return gauges
+    rows = [read_gauges(run, gauges) for run in study.runs]
+    differing = [one for one in gauges if len({row[one.name] for row in rows}) > 1]
+    return diverse_first(differing or gauges)[:_USUAL_METRICS]
+
+
+def view_of(study: Sweep, metrics: Metrics | None = None) -> View:
+    """Its first sentence counts the runs, and the others tell of those that failed."""
+    gauges = telling_gauges(study, metrics)
+    judged = any(run.summary["expectations"] for run in study.runs)
+    heads = ["Case", "Seeds", *(["Expect holds"] if judged else []), *(gauge.name for gauge in gauges)]
+    rows = []
+    for case, runs in study.cases.items():
+        values = [read_gauges(run, gauges) for run in runs]
+        held = [f"{sum(run.summary['passed'] for run in runs)} of {len(runs)}"] if judged else []
+        means = [_mean(gauge, [row[gauge.name] for row in values]) for gauge in gauges]
+        rows.append([case, str(len(runs)), *held, *means])
+    planned = plural(len(study.runs) + len(study.failures), "run")
+    opening = f"{len(study.runs):,} of {planned} finished, in {plural(len(rows), 'case')}."
+    sheet = Sheet("Means over seeds, with 95% intervals", heads, rows)
+    return View([opening, *study.failure_sentences()], [sheet], study.warnings)
 
 
 def _mean(gauge: Gauge, values: Sequence[float | None]) -> str:
@@ -191,39 +197,3 @@ def _column(name: str, values: Sequence[Value]) -> pl.Series:
     if kinds in ({bool}, {int}, {float}, {int, float}):
         return pl.Series(name, values, strict=False)
     return pl.Series(name, [None if value is None else text_of(value) for value in values], pl.String)
-
-
-Source = Sweep | Result | str | os.PathLike[str]
-
-
-def is_sweep(path: str | os.PathLike[str]) -> bool:
-    return Path(path, folder.MANIFEST).is_file()
-
-
-def gather(*sources: Source | Mapping[str, Source]) -> Sweep:
-    """Make one Sweep of runs and sweeps. Where there are several, or they are named, each is a variant."""
-    if len(sources) == 1 and not isinstance(sources[0], Mapping):
-        return _as_sweep(sources[0])
-    named = {name: one for given in sources if isinstance(given, Mapping) for name, one in given.items()}
-    plain = [one for one in sources if not isinstance(one, Mapping)]
-    paths = [Path(f"#{n}" if isinstance(one, Sweep | Result) else one) for n, one in enumerate(plain, 1)]
-    named = dict(zip(short_names(paths), plain, strict=True)) | named
-    studies = {name: _as_sweep(source) for name, source in named.items()}
-    return Sweep(
-        _under(name, run) for name, study in studies.items() for run in (*study.runs, *study.failures)
-    )
-
-
-def _under(name: str, run: Run) -> Run:
-    variant = f"{name}/{run.values[VARIANT]}" if VARIANT in run.values else name
-    return replace(run, values={VARIANT: variant} | {**run.values, VARIANT: variant})
-
-
-def _as_sweep(source: Source) -> Sweep:
-    if isinstance(source, Sweep):
-        return source
-    if isinstance(source, Result):
-        return Sweep([Run({}, source.summary["seed"], source)])
-    if is_sweep(source):
-        return Sweep.open(source)
-    return Sweep([Run({}, read_summary(source)["seed"], Path(source))])

@@ -1,0 +1,47 @@
+"""What `compare`, `plot` and `report` take: results, sweeps or their folders, made into one Sweep."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from ksim.results import Result
+from ksim.results.store import read_summary
+from ksim.studies import folder
+from ksim.studies.grid import VARIANT, short_names
+from ksim.studies.study import Run, Sweep
+
+Source = Sweep | Result | str | os.PathLike[str]
+
+
+def is_sweep(path: str | os.PathLike[str]) -> bool:
+    return Path(path, folder.MANIFEST).is_file()
+
+
+def gather(*sources: Source | Mapping[str, Source]) -> Sweep:
+    """Make one Sweep of runs and sweeps. Where there are several, or they are named, each is a variant."""
+    if len(sources) == 1 and not isinstance(sources[0], Mapping):
+        return _as_sweep(sources[0])
+    named = {name: one for given in sources if isinstance(given, Mapping) for name, one in given.items()}
+    plain = [one for one in sources if not isinstance(one, Mapping)]
+    paths = [Path(f"#{n}" if isinstance(one, Sweep | Result) else one) for n, one in enumerate(plain, 1)]
+    named = dict(zip(short_names(paths), plain, strict=True)) | named
+    studies = {name: _as_sweep(source) for name, source in named.items()}
+    return Sweep(
+        _under(name, run) for name, study in studies.items() for run in (*study.runs, *study.failures)
+    )
+
+
+def _under(name: str, run: Run) -> Run:
+    variant = f"{name}/{run.values[VARIANT]}" if VARIANT in run.values else name
+    return replace(run, values={VARIANT: variant} | {**run.values, VARIANT: variant})
+
+
+def _as_sweep(source: Source) -> Sweep:
+    if isinstance(source, Sweep):
+        return source
+    if isinstance(source, Result):
+        return Sweep([Run({}, source.summary["seed"], source)])
+    if is_sweep(source):
+        return Sweep.open(source)
+    return Sweep([Run({}, read_summary(source)["seed"], Path(source))])
