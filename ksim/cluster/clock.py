@@ -4,7 +4,8 @@ from collections.abc import Callable
 from enum import IntEnum
 from heapq import heapify, heappop, heappush
 from itertools import chain
-from typing import Any, Final, TypeVar
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 import simpy
 from simpy.events import NORMAL, URGENT, EventPriority
@@ -93,6 +94,9 @@ def _nothing(_: object) -> None:
 
 
 class Clock(simpy.Environment):
+    if not TYPE_CHECKING:
+        now = property(attrgetter("_now"))  # read a dozen times for each pod, so without a Python call
+
     def __init__(self) -> None:
         super().__init__(0.0)
         self.foreground = 0

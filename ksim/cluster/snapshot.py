@@ -41,6 +41,8 @@ class Snapshot:
         """Grows with every change."""
         self.layout = 0
         """Grows when nodes come, go or change, and when a kind of rule first appears."""
+        self.most_held = 0
+        """The most pods that any node has held."""
         self.priorities: dict[int, int] = {}
         """How many pods are held at each priority."""
         self.taints: dict[Taint, int] = {}
@@ -118,6 +120,8 @@ class Snapshot:
     def add_pod(self, pod: Pod, node: Node) -> None:
         if node.row >= 0:
             node.held[pod] = None
+            if len(node.held) > self.most_held:
+                self.most_held = len(node.held)
             self._count(pod, node, 1)
 
     def remove_pod(self, pod: Pod, node: Node) -> None:

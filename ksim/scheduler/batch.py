@@ -190,7 +190,7 @@ class Batch:
 
     def first_hopeful(self, snapshot: Snapshot, room: Ints) -> Cohort | None:
         """Return the first cohort that is not set aside, nor sure to fail as it did before."""
-        if self._table is None and len(self.cohorts) == 1:
+        if self._table is None and self.size == 1:
             return next(iter(self.cohorts.values()))
         if self._table is None or self._table.shape[1] != len(room) + 2:
             self._table, self._slots = np.empty((2 * len(self.cohorts), len(room) + 2), np.int64), []

@@ -34,6 +34,8 @@ def _window(failed: Mask, order: Ints, start: int, wanted: int, found: Ints) -> 
     Upstream stops on meeting one feasible node too many, and that one is the next search's first.
     """
     size = len(order)
+    if failed.all():
+        return 0, size
     count, position = 0, start % size
     for processed in range(size):
         found[count] = order[position]

@@ -32,7 +32,7 @@ def rejected(filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Ahead | None
     if failed is None:
         failed = np.zeros(len(nodes), np.bool_)
     if ahead:
-        positions, crowded = _with_nominated(nodes, ahead, ~failed)
+        positions, crowded = _with_nominated(nodes, ahead, failed)
         if len(positions):
             failed = failed.copy()
             failed[positions] = rejected(filters, pod, crowded)
@@ -45,7 +45,7 @@ def findings(filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Ahead | None
         return found
     unexplained = np.ones(len(nodes), np.bool_)
     if ahead:
-        positions, crowded = _with_nominated(nodes, ahead, unexplained)
+        positions, crowded = _with_nominated(nodes, ahead, None)
         for finding in findings(filters, pod, crowded) if len(positions) else ():
             mask = np.zeros(len(nodes), np.bool_)
             mask[positions] = finding.mask
@@ -57,15 +57,19 @@ def findings(filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Ahead | None
             for part in rejection.parts() if rejection.parts else (rejection,):
                 if np.count_nonzero(mask := part.mask & passed_so_far):
                     found.append(Finding(plugin, part.reason, mask, part.resolvable))
-            unexplained = unexplained & ~rejection.mask
+            if plugin is not filters[-1]:
+                unexplained = unexplained & ~rejection.mask
     return found
 
 
-def _with_nominated(nodes: Nodes, ahead: Ahead, among: Mask) -> tuple[Ints, Nodes]:
-    marked = np.zeros(len(nodes.snapshot.nodes), np.bool_)
-    marked[list(ahead)] = True
-    positions = (nodes.take(marked) & among).nonzero()[0]
-    rows = positions if nodes.rows is None else nodes.rows[positions]
+def _with_nominated(nodes: Nodes, ahead: Ahead, skipped: Mask | None) -> tuple[Ints, Nodes]:
+    if nodes.rows is None:
+        rows = positions = np.array([row for row in ahead if skipped is None or not skipped[row]], np.int64)
+    else:
+        marked = np.zeros(len(nodes.snapshot.nodes), np.bool_)
+        marked[list(ahead)] = True
+        positions = (marked[nodes.rows] if skipped is None else marked[nodes.rows] & ~skipped).nonzero()[0]
+        rows = nodes.rows[positions]
     if not len(rows):
         return positions, nodes
     return positions, nodes.subset(positions).with_pods([ahead[row] for row in rows.tolist()], 1)

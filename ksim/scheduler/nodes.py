@@ -71,15 +71,15 @@ def grid_of(lines: list[list[Pod]]) -> Grid:
     return grid
 
 
-def demand_of(snapshot: Snapshot, lines: list[list[Pod]]) -> Ints:
+def _demand_of(snapshot: Snapshot, lines: list[list[Pod]], sign: int) -> Ints:
     """Return the summed requests of each line, by resource and line."""
     asked = [[snapshot.columns_of(pod.template.size) for pod in pods] for pods in lines]
-    demand = np.zeros((len(snapshot.resources), len(lines)), np.int64)
+    demand = [[0] * len(lines) for _ in snapshot.resources]
     for position, line in enumerate(asked):
         for columns in line:
             for index, amount in columns:
-                demand[index, position] += amount
-    return demand
+                demand[index][position] += sign * amount
+    return np.array(demand, np.int64)
 
 
 class Nodes:
@@ -164,8 +164,8 @@ class Nodes:
 
     def with_pods(self, lines: list[list[Pod]], sign: int) -> "Nodes":
         """Return the view with each line's pods put on (+1) or taken off (-1) its row."""
-        demand = demand_of(self.snapshot, lines)
-        free = self.free_matrix()[:, : len(self)] - sign * demand
+        demand = _demand_of(self.snapshot, lines, sign)
+        free = self.free_matrix()[:, : len(self)] - demand
         return Nodes(self.snapshot, self.rows, free, (*self.layers, Layer.of(lines, sign)))
 
 

@@ -192,4 +192,11 @@ class NodeResourcesFit(BuiltIn):
                 yield Rejection(short, "Too many pods")
             else:
                 yield Rejection(short, f"Insufficient {names[index]}")
-                yield Rejection(nodes.take(self.snapshot.allocatable[index]) < amount, "", False)
+                if amount > self._smallest(index):
+                    yield Rejection(nodes.take(self.snapshot.allocatable[index]) < amount, "", False)
+
+    def _smallest(self, index: int) -> int:
+        snapshot = self.snapshot
+        return snapshot.memo(
+            (self, index), lambda: int(snapshot.allocatable[index, : len(snapshot.nodes)].min())
+        )

@@ -27,22 +27,22 @@ def by_importance(node: Node) -> list[Pod]:
 
 def resident_table(snapshot: Snapshot, rows: Ints) -> Ints:
     """Return, by row and slot, each pod's priority, start in microseconds and requests, by importance."""
-    most = int((snapshot.allocatable[2] - snapshot.free[2]).max())
+    most = snapshot.most_held
     shape = (max(4, 1 << (most - 1).bit_length()), REQUESTS + len(snapshot.resources))
 
-    def lines(node: Node) -> list[list[int]]:
-        table = [[EMPTY] + [0] * (shape[1] - 1) for _ in range(shape[0])]
-        for line, pod in zip(table, by_importance(node), strict=False):
-            line[PRIORITY], line[START] = pod.priority, round(min(start_of(pod) * 1e6, _NOT_STARTED))
+    def lines(node: Node) -> Ints:
+        table = [0] * (shape[0] * shape[1])
+        table[:: shape[1]] = [EMPTY] * shape[0]
+        for slot, pod in enumerate(by_importance(node)):
+            line = slot * shape[1]
+            table[line + PRIORITY] = pod.template.rules.priority
+            table[line + START] = round(min(start_of(pod) * 1e6, _NOT_STARTED))
             for index, amount in snapshot.columns_of(pod.template.size):
-                line[REQUESTS + index] = amount
-        return table
+                table[line + REQUESTS + index] = amount
+        return np.array(table, np.int64).reshape(shape)
 
-    return (
-        snapshot.column(("residents", shape), lines, (np.int64, shape), reads_pods=True)
-        .values()
-        .take(rows, axis=0)
-    )
+    column = snapshot.column(("residents", shape), lines, (np.int64, shape), reads_pods=True)
+    return column.values().take(rows, axis=0)
 
 
 def any_below(snapshot: Snapshot, priority: int) -> bool:
