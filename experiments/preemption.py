@@ -38,9 +38,13 @@ def scenario(**fields: object) -> dict[str, object]:
     return {"apiVersion": "ksim/v1", "kind": "Scenario", **fields}
 
 
+def priority_class(name: str, **fields: object) -> dict[str, object]:
+    head = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    return {**head, "metadata": {"name": name}, **fields}
+
+
 def squeezed(traces: Path) -> ksim.Scenario:
     """The trace's arrivals come 200 times as fast, on a tenth of its GPU nodes. The seed picks the nodes."""
-    head: dict[str, object] = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
     nodes = {"format": "alibaba-openb", "file": str(traces / "openb_node_list_gpu_node.csv")}
     pods = {"format": "alibaba-openb", "file": str(traces / "openb_pod_list_default.csv"), "speed": 200}
     stream = {
@@ -50,8 +54,8 @@ def squeezed(traces: Path) -> ksim.Scenario:
         "resubmit": True,
     }
     return ksim.load(
-        {**head, "metadata": {"name": "high"}, "value": 1000},
-        {**head, "metadata": {"name": "low"}, "value": 10, "globalDefault": True},
+        priority_class("high", value=1000),
+        priority_class("low", value=10, globalDefault=True),
         scenario(
             duration="2d", nodePools=[{"name": "alibaba", "count": "10%", "trace": nodes}], arrivals=[stream]
         ),
@@ -64,7 +68,7 @@ def measure(
     variants = {name: scenario(scheduler={"preemption": policy}) for name, policy in policies.items()}
     study = ksim.sweep(workload, variants=variants, seeds=seeds, jobs=jobs, out=out)
     if study.failures:
-        raise SystemExit("\n".join(study.failure_sentences()))
+        raise SystemExit(str(study))
     return study.measure(MEASURES).select("seed", *MEASURES, policy="variant")
 
 
