@@ -15,405 +15,405 @@ items:
       spec:
         priorityClassName: system-node-critical
         containers: [{name: agent, image: agent:1, resources: {requests: {cpu: 200m, memory: 256Mi}}}]
-- {<<: &deployment {apiVersion: apps/v1, kind: Deployment}, metadata: {name: s0}, spec: {replicas: 37, selector: {matchLabels: {app: s0}}, template: {metadata: {labels: {app: s0}}, spec: &small {containers: [{name: app, image: app:1, resources: {requests: {cpu: 0.5, memory: 1Gi}}}]}}}}
+- {<<: &deployment {apiVersion: apps/v1, kind: Deployment}, metadata: {name: s0}, spec: {replicas: 43, selector: {matchLabels: {app: s0}}, template: {metadata: {labels: {app: s0}}, spec: &small {containers: [{name: app, image: app:1, resources: {requests: {cpu: 0.5, memory: 1Gi}}}]}}}}
 - {<<: &hpa {apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler}, metadata: {name: s0}, spec: {<<: &bounds {minReplicas: 2, maxReplicas: 400, targetCPUUtilizationPercentage: 60}, scaleTargetRef: {kind: Deployment, name: s0}}}
-- {<<: *deployment, metadata: {name: s1}, spec: {replicas: 18, selector: {matchLabels: {app: s1}}, template: {metadata: {labels: {app: s1}}, spec: &medium {containers: [{name: app, image: app:1, resources: {requests: {cpu: 1, memory: 2Gi}}}]}}}}
+- {<<: *deployment, metadata: {name: s1}, spec: {replicas: 21, selector: {matchLabels: {app: s1}}, template: {metadata: {labels: {app: s1}}, spec: &medium {containers: [{name: app, image: app:1, resources: {requests: {cpu: 1, memory: 2Gi}}}]}}}}
 - {<<: *hpa, metadata: {name: s1}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s1}}}
-- {<<: *deployment, metadata: {name: s2}, spec: {replicas: 5, selector: {matchLabels: {app: s2}}, template: {metadata: {labels: {app: s2}}, spec: &large {containers: [{name: app, image: app:1, resources: {requests: {cpu: 2, memory: 6Gi}}}]}}}}
+- {<<: *deployment, metadata: {name: s2}, spec: {replicas: 6, selector: {matchLabels: {app: s2}}, template: {metadata: {labels: {app: s2}}, spec: &large {containers: [{name: app, image: app:1, resources: {requests: {cpu: 2, memory: 6Gi}}}]}}}}
 - {<<: *hpa, metadata: {name: s2}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s2}}}
-- {<<: *deployment, metadata: {name: s3}, spec: {replicas: 55, selector: {matchLabels: {app: s3}}, template: {metadata: {labels: {app: s3}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s3}, spec: {replicas: 64, selector: {matchLabels: {app: s3}}, template: {metadata: {labels: {app: s3}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s3}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s3}}}
-- {<<: *deployment, metadata: {name: s4}, spec: {replicas: 11, selector: {matchLabels: {app: s4}}, template: {metadata: {labels: {app: s4}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s4}, spec: {replicas: 13, selector: {matchLabels: {app: s4}}, template: {metadata: {labels: {app: s4}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s4}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s4}}}
-- {<<: *deployment, metadata: {name: s5}, spec: {replicas: 6, selector: {matchLabels: {app: s5}}, template: {metadata: {labels: {app: s5}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s5}, spec: {replicas: 7, selector: {matchLabels: {app: s5}}, template: {metadata: {labels: {app: s5}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s5}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s5}}}
-- {<<: *deployment, metadata: {name: s6}, spec: {replicas: 30, selector: {matchLabels: {app: s6}}, template: {metadata: {labels: {app: s6}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s6}, spec: {replicas: 35, selector: {matchLabels: {app: s6}}, template: {metadata: {labels: {app: s6}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s6}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s6}}}
-- {<<: *deployment, metadata: {name: s7}, spec: {replicas: 6, selector: {matchLabels: {app: s7}}, template: {metadata: {labels: {app: s7}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s7}, spec: {replicas: 7, selector: {matchLabels: {app: s7}}, template: {metadata: {labels: {app: s7}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s7}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s7}}}
-- {<<: *deployment, metadata: {name: s8}, spec: {replicas: 20, selector: {matchLabels: {app: s8}}, template: {metadata: {labels: {app: s8}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s8}, spec: {replicas: 24, selector: {matchLabels: {app: s8}}, template: {metadata: {labels: {app: s8}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s8}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s8}}}
-- {<<: *deployment, metadata: {name: s9}, spec: {replicas: 56, selector: {matchLabels: {app: s9}}, template: {metadata: {labels: {app: s9}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s9}, spec: {replicas: 65, selector: {matchLabels: {app: s9}}, template: {metadata: {labels: {app: s9}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s9}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s9}}}
-- {<<: *deployment, metadata: {name: s10}, spec: {replicas: 23, selector: {matchLabels: {app: s10}}, template: {metadata: {labels: {app: s10}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s10}, spec: {replicas: 26, selector: {matchLabels: {app: s10}}, template: {metadata: {labels: {app: s10}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s10}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s10}}}
-- {<<: *deployment, metadata: {name: s11}, spec: {replicas: 9, selector: {matchLabels: {app: s11}}, template: {metadata: {labels: {app: s11}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s11}, spec: {replicas: 10, selector: {matchLabels: {app: s11}}, template: {metadata: {labels: {app: s11}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s11}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s11}}}
-- {<<: *deployment, metadata: {name: s12}, spec: {replicas: 26, selector: {matchLabels: {app: s12}}, template: {metadata: {labels: {app: s12}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s12}, spec: {replicas: 30, selector: {matchLabels: {app: s12}}, template: {metadata: {labels: {app: s12}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s12}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s12}}}
-- {<<: *deployment, metadata: {name: s13}, spec: {replicas: 15, selector: {matchLabels: {app: s13}}, template: {metadata: {labels: {app: s13}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s13}, spec: {replicas: 17, selector: {matchLabels: {app: s13}}, template: {metadata: {labels: {app: s13}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s13}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s13}}}
-- {<<: *deployment, metadata: {name: s14}, spec: {replicas: 13, selector: {matchLabels: {app: s14}}, template: {metadata: {labels: {app: s14}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s14}, spec: {replicas: 15, selector: {matchLabels: {app: s14}}, template: {metadata: {labels: {app: s14}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s14}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s14}}}
-- {<<: *deployment, metadata: {name: s15}, spec: {replicas: 87, selector: {matchLabels: {app: s15}}, template: {metadata: {labels: {app: s15}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s15}, spec: {replicas: 102, selector: {matchLabels: {app: s15}}, template: {metadata: {labels: {app: s15}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s15}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s15}}}
-- {<<: *deployment, metadata: {name: s16}, spec: {replicas: 26, selector: {matchLabels: {app: s16}}, template: {metadata: {labels: {app: s16}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s16}, spec: {replicas: 31, selector: {matchLabels: {app: s16}}, template: {metadata: {labels: {app: s16}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s16}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s16}}}
-- {<<: *deployment, metadata: {name: s17}, spec: {replicas: 17, selector: {matchLabels: {app: s17}}, template: {metadata: {labels: {app: s17}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s17}, spec: {replicas: 20, selector: {matchLabels: {app: s17}}, template: {metadata: {labels: {app: s17}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s17}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s17}}}
-- {<<: *deployment, metadata: {name: s18}, spec: {replicas: 19, selector: {matchLabels: {app: s18}}, template: {metadata: {labels: {app: s18}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s18}, spec: {replicas: 22, selector: {matchLabels: {app: s18}}, template: {metadata: {labels: {app: s18}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s18}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s18}}}
-- {<<: *deployment, metadata: {name: s19}, spec: {replicas: 12, selector: {matchLabels: {app: s19}}, template: {metadata: {labels: {app: s19}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s19}, spec: {replicas: 14, selector: {matchLabels: {app: s19}}, template: {metadata: {labels: {app: s19}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s19}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s19}}}
 - {<<: *deployment, metadata: {name: s20}, spec: {replicas: 2, selector: {matchLabels: {app: s20}}, template: {metadata: {labels: {app: s20}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s20}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s20}}}
-- {<<: *deployment, metadata: {name: s21}, spec: {replicas: 18, selector: {matchLabels: {app: s21}}, template: {metadata: {labels: {app: s21}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s21}, spec: {replicas: 20, selector: {matchLabels: {app: s21}}, template: {metadata: {labels: {app: s21}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s21}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s21}}}
 - {<<: *deployment, metadata: {name: s22}, spec: {replicas: 6, selector: {matchLabels: {app: s22}}, template: {metadata: {labels: {app: s22}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s22}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s22}}}
-- {<<: *deployment, metadata: {name: s23}, spec: {replicas: 6, selector: {matchLabels: {app: s23}}, template: {metadata: {labels: {app: s23}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s23}, spec: {replicas: 7, selector: {matchLabels: {app: s23}}, template: {metadata: {labels: {app: s23}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s23}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s23}}}
-- {<<: *deployment, metadata: {name: s24}, spec: {replicas: 22, selector: {matchLabels: {app: s24}}, template: {metadata: {labels: {app: s24}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s24}, spec: {replicas: 25, selector: {matchLabels: {app: s24}}, template: {metadata: {labels: {app: s24}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s24}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s24}}}
-- {<<: *deployment, metadata: {name: s25}, spec: {replicas: 5, selector: {matchLabels: {app: s25}}, template: {metadata: {labels: {app: s25}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s25}, spec: {replicas: 6, selector: {matchLabels: {app: s25}}, template: {metadata: {labels: {app: s25}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s25}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s25}}}
 - {<<: *deployment, metadata: {name: s26}, spec: {replicas: 2, selector: {matchLabels: {app: s26}}, template: {metadata: {labels: {app: s26}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s26}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s26}}}
-- {<<: *deployment, metadata: {name: s27}, spec: {replicas: 26, selector: {matchLabels: {app: s27}}, template: {metadata: {labels: {app: s27}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s27}, spec: {replicas: 30, selector: {matchLabels: {app: s27}}, template: {metadata: {labels: {app: s27}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s27}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s27}}}
-- {<<: *deployment, metadata: {name: s28}, spec: {replicas: 5, selector: {matchLabels: {app: s28}}, template: {metadata: {labels: {app: s28}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s28}, spec: {replicas: 6, selector: {matchLabels: {app: s28}}, template: {metadata: {labels: {app: s28}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s28}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s28}}}
-- {<<: *deployment, metadata: {name: s29}, spec: {replicas: 8, selector: {matchLabels: {app: s29}}, template: {metadata: {labels: {app: s29}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s29}, spec: {replicas: 9, selector: {matchLabels: {app: s29}}, template: {metadata: {labels: {app: s29}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s29}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s29}}}
-- {<<: *deployment, metadata: {name: s30}, spec: {replicas: 5, selector: {matchLabels: {app: s30}}, template: {metadata: {labels: {app: s30}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s30}, spec: {replicas: 6, selector: {matchLabels: {app: s30}}, template: {metadata: {labels: {app: s30}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s30}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s30}}}
-- {<<: *deployment, metadata: {name: s31}, spec: {replicas: 11, selector: {matchLabels: {app: s31}}, template: {metadata: {labels: {app: s31}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s31}, spec: {replicas: 13, selector: {matchLabels: {app: s31}}, template: {metadata: {labels: {app: s31}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s31}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s31}}}
-- {<<: *deployment, metadata: {name: s32}, spec: {replicas: 7, selector: {matchLabels: {app: s32}}, template: {metadata: {labels: {app: s32}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s32}, spec: {replicas: 8, selector: {matchLabels: {app: s32}}, template: {metadata: {labels: {app: s32}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s32}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s32}}}
-- {<<: *deployment, metadata: {name: s33}, spec: {replicas: 25, selector: {matchLabels: {app: s33}}, template: {metadata: {labels: {app: s33}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s33}, spec: {replicas: 29, selector: {matchLabels: {app: s33}}, template: {metadata: {labels: {app: s33}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s33}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s33}}}
-- {<<: *deployment, metadata: {name: s34}, spec: {replicas: 11, selector: {matchLabels: {app: s34}}, template: {metadata: {labels: {app: s34}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s34}, spec: {replicas: 13, selector: {matchLabels: {app: s34}}, template: {metadata: {labels: {app: s34}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s34}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s34}}}
-- {<<: *deployment, metadata: {name: s35}, spec: {replicas: 6, selector: {matchLabels: {app: s35}}, template: {metadata: {labels: {app: s35}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s35}, spec: {replicas: 7, selector: {matchLabels: {app: s35}}, template: {metadata: {labels: {app: s35}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s35}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s35}}}
-- {<<: *deployment, metadata: {name: s36}, spec: {replicas: 15, selector: {matchLabels: {app: s36}}, template: {metadata: {labels: {app: s36}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s36}, spec: {replicas: 17, selector: {matchLabels: {app: s36}}, template: {metadata: {labels: {app: s36}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s36}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s36}}}
 - {<<: *deployment, metadata: {name: s37}, spec: {replicas: 5, selector: {matchLabels: {app: s37}}, template: {metadata: {labels: {app: s37}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s37}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s37}}}
-- {<<: *deployment, metadata: {name: s38}, spec: {replicas: 27, selector: {matchLabels: {app: s38}}, template: {metadata: {labels: {app: s38}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s38}, spec: {replicas: 31, selector: {matchLabels: {app: s38}}, template: {metadata: {labels: {app: s38}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s38}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s38}}}
-- {<<: *deployment, metadata: {name: s39}, spec: {replicas: 33, selector: {matchLabels: {app: s39}}, template: {metadata: {labels: {app: s39}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s39}, spec: {replicas: 38, selector: {matchLabels: {app: s39}}, template: {metadata: {labels: {app: s39}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s39}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s39}}}
-- {<<: *deployment, metadata: {name: s40}, spec: {replicas: 27, selector: {matchLabels: {app: s40}}, template: {metadata: {labels: {app: s40}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s40}, spec: {replicas: 31, selector: {matchLabels: {app: s40}}, template: {metadata: {labels: {app: s40}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s40}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s40}}}
 - {<<: *deployment, metadata: {name: s41}, spec: {replicas: 2, selector: {matchLabels: {app: s41}}, template: {metadata: {labels: {app: s41}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s41}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s41}}}
-- {<<: *deployment, metadata: {name: s42}, spec: {replicas: 10, selector: {matchLabels: {app: s42}}, template: {metadata: {labels: {app: s42}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s42}, spec: {replicas: 11, selector: {matchLabels: {app: s42}}, template: {metadata: {labels: {app: s42}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s42}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s42}}}
-- {<<: *deployment, metadata: {name: s43}, spec: {replicas: 22, selector: {matchLabels: {app: s43}}, template: {metadata: {labels: {app: s43}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s43}, spec: {replicas: 26, selector: {matchLabels: {app: s43}}, template: {metadata: {labels: {app: s43}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s43}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s43}}}
-- {<<: *deployment, metadata: {name: s44}, spec: {replicas: 7, selector: {matchLabels: {app: s44}}, template: {metadata: {labels: {app: s44}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s44}, spec: {replicas: 8, selector: {matchLabels: {app: s44}}, template: {metadata: {labels: {app: s44}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s44}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s44}}}
-- {<<: *deployment, metadata: {name: s45}, spec: {replicas: 68, selector: {matchLabels: {app: s45}}, template: {metadata: {labels: {app: s45}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s45}, spec: {replicas: 79, selector: {matchLabels: {app: s45}}, template: {metadata: {labels: {app: s45}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s45}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s45}}}
-- {<<: *deployment, metadata: {name: s46}, spec: {replicas: 16, selector: {matchLabels: {app: s46}}, template: {metadata: {labels: {app: s46}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s46}, spec: {replicas: 18, selector: {matchLabels: {app: s46}}, template: {metadata: {labels: {app: s46}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s46}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s46}}}
-- {<<: *deployment, metadata: {name: s47}, spec: {replicas: 6, selector: {matchLabels: {app: s47}}, template: {metadata: {labels: {app: s47}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s47}, spec: {replicas: 7, selector: {matchLabels: {app: s47}}, template: {metadata: {labels: {app: s47}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s47}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s47}}}
-- {<<: *deployment, metadata: {name: s48}, spec: {replicas: 49, selector: {matchLabels: {app: s48}}, template: {metadata: {labels: {app: s48}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s48}, spec: {replicas: 56, selector: {matchLabels: {app: s48}}, template: {metadata: {labels: {app: s48}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s48}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s48}}}
-- {<<: *deployment, metadata: {name: s49}, spec: {replicas: 15, selector: {matchLabels: {app: s49}}, template: {metadata: {labels: {app: s49}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s49}, spec: {replicas: 17, selector: {matchLabels: {app: s49}}, template: {metadata: {labels: {app: s49}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s49}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s49}}}
-- {<<: *deployment, metadata: {name: s50}, spec: {replicas: 8, selector: {matchLabels: {app: s50}}, template: {metadata: {labels: {app: s50}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s50}, spec: {replicas: 9, selector: {matchLabels: {app: s50}}, template: {metadata: {labels: {app: s50}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s50}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s50}}}
-- {<<: *deployment, metadata: {name: s51}, spec: {replicas: 14, selector: {matchLabels: {app: s51}}, template: {metadata: {labels: {app: s51}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s51}, spec: {replicas: 16, selector: {matchLabels: {app: s51}}, template: {metadata: {labels: {app: s51}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s51}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s51}}}
-- {<<: *deployment, metadata: {name: s52}, spec: {replicas: 24, selector: {matchLabels: {app: s52}}, template: {metadata: {labels: {app: s52}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s52}, spec: {replicas: 28, selector: {matchLabels: {app: s52}}, template: {metadata: {labels: {app: s52}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s52}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s52}}}
-- {<<: *deployment, metadata: {name: s53}, spec: {replicas: 5, selector: {matchLabels: {app: s53}}, template: {metadata: {labels: {app: s53}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s53}, spec: {replicas: 6, selector: {matchLabels: {app: s53}}, template: {metadata: {labels: {app: s53}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s53}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s53}}}
-- {<<: *deployment, metadata: {name: s54}, spec: {replicas: 41, selector: {matchLabels: {app: s54}}, template: {metadata: {labels: {app: s54}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s54}, spec: {replicas: 47, selector: {matchLabels: {app: s54}}, template: {metadata: {labels: {app: s54}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s54}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s54}}}
-- {<<: *deployment, metadata: {name: s55}, spec: {replicas: 9, selector: {matchLabels: {app: s55}}, template: {metadata: {labels: {app: s55}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s55}, spec: {replicas: 11, selector: {matchLabels: {app: s55}}, template: {metadata: {labels: {app: s55}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s55}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s55}}}
-- {<<: *deployment, metadata: {name: s56}, spec: {replicas: 4, selector: {matchLabels: {app: s56}}, template: {metadata: {labels: {app: s56}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s56}, spec: {replicas: 5, selector: {matchLabels: {app: s56}}, template: {metadata: {labels: {app: s56}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s56}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s56}}}
-- {<<: *deployment, metadata: {name: s57}, spec: {replicas: 8, selector: {matchLabels: {app: s57}}, template: {metadata: {labels: {app: s57}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s57}, spec: {replicas: 9, selector: {matchLabels: {app: s57}}, template: {metadata: {labels: {app: s57}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s57}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s57}}}
-- {<<: *deployment, metadata: {name: s58}, spec: {replicas: 4, selector: {matchLabels: {app: s58}}, template: {metadata: {labels: {app: s58}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s58}, spec: {replicas: 5, selector: {matchLabels: {app: s58}}, template: {metadata: {labels: {app: s58}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s58}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s58}}}
-- {<<: *deployment, metadata: {name: s59}, spec: {replicas: 7, selector: {matchLabels: {app: s59}}, template: {metadata: {labels: {app: s59}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s59}, spec: {replicas: 8, selector: {matchLabels: {app: s59}}, template: {metadata: {labels: {app: s59}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s59}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s59}}}
-- {<<: *deployment, metadata: {name: s60}, spec: {replicas: 43, selector: {matchLabels: {app: s60}}, template: {metadata: {labels: {app: s60}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s60}, spec: {replicas: 50, selector: {matchLabels: {app: s60}}, template: {metadata: {labels: {app: s60}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s60}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s60}}}
-- {<<: *deployment, metadata: {name: s61}, spec: {replicas: 6, selector: {matchLabels: {app: s61}}, template: {metadata: {labels: {app: s61}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s61}, spec: {replicas: 7, selector: {matchLabels: {app: s61}}, template: {metadata: {labels: {app: s61}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s61}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s61}}}
-- {<<: *deployment, metadata: {name: s62}, spec: {replicas: 31, selector: {matchLabels: {app: s62}}, template: {metadata: {labels: {app: s62}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s62}, spec: {replicas: 34, selector: {matchLabels: {app: s62}}, template: {metadata: {labels: {app: s62}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s62}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s62}}}
-- {<<: *deployment, metadata: {name: s63}, spec: {replicas: 6, selector: {matchLabels: {app: s63}}, template: {metadata: {labels: {app: s63}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s63}, spec: {replicas: 7, selector: {matchLabels: {app: s63}}, template: {metadata: {labels: {app: s63}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s63}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s63}}}
-- {<<: *deployment, metadata: {name: s64}, spec: {replicas: 14, selector: {matchLabels: {app: s64}}, template: {metadata: {labels: {app: s64}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s64}, spec: {replicas: 16, selector: {matchLabels: {app: s64}}, template: {metadata: {labels: {app: s64}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s64}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s64}}}
-- {<<: *deployment, metadata: {name: s65}, spec: {replicas: 5, selector: {matchLabels: {app: s65}}, template: {metadata: {labels: {app: s65}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s65}, spec: {replicas: 6, selector: {matchLabels: {app: s65}}, template: {metadata: {labels: {app: s65}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s65}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s65}}}
-- {<<: *deployment, metadata: {name: s66}, spec: {replicas: 27, selector: {matchLabels: {app: s66}}, template: {metadata: {labels: {app: s66}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s66}, spec: {replicas: 31, selector: {matchLabels: {app: s66}}, template: {metadata: {labels: {app: s66}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s66}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s66}}}
 - {<<: *deployment, metadata: {name: s67}, spec: {replicas: 3, selector: {matchLabels: {app: s67}}, template: {metadata: {labels: {app: s67}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s67}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s67}}}
-- {<<: *deployment, metadata: {name: s68}, spec: {replicas: 7, selector: {matchLabels: {app: s68}}, template: {metadata: {labels: {app: s68}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s68}, spec: {replicas: 8, selector: {matchLabels: {app: s68}}, template: {metadata: {labels: {app: s68}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s68}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s68}}}
-- {<<: *deployment, metadata: {name: s69}, spec: {replicas: 35, selector: {matchLabels: {app: s69}}, template: {metadata: {labels: {app: s69}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s69}, spec: {replicas: 41, selector: {matchLabels: {app: s69}}, template: {metadata: {labels: {app: s69}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s69}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s69}}}
-- {<<: *deployment, metadata: {name: s70}, spec: {replicas: 10, selector: {matchLabels: {app: s70}}, template: {metadata: {labels: {app: s70}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s70}, spec: {replicas: 11, selector: {matchLabels: {app: s70}}, template: {metadata: {labels: {app: s70}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s70}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s70}}}
-- {<<: *deployment, metadata: {name: s71}, spec: {replicas: 8, selector: {matchLabels: {app: s71}}, template: {metadata: {labels: {app: s71}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s71}, spec: {replicas: 9, selector: {matchLabels: {app: s71}}, template: {metadata: {labels: {app: s71}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s71}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s71}}}
-- {<<: *deployment, metadata: {name: s72}, spec: {replicas: 47, selector: {matchLabels: {app: s72}}, template: {metadata: {labels: {app: s72}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s72}, spec: {replicas: 55, selector: {matchLabels: {app: s72}}, template: {metadata: {labels: {app: s72}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s72}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s72}}}
-- {<<: *deployment, metadata: {name: s73}, spec: {replicas: 31, selector: {matchLabels: {app: s73}}, template: {metadata: {labels: {app: s73}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s73}, spec: {replicas: 35, selector: {matchLabels: {app: s73}}, template: {metadata: {labels: {app: s73}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s73}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s73}}}
-- {<<: *deployment, metadata: {name: s74}, spec: {replicas: 4, selector: {matchLabels: {app: s74}}, template: {metadata: {labels: {app: s74}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s74}, spec: {replicas: 5, selector: {matchLabels: {app: s74}}, template: {metadata: {labels: {app: s74}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s74}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s74}}}
-- {<<: *deployment, metadata: {name: s75}, spec: {replicas: 36, selector: {matchLabels: {app: s75}}, template: {metadata: {labels: {app: s75}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s75}, spec: {replicas: 42, selector: {matchLabels: {app: s75}}, template: {metadata: {labels: {app: s75}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s75}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s75}}}
-- {<<: *deployment, metadata: {name: s76}, spec: {replicas: 33, selector: {matchLabels: {app: s76}}, template: {metadata: {labels: {app: s76}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s76}, spec: {replicas: 38, selector: {matchLabels: {app: s76}}, template: {metadata: {labels: {app: s76}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s76}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s76}}}
-- {<<: *deployment, metadata: {name: s77}, spec: {replicas: 21, selector: {matchLabels: {app: s77}}, template: {metadata: {labels: {app: s77}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s77}, spec: {replicas: 24, selector: {matchLabels: {app: s77}}, template: {metadata: {labels: {app: s77}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s77}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s77}}}
-- {<<: *deployment, metadata: {name: s78}, spec: {replicas: 60, selector: {matchLabels: {app: s78}}, template: {metadata: {labels: {app: s78}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s78}, spec: {replicas: 70, selector: {matchLabels: {app: s78}}, template: {metadata: {labels: {app: s78}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s78}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s78}}}
-- {<<: *deployment, metadata: {name: s79}, spec: {replicas: 10, selector: {matchLabels: {app: s79}}, template: {metadata: {labels: {app: s79}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s79}, spec: {replicas: 11, selector: {matchLabels: {app: s79}}, template: {metadata: {labels: {app: s79}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s79}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s79}}}
-- {<<: *deployment, metadata: {name: s80}, spec: {replicas: 8, selector: {matchLabels: {app: s80}}, template: {metadata: {labels: {app: s80}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s80}, spec: {replicas: 9, selector: {matchLabels: {app: s80}}, template: {metadata: {labels: {app: s80}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s80}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s80}}}
-- {<<: *deployment, metadata: {name: s81}, spec: {replicas: 13, selector: {matchLabels: {app: s81}}, template: {metadata: {labels: {app: s81}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s81}, spec: {replicas: 15, selector: {matchLabels: {app: s81}}, template: {metadata: {labels: {app: s81}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s81}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s81}}}
-- {<<: *deployment, metadata: {name: s82}, spec: {replicas: 20, selector: {matchLabels: {app: s82}}, template: {metadata: {labels: {app: s82}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s82}, spec: {replicas: 24, selector: {matchLabels: {app: s82}}, template: {metadata: {labels: {app: s82}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s82}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s82}}}
-- {<<: *deployment, metadata: {name: s83}, spec: {replicas: 7, selector: {matchLabels: {app: s83}}, template: {metadata: {labels: {app: s83}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s83}, spec: {replicas: 9, selector: {matchLabels: {app: s83}}, template: {metadata: {labels: {app: s83}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s83}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s83}}}
-- {<<: *deployment, metadata: {name: s84}, spec: {replicas: 23, selector: {matchLabels: {app: s84}}, template: {metadata: {labels: {app: s84}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s84}, spec: {replicas: 26, selector: {matchLabels: {app: s84}}, template: {metadata: {labels: {app: s84}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s84}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s84}}}
-- {<<: *deployment, metadata: {name: s85}, spec: {replicas: 9, selector: {matchLabels: {app: s85}}, template: {metadata: {labels: {app: s85}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s85}, spec: {replicas: 11, selector: {matchLabels: {app: s85}}, template: {metadata: {labels: {app: s85}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s85}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s85}}}
-- {<<: *deployment, metadata: {name: s86}, spec: {replicas: 29, selector: {matchLabels: {app: s86}}, template: {metadata: {labels: {app: s86}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s86}, spec: {replicas: 33, selector: {matchLabels: {app: s86}}, template: {metadata: {labels: {app: s86}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s86}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s86}}}
-- {<<: *deployment, metadata: {name: s87}, spec: {replicas: 25, selector: {matchLabels: {app: s87}}, template: {metadata: {labels: {app: s87}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s87}, spec: {replicas: 28, selector: {matchLabels: {app: s87}}, template: {metadata: {labels: {app: s87}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s87}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s87}}}
-- {<<: *deployment, metadata: {name: s88}, spec: {replicas: 13, selector: {matchLabels: {app: s88}}, template: {metadata: {labels: {app: s88}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s88}, spec: {replicas: 15, selector: {matchLabels: {app: s88}}, template: {metadata: {labels: {app: s88}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s88}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s88}}}
 - {<<: *deployment, metadata: {name: s89}, spec: {replicas: 4, selector: {matchLabels: {app: s89}}, template: {metadata: {labels: {app: s89}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s89}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s89}}}
-- {<<: *deployment, metadata: {name: s90}, spec: {replicas: 20, selector: {matchLabels: {app: s90}}, template: {metadata: {labels: {app: s90}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s90}, spec: {replicas: 24, selector: {matchLabels: {app: s90}}, template: {metadata: {labels: {app: s90}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s90}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s90}}}
-- {<<: *deployment, metadata: {name: s91}, spec: {replicas: 34, selector: {matchLabels: {app: s91}}, template: {metadata: {labels: {app: s91}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s91}, spec: {replicas: 39, selector: {matchLabels: {app: s91}}, template: {metadata: {labels: {app: s91}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s91}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s91}}}
-- {<<: *deployment, metadata: {name: s92}, spec: {replicas: 5, selector: {matchLabels: {app: s92}}, template: {metadata: {labels: {app: s92}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s92}, spec: {replicas: 6, selector: {matchLabels: {app: s92}}, template: {metadata: {labels: {app: s92}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s92}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s92}}}
-- {<<: *deployment, metadata: {name: s93}, spec: {replicas: 10, selector: {matchLabels: {app: s93}}, template: {metadata: {labels: {app: s93}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s93}, spec: {replicas: 11, selector: {matchLabels: {app: s93}}, template: {metadata: {labels: {app: s93}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s93}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s93}}}
-- {<<: *deployment, metadata: {name: s94}, spec: {replicas: 18, selector: {matchLabels: {app: s94}}, template: {metadata: {labels: {app: s94}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s94}, spec: {replicas: 21, selector: {matchLabels: {app: s94}}, template: {metadata: {labels: {app: s94}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s94}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s94}}}
-- {<<: *deployment, metadata: {name: s95}, spec: {replicas: 14, selector: {matchLabels: {app: s95}}, template: {metadata: {labels: {app: s95}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s95}, spec: {replicas: 16, selector: {matchLabels: {app: s95}}, template: {metadata: {labels: {app: s95}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s95}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s95}}}
-- {<<: *deployment, metadata: {name: s96}, spec: {replicas: 37, selector: {matchLabels: {app: s96}}, template: {metadata: {labels: {app: s96}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s96}, spec: {replicas: 43, selector: {matchLabels: {app: s96}}, template: {metadata: {labels: {app: s96}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s96}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s96}}}
 - {<<: *deployment, metadata: {name: s97}, spec: {replicas: 68, selector: {matchLabels: {app: s97}}, template: {metadata: {labels: {app: s97}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s97}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s97}}}
 - {<<: *deployment, metadata: {name: s98}, spec: {replicas: 34, selector: {matchLabels: {app: s98}}, template: {metadata: {labels: {app: s98}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s98}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s98}}}
-- {<<: *deployment, metadata: {name: s99}, spec: {replicas: 24, selector: {matchLabels: {app: s99}}, template: {metadata: {labels: {app: s99}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s99}, spec: {replicas: 27, selector: {matchLabels: {app: s99}}, template: {metadata: {labels: {app: s99}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s99}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s99}}}
-- {<<: *deployment, metadata: {name: s100}, spec: {replicas: 11, selector: {matchLabels: {app: s100}}, template: {metadata: {labels: {app: s100}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s100}, spec: {replicas: 13, selector: {matchLabels: {app: s100}}, template: {metadata: {labels: {app: s100}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s100}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s100}}}
 - {<<: *deployment, metadata: {name: s101}, spec: {replicas: 5, selector: {matchLabels: {app: s101}}, template: {metadata: {labels: {app: s101}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s101}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s101}}}
-- {<<: *deployment, metadata: {name: s102}, spec: {replicas: 46, selector: {matchLabels: {app: s102}}, template: {metadata: {labels: {app: s102}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s102}, spec: {replicas: 53, selector: {matchLabels: {app: s102}}, template: {metadata: {labels: {app: s102}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s102}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s102}}}
-- {<<: *deployment, metadata: {name: s103}, spec: {replicas: 9, selector: {matchLabels: {app: s103}}, template: {metadata: {labels: {app: s103}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s103}, spec: {replicas: 11, selector: {matchLabels: {app: s103}}, template: {metadata: {labels: {app: s103}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s103}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s103}}}
-- {<<: *deployment, metadata: {name: s104}, spec: {replicas: 24, selector: {matchLabels: {app: s104}}, template: {metadata: {labels: {app: s104}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s104}, spec: {replicas: 28, selector: {matchLabels: {app: s104}}, template: {metadata: {labels: {app: s104}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s104}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s104}}}
-- {<<: *deployment, metadata: {name: s105}, spec: {replicas: 27, selector: {matchLabels: {app: s105}}, template: {metadata: {labels: {app: s105}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s105}, spec: {replicas: 31, selector: {matchLabels: {app: s105}}, template: {metadata: {labels: {app: s105}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s105}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s105}}}
-- {<<: *deployment, metadata: {name: s106}, spec: {replicas: 59, selector: {matchLabels: {app: s106}}, template: {metadata: {labels: {app: s106}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s106}, spec: {replicas: 68, selector: {matchLabels: {app: s106}}, template: {metadata: {labels: {app: s106}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s106}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s106}}}
 - {<<: *deployment, metadata: {name: s107}, spec: {replicas: 5, selector: {matchLabels: {app: s107}}, template: {metadata: {labels: {app: s107}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s107}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s107}}}
-- {<<: *deployment, metadata: {name: s108}, spec: {replicas: 29, selector: {matchLabels: {app: s108}}, template: {metadata: {labels: {app: s108}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s108}, spec: {replicas: 34, selector: {matchLabels: {app: s108}}, template: {metadata: {labels: {app: s108}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s108}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s108}}}
-- {<<: *deployment, metadata: {name: s109}, spec: {replicas: 25, selector: {matchLabels: {app: s109}}, template: {metadata: {labels: {app: s109}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s109}, spec: {replicas: 28, selector: {matchLabels: {app: s109}}, template: {metadata: {labels: {app: s109}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s109}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s109}}}
 - {<<: *deployment, metadata: {name: s110}, spec: {replicas: 2, selector: {matchLabels: {app: s110}}, template: {metadata: {labels: {app: s110}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s110}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s110}}}
-- {<<: *deployment, metadata: {name: s111}, spec: {replicas: 61, selector: {matchLabels: {app: s111}}, template: {metadata: {labels: {app: s111}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s111}, spec: {replicas: 71, selector: {matchLabels: {app: s111}}, template: {metadata: {labels: {app: s111}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s111}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s111}}}
-- {<<: *deployment, metadata: {name: s112}, spec: {replicas: 12, selector: {matchLabels: {app: s112}}, template: {metadata: {labels: {app: s112}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s112}, spec: {replicas: 14, selector: {matchLabels: {app: s112}}, template: {metadata: {labels: {app: s112}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s112}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s112}}}
-- {<<: *deployment, metadata: {name: s113}, spec: {replicas: 11, selector: {matchLabels: {app: s113}}, template: {metadata: {labels: {app: s113}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s113}, spec: {replicas: 13, selector: {matchLabels: {app: s113}}, template: {metadata: {labels: {app: s113}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s113}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s113}}}
-- {<<: *deployment, metadata: {name: s114}, spec: {replicas: 8, selector: {matchLabels: {app: s114}}, template: {metadata: {labels: {app: s114}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s114}, spec: {replicas: 9, selector: {matchLabels: {app: s114}}, template: {metadata: {labels: {app: s114}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s114}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s114}}}
-- {<<: *deployment, metadata: {name: s115}, spec: {replicas: 10, selector: {matchLabels: {app: s115}}, template: {metadata: {labels: {app: s115}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s115}, spec: {replicas: 11, selector: {matchLabels: {app: s115}}, template: {metadata: {labels: {app: s115}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s115}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s115}}}
-- {<<: *deployment, metadata: {name: s116}, spec: {replicas: 13, selector: {matchLabels: {app: s116}}, template: {metadata: {labels: {app: s116}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s116}, spec: {replicas: 15, selector: {matchLabels: {app: s116}}, template: {metadata: {labels: {app: s116}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s116}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s116}}}
-- {<<: *deployment, metadata: {name: s117}, spec: {replicas: 15, selector: {matchLabels: {app: s117}}, template: {metadata: {labels: {app: s117}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s117}, spec: {replicas: 17, selector: {matchLabels: {app: s117}}, template: {metadata: {labels: {app: s117}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s117}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s117}}}
-- {<<: *deployment, metadata: {name: s118}, spec: {replicas: 9, selector: {matchLabels: {app: s118}}, template: {metadata: {labels: {app: s118}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s118}, spec: {replicas: 10, selector: {matchLabels: {app: s118}}, template: {metadata: {labels: {app: s118}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s118}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s118}}}
-- {<<: *deployment, metadata: {name: s119}, spec: {replicas: 8, selector: {matchLabels: {app: s119}}, template: {metadata: {labels: {app: s119}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s119}, spec: {replicas: 9, selector: {matchLabels: {app: s119}}, template: {metadata: {labels: {app: s119}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s119}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s119}}}
-- {<<: *deployment, metadata: {name: s120}, spec: {replicas: 18, selector: {matchLabels: {app: s120}}, template: {metadata: {labels: {app: s120}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s120}, spec: {replicas: 21, selector: {matchLabels: {app: s120}}, template: {metadata: {labels: {app: s120}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s120}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s120}}}
-- {<<: *deployment, metadata: {name: s121}, spec: {replicas: 31, selector: {matchLabels: {app: s121}}, template: {metadata: {labels: {app: s121}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s121}, spec: {replicas: 36, selector: {matchLabels: {app: s121}}, template: {metadata: {labels: {app: s121}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s121}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s121}}}
-- {<<: *deployment, metadata: {name: s122}, spec: {replicas: 8, selector: {matchLabels: {app: s122}}, template: {metadata: {labels: {app: s122}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s122}, spec: {replicas: 9, selector: {matchLabels: {app: s122}}, template: {metadata: {labels: {app: s122}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s122}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s122}}}
-- {<<: *deployment, metadata: {name: s123}, spec: {replicas: 16, selector: {matchLabels: {app: s123}}, template: {metadata: {labels: {app: s123}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s123}, spec: {replicas: 18, selector: {matchLabels: {app: s123}}, template: {metadata: {labels: {app: s123}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s123}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s123}}}
-- {<<: *deployment, metadata: {name: s124}, spec: {replicas: 9, selector: {matchLabels: {app: s124}}, template: {metadata: {labels: {app: s124}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s124}, spec: {replicas: 11, selector: {matchLabels: {app: s124}}, template: {metadata: {labels: {app: s124}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s124}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s124}}}
-- {<<: *deployment, metadata: {name: s125}, spec: {replicas: 12, selector: {matchLabels: {app: s125}}, template: {metadata: {labels: {app: s125}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s125}, spec: {replicas: 14, selector: {matchLabels: {app: s125}}, template: {metadata: {labels: {app: s125}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s125}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s125}}}
-- {<<: *deployment, metadata: {name: s126}, spec: {replicas: 49, selector: {matchLabels: {app: s126}}, template: {metadata: {labels: {app: s126}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s126}, spec: {replicas: 57, selector: {matchLabels: {app: s126}}, template: {metadata: {labels: {app: s126}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s126}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s126}}}
-- {<<: *deployment, metadata: {name: s127}, spec: {replicas: 13, selector: {matchLabels: {app: s127}}, template: {metadata: {labels: {app: s127}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s127}, spec: {replicas: 15, selector: {matchLabels: {app: s127}}, template: {metadata: {labels: {app: s127}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s127}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s127}}}
-- {<<: *deployment, metadata: {name: s128}, spec: {replicas: 7, selector: {matchLabels: {app: s128}}, template: {metadata: {labels: {app: s128}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s128}, spec: {replicas: 8, selector: {matchLabels: {app: s128}}, template: {metadata: {labels: {app: s128}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s128}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s128}}}
-- {<<: *deployment, metadata: {name: s129}, spec: {replicas: 15, selector: {matchLabels: {app: s129}}, template: {metadata: {labels: {app: s129}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s129}, spec: {replicas: 17, selector: {matchLabels: {app: s129}}, template: {metadata: {labels: {app: s129}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s129}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s129}}}
-- {<<: *deployment, metadata: {name: s130}, spec: {replicas: 8, selector: {matchLabels: {app: s130}}, template: {metadata: {labels: {app: s130}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s130}, spec: {replicas: 10, selector: {matchLabels: {app: s130}}, template: {metadata: {labels: {app: s130}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s130}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s130}}}
 - {<<: *deployment, metadata: {name: s131}, spec: {replicas: 3, selector: {matchLabels: {app: s131}}, template: {metadata: {labels: {app: s131}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s131}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s131}}}
-- {<<: *deployment, metadata: {name: s132}, spec: {replicas: 34, selector: {matchLabels: {app: s132}}, template: {metadata: {labels: {app: s132}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s132}, spec: {replicas: 39, selector: {matchLabels: {app: s132}}, template: {metadata: {labels: {app: s132}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s132}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s132}}}
-- {<<: *deployment, metadata: {name: s133}, spec: {replicas: 21, selector: {matchLabels: {app: s133}}, template: {metadata: {labels: {app: s133}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s133}, spec: {replicas: 24, selector: {matchLabels: {app: s133}}, template: {metadata: {labels: {app: s133}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s133}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s133}}}
 - {<<: *deployment, metadata: {name: s134}, spec: {replicas: 4, selector: {matchLabels: {app: s134}}, template: {metadata: {labels: {app: s134}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s134}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s134}}}
-- {<<: *deployment, metadata: {name: s135}, spec: {replicas: 27, selector: {matchLabels: {app: s135}}, template: {metadata: {labels: {app: s135}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s135}, spec: {replicas: 31, selector: {matchLabels: {app: s135}}, template: {metadata: {labels: {app: s135}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s135}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s135}}}
-- {<<: *deployment, metadata: {name: s136}, spec: {replicas: 9, selector: {matchLabels: {app: s136}}, template: {metadata: {labels: {app: s136}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s136}, spec: {replicas: 10, selector: {matchLabels: {app: s136}}, template: {metadata: {labels: {app: s136}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s136}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s136}}}
-- {<<: *deployment, metadata: {name: s137}, spec: {replicas: 7, selector: {matchLabels: {app: s137}}, template: {metadata: {labels: {app: s137}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s137}, spec: {replicas: 8, selector: {matchLabels: {app: s137}}, template: {metadata: {labels: {app: s137}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s137}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s137}}}
-- {<<: *deployment, metadata: {name: s138}, spec: {replicas: 19, selector: {matchLabels: {app: s138}}, template: {metadata: {labels: {app: s138}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s138}, spec: {replicas: 22, selector: {matchLabels: {app: s138}}, template: {metadata: {labels: {app: s138}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s138}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s138}}}
-- {<<: *deployment, metadata: {name: s139}, spec: {replicas: 19, selector: {matchLabels: {app: s139}}, template: {metadata: {labels: {app: s139}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s139}, spec: {replicas: 22, selector: {matchLabels: {app: s139}}, template: {metadata: {labels: {app: s139}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s139}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s139}}}
-- {<<: *deployment, metadata: {name: s140}, spec: {replicas: 19, selector: {matchLabels: {app: s140}}, template: {metadata: {labels: {app: s140}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s140}, spec: {replicas: 22, selector: {matchLabels: {app: s140}}, template: {metadata: {labels: {app: s140}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s140}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s140}}}
-- {<<: *deployment, metadata: {name: s141}, spec: {replicas: 33, selector: {matchLabels: {app: s141}}, template: {metadata: {labels: {app: s141}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s141}, spec: {replicas: 38, selector: {matchLabels: {app: s141}}, template: {metadata: {labels: {app: s141}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s141}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s141}}}
-- {<<: *deployment, metadata: {name: s142}, spec: {replicas: 8, selector: {matchLabels: {app: s142}}, template: {metadata: {labels: {app: s142}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s142}, spec: {replicas: 9, selector: {matchLabels: {app: s142}}, template: {metadata: {labels: {app: s142}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s142}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s142}}}
 - {<<: *deployment, metadata: {name: s143}, spec: {replicas: 4, selector: {matchLabels: {app: s143}}, template: {metadata: {labels: {app: s143}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s143}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s143}}}
-- {<<: *deployment, metadata: {name: s144}, spec: {replicas: 26, selector: {matchLabels: {app: s144}}, template: {metadata: {labels: {app: s144}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s144}, spec: {replicas: 31, selector: {matchLabels: {app: s144}}, template: {metadata: {labels: {app: s144}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s144}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s144}}}
-- {<<: *deployment, metadata: {name: s145}, spec: {replicas: 13, selector: {matchLabels: {app: s145}}, template: {metadata: {labels: {app: s145}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s145}, spec: {replicas: 15, selector: {matchLabels: {app: s145}}, template: {metadata: {labels: {app: s145}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s145}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s145}}}
 - {<<: *deployment, metadata: {name: s146}, spec: {replicas: 3, selector: {matchLabels: {app: s146}}, template: {metadata: {labels: {app: s146}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s146}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s146}}}
-- {<<: *deployment, metadata: {name: s147}, spec: {replicas: 78, selector: {matchLabels: {app: s147}}, template: {metadata: {labels: {app: s147}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s147}, spec: {replicas: 90, selector: {matchLabels: {app: s147}}, template: {metadata: {labels: {app: s147}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s147}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s147}}}
-- {<<: *deployment, metadata: {name: s148}, spec: {replicas: 20, selector: {matchLabels: {app: s148}}, template: {metadata: {labels: {app: s148}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s148}, spec: {replicas: 23, selector: {matchLabels: {app: s148}}, template: {metadata: {labels: {app: s148}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s148}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s148}}}
 - {<<: *deployment, metadata: {name: s149}, spec: {replicas: 5, selector: {matchLabels: {app: s149}}, template: {metadata: {labels: {app: s149}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s149}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s149}}}
-- {<<: *deployment, metadata: {name: s150}, spec: {replicas: 24, selector: {matchLabels: {app: s150}}, template: {metadata: {labels: {app: s150}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s150}, spec: {replicas: 28, selector: {matchLabels: {app: s150}}, template: {metadata: {labels: {app: s150}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s150}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s150}}}
-- {<<: *deployment, metadata: {name: s151}, spec: {replicas: 12, selector: {matchLabels: {app: s151}}, template: {metadata: {labels: {app: s151}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s151}, spec: {replicas: 14, selector: {matchLabels: {app: s151}}, template: {metadata: {labels: {app: s151}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s151}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s151}}}
 - {<<: *deployment, metadata: {name: s152}, spec: {replicas: 4, selector: {matchLabels: {app: s152}}, template: {metadata: {labels: {app: s152}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s152}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s152}}}
-- {<<: *deployment, metadata: {name: s153}, spec: {replicas: 28, selector: {matchLabels: {app: s153}}, template: {metadata: {labels: {app: s153}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s153}, spec: {replicas: 32, selector: {matchLabels: {app: s153}}, template: {metadata: {labels: {app: s153}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s153}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s153}}}
-- {<<: *deployment, metadata: {name: s154}, spec: {replicas: 9, selector: {matchLabels: {app: s154}}, template: {metadata: {labels: {app: s154}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s154}, spec: {replicas: 11, selector: {matchLabels: {app: s154}}, template: {metadata: {labels: {app: s154}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s154}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s154}}}
-- {<<: *deployment, metadata: {name: s155}, spec: {replicas: 8, selector: {matchLabels: {app: s155}}, template: {metadata: {labels: {app: s155}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s155}, spec: {replicas: 9, selector: {matchLabels: {app: s155}}, template: {metadata: {labels: {app: s155}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s155}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s155}}}
-- {<<: *deployment, metadata: {name: s156}, spec: {replicas: 28, selector: {matchLabels: {app: s156}}, template: {metadata: {labels: {app: s156}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s156}, spec: {replicas: 32, selector: {matchLabels: {app: s156}}, template: {metadata: {labels: {app: s156}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s156}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s156}}}
 - {<<: *deployment, metadata: {name: s157}, spec: {replicas: 68, selector: {matchLabels: {app: s157}}, template: {metadata: {labels: {app: s157}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s157}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s157}}}
-- {<<: *deployment, metadata: {name: s158}, spec: {replicas: 5, selector: {matchLabels: {app: s158}}, template: {metadata: {labels: {app: s158}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s158}, spec: {replicas: 6, selector: {matchLabels: {app: s158}}, template: {metadata: {labels: {app: s158}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s158}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s158}}}
-- {<<: *deployment, metadata: {name: s159}, spec: {replicas: 17, selector: {matchLabels: {app: s159}}, template: {metadata: {labels: {app: s159}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s159}, spec: {replicas: 20, selector: {matchLabels: {app: s159}}, template: {metadata: {labels: {app: s159}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s159}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s159}}}
-- {<<: *deployment, metadata: {name: s160}, spec: {replicas: 14, selector: {matchLabels: {app: s160}}, template: {metadata: {labels: {app: s160}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s160}, spec: {replicas: 17, selector: {matchLabels: {app: s160}}, template: {metadata: {labels: {app: s160}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s160}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s160}}}
-- {<<: *deployment, metadata: {name: s161}, spec: {replicas: 16, selector: {matchLabels: {app: s161}}, template: {metadata: {labels: {app: s161}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s161}, spec: {replicas: 18, selector: {matchLabels: {app: s161}}, template: {metadata: {labels: {app: s161}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s161}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s161}}}
-- {<<: *deployment, metadata: {name: s162}, spec: {replicas: 40, selector: {matchLabels: {app: s162}}, template: {metadata: {labels: {app: s162}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s162}, spec: {replicas: 47, selector: {matchLabels: {app: s162}}, template: {metadata: {labels: {app: s162}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s162}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s162}}}
-- {<<: *deployment, metadata: {name: s163}, spec: {replicas: 7, selector: {matchLabels: {app: s163}}, template: {metadata: {labels: {app: s163}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s163}, spec: {replicas: 8, selector: {matchLabels: {app: s163}}, template: {metadata: {labels: {app: s163}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s163}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s163}}}
-- {<<: *deployment, metadata: {name: s164}, spec: {replicas: 7, selector: {matchLabels: {app: s164}}, template: {metadata: {labels: {app: s164}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s164}, spec: {replicas: 8, selector: {matchLabels: {app: s164}}, template: {metadata: {labels: {app: s164}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s164}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s164}}}
-- {<<: *deployment, metadata: {name: s165}, spec: {replicas: 9, selector: {matchLabels: {app: s165}}, template: {metadata: {labels: {app: s165}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s165}, spec: {replicas: 10, selector: {matchLabels: {app: s165}}, template: {metadata: {labels: {app: s165}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s165}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s165}}}
-- {<<: *deployment, metadata: {name: s166}, spec: {replicas: 9, selector: {matchLabels: {app: s166}}, template: {metadata: {labels: {app: s166}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s166}, spec: {replicas: 10, selector: {matchLabels: {app: s166}}, template: {metadata: {labels: {app: s166}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s166}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s166}}}
-- {<<: *deployment, metadata: {name: s167}, spec: {replicas: 18, selector: {matchLabels: {app: s167}}, template: {metadata: {labels: {app: s167}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s167}, spec: {replicas: 21, selector: {matchLabels: {app: s167}}, template: {metadata: {labels: {app: s167}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s167}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s167}}}
-- {<<: *deployment, metadata: {name: s168}, spec: {replicas: 15, selector: {matchLabels: {app: s168}}, template: {metadata: {labels: {app: s168}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s168}, spec: {replicas: 17, selector: {matchLabels: {app: s168}}, template: {metadata: {labels: {app: s168}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s168}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s168}}}
-- {<<: *deployment, metadata: {name: s169}, spec: {replicas: 6, selector: {matchLabels: {app: s169}}, template: {metadata: {labels: {app: s169}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s169}, spec: {replicas: 7, selector: {matchLabels: {app: s169}}, template: {metadata: {labels: {app: s169}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s169}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s169}}}
 - {<<: *deployment, metadata: {name: s170}, spec: {replicas: 3, selector: {matchLabels: {app: s170}}, template: {metadata: {labels: {app: s170}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s170}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s170}}}
-- {<<: *deployment, metadata: {name: s171}, spec: {replicas: 69, selector: {matchLabels: {app: s171}}, template: {metadata: {labels: {app: s171}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s171}, spec: {replicas: 80, selector: {matchLabels: {app: s171}}, template: {metadata: {labels: {app: s171}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s171}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s171}}}
-- {<<: *deployment, metadata: {name: s172}, spec: {replicas: 12, selector: {matchLabels: {app: s172}}, template: {metadata: {labels: {app: s172}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s172}, spec: {replicas: 14, selector: {matchLabels: {app: s172}}, template: {metadata: {labels: {app: s172}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s172}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s172}}}
-- {<<: *deployment, metadata: {name: s173}, spec: {replicas: 13, selector: {matchLabels: {app: s173}}, template: {metadata: {labels: {app: s173}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s173}, spec: {replicas: 16, selector: {matchLabels: {app: s173}}, template: {metadata: {labels: {app: s173}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s173}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s173}}}
-- {<<: *deployment, metadata: {name: s174}, spec: {replicas: 41, selector: {matchLabels: {app: s174}}, template: {metadata: {labels: {app: s174}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s174}, spec: {replicas: 48, selector: {matchLabels: {app: s174}}, template: {metadata: {labels: {app: s174}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s174}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s174}}}
-- {<<: *deployment, metadata: {name: s175}, spec: {replicas: 7, selector: {matchLabels: {app: s175}}, template: {metadata: {labels: {app: s175}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s175}, spec: {replicas: 9, selector: {matchLabels: {app: s175}}, template: {metadata: {labels: {app: s175}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s175}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s175}}}
-- {<<: *deployment, metadata: {name: s176}, spec: {replicas: 7, selector: {matchLabels: {app: s176}}, template: {metadata: {labels: {app: s176}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s176}, spec: {replicas: 8, selector: {matchLabels: {app: s176}}, template: {metadata: {labels: {app: s176}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s176}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s176}}}
-- {<<: *deployment, metadata: {name: s177}, spec: {replicas: 34, selector: {matchLabels: {app: s177}}, template: {metadata: {labels: {app: s177}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s177}, spec: {replicas: 39, selector: {matchLabels: {app: s177}}, template: {metadata: {labels: {app: s177}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s177}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s177}}}
-- {<<: *deployment, metadata: {name: s178}, spec: {replicas: 8, selector: {matchLabels: {app: s178}}, template: {metadata: {labels: {app: s178}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s178}, spec: {replicas: 9, selector: {matchLabels: {app: s178}}, template: {metadata: {labels: {app: s178}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s178}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s178}}}
-- {<<: *deployment, metadata: {name: s179}, spec: {replicas: 7, selector: {matchLabels: {app: s179}}, template: {metadata: {labels: {app: s179}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s179}, spec: {replicas: 8, selector: {matchLabels: {app: s179}}, template: {metadata: {labels: {app: s179}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s179}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s179}}}
-- {<<: *deployment, metadata: {name: s180}, spec: {replicas: 16, selector: {matchLabels: {app: s180}}, template: {metadata: {labels: {app: s180}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s180}, spec: {replicas: 19, selector: {matchLabels: {app: s180}}, template: {metadata: {labels: {app: s180}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s180}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s180}}}
-- {<<: *deployment, metadata: {name: s181}, spec: {replicas: 9, selector: {matchLabels: {app: s181}}, template: {metadata: {labels: {app: s181}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s181}, spec: {replicas: 11, selector: {matchLabels: {app: s181}}, template: {metadata: {labels: {app: s181}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s181}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s181}}}
-- {<<: *deployment, metadata: {name: s182}, spec: {replicas: 8, selector: {matchLabels: {app: s182}}, template: {metadata: {labels: {app: s182}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s182}, spec: {replicas: 10, selector: {matchLabels: {app: s182}}, template: {metadata: {labels: {app: s182}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s182}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s182}}}
-- {<<: *deployment, metadata: {name: s183}, spec: {replicas: 11, selector: {matchLabels: {app: s183}}, template: {metadata: {labels: {app: s183}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s183}, spec: {replicas: 13, selector: {matchLabels: {app: s183}}, template: {metadata: {labels: {app: s183}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s183}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s183}}}
-- {<<: *deployment, metadata: {name: s184}, spec: {replicas: 8, selector: {matchLabels: {app: s184}}, template: {metadata: {labels: {app: s184}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s184}, spec: {replicas: 9, selector: {matchLabels: {app: s184}}, template: {metadata: {labels: {app: s184}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s184}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s184}}}
 - {<<: *deployment, metadata: {name: s185}, spec: {replicas: 4, selector: {matchLabels: {app: s185}}, template: {metadata: {labels: {app: s185}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s185}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s185}}}
-- {<<: *deployment, metadata: {name: s186}, spec: {replicas: 12, selector: {matchLabels: {app: s186}}, template: {metadata: {labels: {app: s186}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s186}, spec: {replicas: 14, selector: {matchLabels: {app: s186}}, template: {metadata: {labels: {app: s186}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s186}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s186}}}
-- {<<: *deployment, metadata: {name: s187}, spec: {replicas: 6, selector: {matchLabels: {app: s187}}, template: {metadata: {labels: {app: s187}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s187}, spec: {replicas: 7, selector: {matchLabels: {app: s187}}, template: {metadata: {labels: {app: s187}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s187}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s187}}}
-- {<<: *deployment, metadata: {name: s188}, spec: {replicas: 9, selector: {matchLabels: {app: s188}}, template: {metadata: {labels: {app: s188}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s188}, spec: {replicas: 10, selector: {matchLabels: {app: s188}}, template: {metadata: {labels: {app: s188}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s188}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s188}}}
-- {<<: *deployment, metadata: {name: s189}, spec: {replicas: 10, selector: {matchLabels: {app: s189}}, template: {metadata: {labels: {app: s189}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s189}, spec: {replicas: 12, selector: {matchLabels: {app: s189}}, template: {metadata: {labels: {app: s189}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s189}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s189}}}
-- {<<: *deployment, metadata: {name: s190}, spec: {replicas: 26, selector: {matchLabels: {app: s190}}, template: {metadata: {labels: {app: s190}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s190}, spec: {replicas: 30, selector: {matchLabels: {app: s190}}, template: {metadata: {labels: {app: s190}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s190}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s190}}}
-- {<<: *deployment, metadata: {name: s191}, spec: {replicas: 8, selector: {matchLabels: {app: s191}}, template: {metadata: {labels: {app: s191}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s191}, spec: {replicas: 9, selector: {matchLabels: {app: s191}}, template: {metadata: {labels: {app: s191}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s191}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s191}}}
-- {<<: *deployment, metadata: {name: s192}, spec: {replicas: 26, selector: {matchLabels: {app: s192}}, template: {metadata: {labels: {app: s192}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s192}, spec: {replicas: 30, selector: {matchLabels: {app: s192}}, template: {metadata: {labels: {app: s192}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s192}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s192}}}
-- {<<: *deployment, metadata: {name: s193}, spec: {replicas: 11, selector: {matchLabels: {app: s193}}, template: {metadata: {labels: {app: s193}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s193}, spec: {replicas: 12, selector: {matchLabels: {app: s193}}, template: {metadata: {labels: {app: s193}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s193}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s193}}}
-- {<<: *deployment, metadata: {name: s194}, spec: {replicas: 6, selector: {matchLabels: {app: s194}}, template: {metadata: {labels: {app: s194}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s194}, spec: {replicas: 7, selector: {matchLabels: {app: s194}}, template: {metadata: {labels: {app: s194}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s194}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s194}}}
-- {<<: *deployment, metadata: {name: s195}, spec: {replicas: 27, selector: {matchLabels: {app: s195}}, template: {metadata: {labels: {app: s195}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s195}, spec: {replicas: 32, selector: {matchLabels: {app: s195}}, template: {metadata: {labels: {app: s195}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s195}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s195}}}
-- {<<: *deployment, metadata: {name: s196}, spec: {replicas: 6, selector: {matchLabels: {app: s196}}, template: {metadata: {labels: {app: s196}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s196}, spec: {replicas: 7, selector: {matchLabels: {app: s196}}, template: {metadata: {labels: {app: s196}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s196}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s196}}}
-- {<<: *deployment, metadata: {name: s197}, spec: {replicas: 12, selector: {matchLabels: {app: s197}}, template: {metadata: {labels: {app: s197}}, spec: *large}}}
+- {<<: *deployment, metadata: {name: s197}, spec: {replicas: 14, selector: {matchLabels: {app: s197}}, template: {metadata: {labels: {app: s197}}, spec: *large}}}
 - {<<: *hpa, metadata: {name: s197}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s197}}}
-- {<<: *deployment, metadata: {name: s198}, spec: {replicas: 19, selector: {matchLabels: {app: s198}}, template: {metadata: {labels: {app: s198}}, spec: *small}}}
+- {<<: *deployment, metadata: {name: s198}, spec: {replicas: 22, selector: {matchLabels: {app: s198}}, template: {metadata: {labels: {app: s198}}, spec: *small}}}
 - {<<: *hpa, metadata: {name: s198}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s198}}}
-- {<<: *deployment, metadata: {name: s199}, spec: {replicas: 33, selector: {matchLabels: {app: s199}}, template: {metadata: {labels: {app: s199}}, spec: *medium}}}
+- {<<: *deployment, metadata: {name: s199}, spec: {replicas: 38, selector: {matchLabels: {app: s199}}, template: {metadata: {labels: {app: s199}}, spec: *medium}}}
 - {<<: *hpa, metadata: {name: s199}, spec: {<<: *bounds, scaleTargetRef: {kind: Deployment, name: s199}}}
 ---
 apiVersion: ksim/v1
@@ -421,213 +421,213 @@ kind: Scenario
 duration: 7d
 nodePools:
 - name: general
-  count: 460
+  count: 530
   zones: [a, b, c]
   allocatable: {cpu: 8, memory: 32Gi}
   hourlyCost: 0.38
   autoscale: {min: 30, max: 1000, provisionTime: {lognormal: {median: 90s, sigma: 0.3}}}
 expect:
-- {metric: ready_nodes.max, min: 800}
+- {metric: ready_nodes.max, min: 950}
 - {metric: pending_seconds.p99, max: 5m}
 behaviors:
 - {startup: 20s, shutdown: 5s}
-- {match: {owner: Deployment/s0}, load: {ramp: {0m: 11.0, 239m: 7.3, 419m: 11.0, 599m: 20.8, 779m: 23.1, 959m: 19.6, 1199m: 23.2, 1440m: 11.0}, repeat: 24h}}
-- {match: {owner: Deployment/s1}, load: {ramp: {0m: 10.6, 127m: 7.0, 307m: 10.6, 487m: 19.9, 667m: 23.1, 847m: 18.8, 1087m: 21.5, 1440m: 10.6}, repeat: 24h}}
-- {match: {owner: Deployment/s2}, load: {ramp: {0m: 5.7, 175m: 3.8, 355m: 5.7, 535m: 10.7, 715m: 12.6, 895m: 10.1, 1135m: 12.5, 1440m: 5.7}, repeat: 24h}}
-- {match: {owner: Deployment/s3}, load: {ramp: {0m: 16.3, 211m: 10.9, 391m: 16.3, 571m: 30.8, 751m: 33.4, 931m: 29.0, 1171m: 33.1, 1440m: 16.3}, repeat: 24h}}
-- {match: {owner: Deployment/s4}, load: {ramp: {0m: 6.2, 176m: 4.1, 356m: 6.2, 536m: 11.7, 716m: 12.7, 896m: 11.0, 1136m: 12.2, 1440m: 6.2}, repeat: 24h}}
-- {match: {owner: Deployment/s5}, load: {ramp: {0m: 6.7, 125m: 4.5, 305m: 6.7, 485m: 12.7, 665m: 14.7, 845m: 12.0, 1085m: 13.9, 1440m: 6.7}, repeat: 24h}}
-- {match: {owner: Deployment/s6}, load: {ramp: {0m: 8.9, 358m: 5.9, 538m: 8.9, 718m: 16.8, 898m: 19.5, 1078m: 15.8, 1318m: 17.1, 1440m: 8.9}, repeat: 24h}}
-- {match: {owner: Deployment/s7}, load: {ramp: {0m: 3.5, 291m: 2.3, 471m: 3.5, 651m: 6.6, 831m: 7.7, 1011m: 6.2, 1251m: 7.1, 1440m: 3.5}, repeat: 24h}}
-- {match: {owner: Deployment/s8}, load: {ramp: {0m: 24.0, 193m: 16.0, 373m: 24.0, 553m: 45.2, 733m: 51.0, 913m: 42.6, 1153m: 52.3, 1440m: 24.0}, repeat: 24h}}
-- {match: {owner: Deployment/s9}, load: {ramp: {0m: 16.7, 261m: 11.1, 441m: 16.7, 621m: 31.5, 801m: 33.5, 981m: 29.7, 1221m: 32.9, 1440m: 16.7}, repeat: 24h}}
-- {match: {owner: Deployment/s10}, load: {ramp: {0m: 13.2, 162m: 8.8, 342m: 13.2, 522m: 25.0, 702m: 28.1, 882m: 23.6, 1122m: 28.1, 1440m: 13.2}, repeat: 24h}}
-- {match: {owner: Deployment/s11}, load: {ramp: {0m: 10.1, 225m: 6.7, 405m: 10.1, 585m: 19.0, 765m: 21.3, 945m: 17.9, 1185m: 21.6, 1440m: 10.1}, repeat: 24h}}
-- {match: {owner: Deployment/s12}, load: {ramp: {0m: 7.5, 238m: 5.0, 418m: 7.5, 598m: 14.2, 778m: 15.1, 958m: 13.3, 1198m: 14.3, 1440m: 7.5}, repeat: 24h}}
-- {match: {owner: Deployment/s13}, load: {ramp: {0m: 8.7, 161m: 5.8, 341m: 8.7, 521m: 16.4, 701m: 18.3, 881m: 15.4, 1121m: 19.2, 1440m: 8.7}, repeat: 24h}}
-- {match: {owner: Deployment/s14}, load: {ramp: {0m: 14.6, 326m: 9.7, 506m: 14.6, 686m: 27.5, 866m: 29.9, 1046m: 25.9, 1286m: 30.0, 1440m: 14.6}, repeat: 24h}}
-- {match: {owner: Deployment/s15}, load: {ramp: {0m: 26.1, 230m: 17.4, 410m: 26.1, 590m: 49.3, 770m: 53.7, 950m: 46.4, 1190m: 54.0, 1440m: 26.1}, repeat: 24h}}
-- {match: {owner: Deployment/s16}, load: {ramp: {0m: 15.6, 255m: 10.4, 435m: 15.6, 615m: 29.4, 795m: 32.6, 975m: 27.7, 1215m: 29.7, 1440m: 15.6}, repeat: 24h}}
-- {match: {owner: Deployment/s17}, load: {ramp: {0m: 20.2, 168m: 13.5, 348m: 20.2, 528m: 38.2, 708m: 42.7, 888m: 36.0, 1128m: 41.5, 1440m: 20.2}, repeat: 24h}}
-- {match: {owner: Deployment/s18}, load: {ramp: {0m: 5.5, 249m: 3.7, 429m: 5.5, 609m: 10.5, 789m: 11.8, 969m: 9.8, 1209m: 11.6, 1440m: 5.5}, repeat: 24h}}
-- {match: {owner: Deployment/s19}, load: {ramp: {0m: 6.8, 175m: 4.6, 355m: 6.8, 535m: 12.9, 715m: 13.9, 895m: 12.2, 1135m: 14.2, 1440m: 6.8}, repeat: 24h}}
-- {match: {owner: Deployment/s20}, load: {ramp: {0m: 1.1, 282m: 0.7, 462m: 1.1, 642m: 2.1, 822m: 2.3, 1002m: 2.0, 1242m: 2.1, 1440m: 1.1}, repeat: 24h}}
-- {match: {owner: Deployment/s21}, load: {ramp: {0m: 5.1, 270m: 3.4, 450m: 5.1, 630m: 9.7, 810m: 10.7, 990m: 9.1, 1230m: 9.8, 1440m: 5.1}, repeat: 24h}}
-- {match: {owner: Deployment/s22}, load: {ramp: {0m: 3.0, 160m: 2.0, 340m: 3.0, 520m: 5.7, 700m: 6.2, 880m: 5.4, 1120m: 6.4, 1440m: 3.0}, repeat: 24h}}
-- {match: {owner: Deployment/s23}, load: {ramp: {0m: 6.6, 234m: 4.4, 414m: 6.6, 594m: 12.6, 774m: 13.3, 954m: 11.8, 1194m: 13.4, 1440m: 6.6}, repeat: 24h}}
-- {match: {owner: Deployment/s24}, load: {ramp: {0m: 6.4, 146m: 4.3, 326m: 6.4, 506m: 12.1, 686m: 14.1, 866m: 11.4, 1106m: 13.2, 1440m: 6.4}, repeat: 24h}}
-- {match: {owner: Deployment/s25}, load: {ramp: {0m: 3.0, 316m: 2.0, 496m: 3.0, 676m: 5.6, 856m: 6.0, 1036m: 5.3, 1276m: 5.6, 1440m: 3.0}, repeat: 24h}}
-- {match: {owner: Deployment/s26}, load: {ramp: {0m: 1.6, 158m: 1.1, 338m: 1.6, 518m: 3.0, 698m: 3.4, 878m: 2.8, 1118m: 3.4, 1440m: 1.6}, repeat: 24h}}
-- {match: {owner: Deployment/s27}, load: {ramp: {0m: 7.7, 354m: 5.1, 534m: 7.7, 714m: 14.6, 894m: 16.8, 1074m: 13.7, 1314m: 15.9, 1440m: 7.7}, repeat: 24h}}
-- {match: {owner: Deployment/s28}, load: {ramp: {0m: 2.8, 215m: 1.9, 395m: 2.8, 575m: 5.3, 755m: 6.0, 935m: 5.0, 1175m: 5.6, 1440m: 2.8}, repeat: 24h}}
-- {match: {owner: Deployment/s29}, load: {ramp: {0m: 8.5, 192m: 5.7, 372m: 8.5, 552m: 16.1, 732m: 18.8, 912m: 15.1, 1152m: 18.6, 1440m: 8.5}, repeat: 24h}}
-- {match: {owner: Deployment/s30}, load: {ramp: {0m: 1.4, 194m: 0.9, 374m: 1.4, 554m: 2.6, 734m: 3.1, 914m: 2.5, 1154m: 3.0, 1440m: 1.4}, repeat: 24h}}
-- {match: {owner: Deployment/s31}, load: {ramp: {0m: 6.3, 122m: 4.2, 302m: 6.3, 482m: 11.9, 662m: 13.8, 842m: 11.2, 1082m: 12.0, 1440m: 6.3}, repeat: 24h}}
-- {match: {owner: Deployment/s32}, load: {ramp: {0m: 8.0, 328m: 5.3, 508m: 8.0, 688m: 15.1, 868m: 17.7, 1048m: 14.2, 1288m: 16.9, 1440m: 8.0}, repeat: 24h}}
-- {match: {owner: Deployment/s33}, load: {ramp: {0m: 7.3, 203m: 4.9, 383m: 7.3, 563m: 13.8, 743m: 15.0, 923m: 13.0, 1163m: 15.5, 1440m: 7.3}, repeat: 24h}}
-- {match: {owner: Deployment/s34}, load: {ramp: {0m: 6.5, 145m: 4.3, 325m: 6.5, 505m: 12.3, 685m: 14.0, 865m: 11.6, 1105m: 12.9, 1440m: 6.5}, repeat: 24h}}
-- {match: {owner: Deployment/s35}, load: {ramp: {0m: 7.2, 329m: 4.8, 509m: 7.2, 689m: 13.6, 869m: 15.8, 1049m: 12.8, 1289m: 13.6, 1440m: 7.2}, repeat: 24h}}
-- {match: {owner: Deployment/s36}, load: {ramp: {0m: 4.2, 357m: 2.8, 537m: 4.2, 717m: 8.0, 897m: 9.2, 1077m: 7.5, 1317m: 8.4, 1440m: 4.2}, repeat: 24h}}
-- {match: {owner: Deployment/s37}, load: {ramp: {0m: 2.5, 321m: 1.7, 501m: 2.5, 681m: 4.7, 861m: 5.5, 1041m: 4.4, 1281m: 5.0, 1440m: 2.5}, repeat: 24h}}
-- {match: {owner: Deployment/s38}, load: {ramp: {0m: 31.2, 236m: 20.8, 416m: 31.2, 596m: 59.0, 776m: 69.3, 956m: 55.5, 1196m: 61.5, 1440m: 31.2}, repeat: 24h}}
-- {match: {owner: Deployment/s39}, load: {ramp: {0m: 9.7, 161m: 6.5, 341m: 9.7, 521m: 18.3, 701m: 21.3, 881m: 17.2, 1121m: 19.0, 1440m: 9.7}, repeat: 24h}}
-- {match: {owner: Deployment/s40}, load: {ramp: {0m: 15.7, 322m: 10.5, 502m: 15.7, 682m: 29.6, 862m: 32.6, 1042m: 27.9, 1282m: 31.4, 1440m: 15.7}, repeat: 24h}}
-- {match: {owner: Deployment/s41}, load: {ramp: {0m: 1.1, 265m: 0.7, 445m: 1.1, 625m: 2.1, 805m: 2.4, 985m: 1.9, 1225m: 2.4, 1440m: 1.1}, repeat: 24h}}
-- {match: {owner: Deployment/s42}, load: {ramp: {0m: 2.7, 145m: 1.8, 325m: 2.7, 505m: 5.1, 685m: 5.5, 865m: 4.8, 1105m: 5.2, 1440m: 2.7}, repeat: 24h}}
-- {match: {owner: Deployment/s43}, load: {ramp: {0m: 13.1, 268m: 8.7, 448m: 13.1, 628m: 24.7, 808m: 28.5, 988m: 23.3, 1228m: 26.4, 1440m: 13.1}, repeat: 24h}}
-- {match: {owner: Deployment/s44}, load: {ramp: {0m: 8.0, 140m: 5.4, 320m: 8.0, 500m: 15.2, 680m: 16.5, 860m: 14.3, 1100m: 17.6, 1440m: 8.0}, repeat: 24h}}
-- {match: {owner: Deployment/s45}, load: {ramp: {0m: 20.2, 230m: 13.5, 410m: 20.2, 590m: 38.2, 770m: 41.7, 950m: 36.0, 1190m: 43.5, 1440m: 20.2}, repeat: 24h}}
-- {match: {owner: Deployment/s46}, load: {ramp: {0m: 9.0, 148m: 6.0, 328m: 9.0, 508m: 17.0, 688m: 19.8, 868m: 16.0, 1108m: 17.2, 1440m: 9.0}, repeat: 24h}}
-- {match: {owner: Deployment/s47}, load: {ramp: {0m: 6.5, 160m: 4.3, 340m: 6.5, 520m: 12.2, 700m: 13.3, 880m: 11.5, 1120m: 13.8, 1440m: 6.5}, repeat: 24h}}
-- {match: {owner: Deployment/s48}, load: {ramp: {0m: 14.4, 181m: 9.6, 361m: 14.4, 541m: 27.3, 721m: 30.4, 901m: 25.7, 1141m: 27.8, 1440m: 14.4}, repeat: 24h}}
-- {match: {owner: Deployment/s49}, load: {ramp: {0m: 8.7, 123m: 5.8, 303m: 8.7, 483m: 16.4, 663m: 19.3, 843m: 15.5, 1083m: 17.3, 1440m: 8.7}, repeat: 24h}}
-- {match: {owner: Deployment/s50}, load: {ramp: {0m: 8.9, 195m: 5.9, 375m: 8.9, 555m: 16.8, 735m: 17.9, 915m: 15.8, 1155m: 19.5, 1440m: 8.9}, repeat: 24h}}
-- {match: {owner: Deployment/s51}, load: {ramp: {0m: 4.0, 268m: 2.6, 448m: 4.0, 628m: 7.5, 808m: 8.8, 988m: 7.1, 1228m: 8.2, 1440m: 4.0}, repeat: 24h}}
-- {match: {owner: Deployment/s52}, load: {ramp: {0m: 14.0, 182m: 9.4, 362m: 14.0, 542m: 26.5, 722m: 29.8, 902m: 25.0, 1142m: 28.0, 1440m: 14.0}, repeat: 24h}}
-- {match: {owner: Deployment/s53}, load: {ramp: {0m: 5.2, 187m: 3.4, 367m: 5.2, 547m: 9.8, 727m: 11.5, 907m: 9.2, 1147m: 10.5, 1440m: 5.2}, repeat: 24h}}
-- {match: {owner: Deployment/s54}, load: {ramp: {0m: 12.0, 346m: 8.0, 526m: 12.0, 706m: 22.7, 886m: 25.1, 1066m: 21.4, 1306m: 23.9, 1440m: 12.0}, repeat: 24h}}
-- {match: {owner: Deployment/s55}, load: {ramp: {0m: 5.3, 323m: 3.5, 503m: 5.3, 683m: 10.0, 863m: 11.7, 1043m: 9.4, 1283m: 10.6, 1440m: 5.3}, repeat: 24h}}
-- {match: {owner: Deployment/s56}, load: {ramp: {0m: 4.7, 259m: 3.1, 439m: 4.7, 619m: 8.8, 799m: 9.9, 979m: 8.3, 1219m: 9.2, 1440m: 4.7}, repeat: 24h}}
-- {match: {owner: Deployment/s57}, load: {ramp: {0m: 2.3, 137m: 1.5, 317m: 2.3, 497m: 4.3, 677m: 4.6, 857m: 4.1, 1097m: 4.8, 1440m: 2.3}, repeat: 24h}}
-- {match: {owner: Deployment/s58}, load: {ramp: {0m: 2.1, 238m: 1.4, 418m: 2.1, 598m: 4.1, 778m: 4.7, 958m: 3.8, 1198m: 4.2, 1440m: 2.1}, repeat: 24h}}
-- {match: {owner: Deployment/s59}, load: {ramp: {0m: 7.3, 139m: 4.8, 319m: 7.3, 499m: 13.7, 679m: 16.1, 859m: 12.9, 1099m: 14.1, 1440m: 7.3}, repeat: 24h}}
-- {match: {owner: Deployment/s60}, load: {ramp: {0m: 12.7, 146m: 8.5, 326m: 12.7, 506m: 24.0, 686m: 26.9, 866m: 22.6, 1106m: 27.9, 1440m: 12.7}, repeat: 24h}}
-- {match: {owner: Deployment/s61}, load: {ramp: {0m: 3.2, 337m: 2.1, 517m: 3.2, 697m: 6.0, 877m: 6.9, 1057m: 5.6, 1297m: 6.9, 1440m: 3.2}, repeat: 24h}}
-- {match: {owner: Deployment/s62}, load: {ramp: {0m: 36.1, 286m: 24.1, 466m: 36.1, 646m: 68.2, 826m: 73.6, 1006m: 64.2, 1246m: 73.4, 1440m: 36.1}, repeat: 24h}}
-- {match: {owner: Deployment/s63}, load: {ramp: {0m: 1.7, 280m: 1.1, 460m: 1.7, 640m: 3.2, 820m: 3.5, 1000m: 3.0, 1240m: 3.3, 1440m: 1.7}, repeat: 24h}}
-- {match: {owner: Deployment/s64}, load: {ramp: {0m: 8.2, 324m: 5.5, 504m: 8.2, 684m: 15.5, 864m: 17.2, 1044m: 14.6, 1284m: 16.6, 1440m: 8.2}, repeat: 24h}}
-- {match: {owner: Deployment/s65}, load: {ramp: {0m: 5.5, 126m: 3.7, 306m: 5.5, 486m: 10.5, 666m: 11.9, 846m: 9.9, 1086m: 11.2, 1440m: 5.5}, repeat: 24h}}
-- {match: {owner: Deployment/s66}, load: {ramp: {0m: 7.9, 205m: 5.3, 385m: 7.9, 565m: 14.9, 745m: 16.0, 925m: 14.0, 1165m: 15.2, 1440m: 7.9}, repeat: 24h}}
-- {match: {owner: Deployment/s67}, load: {ramp: {0m: 1.3, 215m: 0.9, 395m: 1.3, 575m: 2.5, 755m: 2.8, 935m: 2.4, 1175m: 2.8, 1440m: 1.3}, repeat: 24h}}
-- {match: {owner: Deployment/s68}, load: {ramp: {0m: 7.7, 276m: 5.1, 456m: 7.7, 636m: 14.6, 816m: 16.2, 996m: 13.7, 1236m: 16.3, 1440m: 7.7}, repeat: 24h}}
-- {match: {owner: Deployment/s69}, load: {ramp: {0m: 10.4, 239m: 6.9, 419m: 10.4, 599m: 19.6, 779m: 21.8, 959m: 18.4, 1199m: 20.4, 1440m: 10.4}, repeat: 24h}}
-- {match: {owner: Deployment/s70}, load: {ramp: {0m: 5.7, 338m: 3.8, 518m: 5.7, 698m: 10.7, 878m: 12.5, 1058m: 10.1, 1298m: 11.2, 1440m: 5.7}, repeat: 24h}}
-- {match: {owner: Deployment/s71}, load: {ramp: {0m: 8.7, 137m: 5.8, 317m: 8.7, 497m: 16.4, 677m: 18.3, 857m: 15.4, 1097m: 18.9, 1440m: 8.7}, repeat: 24h}}
-- {match: {owner: Deployment/s72}, load: {ramp: {0m: 14.0, 286m: 9.4, 466m: 14.0, 646m: 26.5, 826m: 30.7, 1006m: 25.0, 1246m: 28.3, 1440m: 14.0}, repeat: 24h}}
-- {match: {owner: Deployment/s73}, load: {ramp: {0m: 18.0, 263m: 12.0, 443m: 18.0, 623m: 34.0, 803m: 39.5, 983m: 32.0, 1223m: 39.4, 1440m: 18.0}, repeat: 24h}}
-- {match: {owner: Deployment/s74}, load: {ramp: {0m: 4.3, 172m: 2.9, 352m: 4.3, 532m: 8.1, 712m: 9.1, 892m: 7.6, 1132m: 9.2, 1440m: 4.3}, repeat: 24h}}
-- {match: {owner: Deployment/s75}, load: {ramp: {0m: 10.7, 244m: 7.2, 424m: 10.7, 604m: 20.3, 784m: 21.9, 964m: 19.1, 1204m: 22.9, 1440m: 10.7}, repeat: 24h}}
-- {match: {owner: Deployment/s76}, load: {ramp: {0m: 19.5, 184m: 13.0, 364m: 19.5, 544m: 36.8, 724m: 42.9, 904m: 34.6, 1144m: 43.0, 1440m: 19.5}, repeat: 24h}}
-- {match: {owner: Deployment/s77}, load: {ramp: {0m: 24.1, 288m: 16.0, 468m: 24.1, 648m: 45.5, 828m: 50.5, 1008m: 42.8, 1248m: 52.9, 1440m: 24.1}, repeat: 24h}}
-- {match: {owner: Deployment/s78}, load: {ramp: {0m: 18.0, 313m: 12.0, 493m: 18.0, 673m: 34.0, 853m: 37.7, 1033m: 32.0, 1273m: 35.0, 1440m: 18.0}, repeat: 24h}}
-- {match: {owner: Deployment/s79}, load: {ramp: {0m: 5.7, 338m: 3.8, 518m: 5.7, 698m: 10.7, 878m: 12.5, 1058m: 10.1, 1298m: 10.9, 1440m: 5.7}, repeat: 24h}}
-- {match: {owner: Deployment/s80}, load: {ramp: {0m: 8.8, 148m: 5.9, 328m: 8.8, 508m: 16.7, 688m: 18.2, 868m: 15.7, 1108m: 17.4, 1440m: 8.8}, repeat: 24h}}
-- {match: {owner: Deployment/s81}, load: {ramp: {0m: 3.7, 125m: 2.5, 305m: 3.7, 485m: 7.0, 665m: 7.9, 845m: 6.6, 1085m: 7.8, 1440m: 3.7}, repeat: 24h}}
-- {match: {owner: Deployment/s82}, load: {ramp: {0m: 12.0, 188m: 8.0, 368m: 12.0, 548m: 22.6, 728m: 25.4, 908m: 21.3, 1148m: 23.7, 1440m: 12.0}, repeat: 24h}}
-- {match: {owner: Deployment/s83}, load: {ramp: {0m: 8.3, 284m: 5.5, 464m: 8.3, 644m: 15.6, 824m: 18.0, 1004m: 14.7, 1244m: 17.8, 1440m: 8.3}, repeat: 24h}}
-- {match: {owner: Deployment/s84}, load: {ramp: {0m: 6.7, 305m: 4.4, 485m: 6.7, 665m: 12.6, 845m: 14.2, 1025m: 11.9, 1265m: 13.5, 1440m: 6.7}, repeat: 24h}}
-- {match: {owner: Deployment/s85}, load: {ramp: {0m: 5.4, 314m: 3.6, 494m: 5.4, 674m: 10.2, 854m: 10.9, 1034m: 9.6, 1274m: 11.5, 1440m: 5.4}, repeat: 24h}}
-- {match: {owner: Deployment/s86}, load: {ramp: {0m: 34.0, 303m: 22.6, 483m: 34.0, 663m: 64.2, 843m: 75.3, 1023m: 60.4, 1263m: 65.7, 1440m: 34.0}, repeat: 24h}}
-- {match: {owner: Deployment/s87}, load: {ramp: {0m: 7.2, 195m: 4.8, 375m: 7.2, 555m: 13.6, 735m: 15.2, 915m: 12.8, 1155m: 14.5, 1440m: 7.2}, repeat: 24h}}
-- {match: {owner: Deployment/s88}, load: {ramp: {0m: 7.4, 226m: 5.0, 406m: 7.4, 586m: 14.1, 766m: 15.6, 946m: 13.2, 1186m: 14.8, 1440m: 7.4}, repeat: 24h}}
-- {match: {owner: Deployment/s89}, load: {ramp: {0m: 4.1, 284m: 2.8, 464m: 4.1, 644m: 7.8, 824m: 8.7, 1004m: 7.3, 1244m: 8.7, 1440m: 4.1}, repeat: 24h}}
-- {match: {owner: Deployment/s90}, load: {ramp: {0m: 6.0, 121m: 4.0, 301m: 6.0, 481m: 11.3, 661m: 12.3, 841m: 10.6, 1081m: 12.5, 1440m: 6.0}, repeat: 24h}}
-- {match: {owner: Deployment/s91}, load: {ramp: {0m: 19.8, 231m: 13.2, 411m: 19.8, 591m: 37.5, 771m: 43.4, 951m: 35.3, 1191m: 40.2, 1440m: 19.8}, repeat: 24h}}
-- {match: {owner: Deployment/s92}, load: {ramp: {0m: 5.4, 269m: 3.6, 449m: 5.4, 629m: 10.3, 809m: 11.5, 989m: 9.7, 1229m: 10.9, 1440m: 5.4}, repeat: 24h}}
-- {match: {owner: Deployment/s93}, load: {ramp: {0m: 2.7, 222m: 1.8, 402m: 2.7, 582m: 5.1, 762m: 5.7, 942m: 4.8, 1182m: 5.9, 1440m: 2.7}, repeat: 24h}}
-- {match: {owner: Deployment/s94}, load: {ramp: {0m: 10.5, 335m: 7.0, 515m: 10.5, 695m: 19.9, 875m: 22.8, 1055m: 18.7, 1295m: 21.6, 1440m: 10.5}, repeat: 24h}}
-- {match: {owner: Deployment/s95}, load: {ramp: {0m: 16.4, 276m: 10.9, 456m: 16.4, 636m: 30.9, 816m: 35.0, 996m: 29.1, 1236m: 33.1, 1440m: 16.4}, repeat: 24h}}
-- {match: {owner: Deployment/s96}, load: {ramp: {0m: 11.0, 345m: 7.3, 525m: 11.0, 705m: 20.8, 885m: 23.9, 1065m: 19.6, 1305m: 23.9, 1440m: 11.0}, repeat: 24h}}
+- {match: {owner: Deployment/s0}, load: {ramp: {0m: 12.8, 239m: 8.5, 419m: 12.8, 599m: 24.2, 779m: 26.9, 959m: 22.8, 1199m: 27.0, 1440m: 12.8}, repeat: 24h}}
+- {match: {owner: Deployment/s1}, load: {ramp: {0m: 12.3, 127m: 8.2, 307m: 12.3, 487m: 23.2, 667m: 26.8, 847m: 21.8, 1087m: 24.9, 1440m: 12.3}, repeat: 24h}}
+- {match: {owner: Deployment/s2}, load: {ramp: {0m: 6.6, 175m: 4.4, 355m: 6.6, 535m: 12.5, 715m: 14.6, 895m: 11.8, 1135m: 14.5, 1440m: 6.6}, repeat: 24h}}
+- {match: {owner: Deployment/s3}, load: {ramp: {0m: 19.0, 211m: 12.6, 391m: 19.0, 571m: 35.8, 751m: 38.8, 931m: 33.7, 1171m: 38.5, 1440m: 19.0}, repeat: 24h}}
+- {match: {owner: Deployment/s4}, load: {ramp: {0m: 7.2, 176m: 4.8, 356m: 7.2, 536m: 13.6, 716m: 14.8, 896m: 12.8, 1136m: 14.2, 1440m: 7.2}, repeat: 24h}}
+- {match: {owner: Deployment/s5}, load: {ramp: {0m: 7.8, 125m: 5.2, 305m: 7.8, 485m: 14.8, 665m: 17.1, 845m: 13.9, 1085m: 16.2, 1440m: 7.8}, repeat: 24h}}
+- {match: {owner: Deployment/s6}, load: {ramp: {0m: 10.3, 358m: 6.9, 538m: 10.3, 718m: 19.5, 898m: 22.6, 1078m: 18.4, 1318m: 19.9, 1440m: 10.3}, repeat: 24h}}
+- {match: {owner: Deployment/s7}, load: {ramp: {0m: 4.1, 291m: 2.7, 471m: 4.1, 651m: 7.7, 831m: 9.0, 1011m: 7.2, 1251m: 8.3, 1440m: 4.1}, repeat: 24h}}
+- {match: {owner: Deployment/s8}, load: {ramp: {0m: 27.8, 193m: 18.6, 373m: 27.8, 553m: 52.6, 733m: 59.3, 913m: 49.5, 1153m: 60.8, 1440m: 27.8}, repeat: 24h}}
+- {match: {owner: Deployment/s9}, load: {ramp: {0m: 19.4, 261m: 12.9, 441m: 19.4, 621m: 36.6, 801m: 38.9, 981m: 34.5, 1221m: 38.2, 1440m: 19.4}, repeat: 24h}}
+- {match: {owner: Deployment/s10}, load: {ramp: {0m: 15.4, 162m: 10.3, 342m: 15.4, 522m: 29.1, 702m: 32.7, 882m: 27.4, 1122m: 32.7, 1440m: 15.4}, repeat: 24h}}
+- {match: {owner: Deployment/s11}, load: {ramp: {0m: 11.7, 225m: 7.8, 405m: 11.7, 585m: 22.1, 765m: 24.7, 945m: 20.8, 1185m: 25.1, 1440m: 11.7}, repeat: 24h}}
+- {match: {owner: Deployment/s12}, load: {ramp: {0m: 8.7, 238m: 5.8, 418m: 8.7, 598m: 16.5, 778m: 17.5, 958m: 15.5, 1198m: 16.6, 1440m: 8.7}, repeat: 24h}}
+- {match: {owner: Deployment/s13}, load: {ramp: {0m: 10.1, 161m: 6.7, 341m: 10.1, 521m: 19.0, 701m: 21.3, 881m: 17.9, 1121m: 22.3, 1440m: 10.1}, repeat: 24h}}
+- {match: {owner: Deployment/s14}, load: {ramp: {0m: 17.0, 326m: 11.3, 506m: 17.0, 686m: 32.0, 866m: 34.8, 1046m: 30.1, 1286m: 34.9, 1440m: 17.0}, repeat: 24h}}
+- {match: {owner: Deployment/s15}, load: {ramp: {0m: 30.3, 230m: 20.2, 410m: 30.3, 590m: 57.3, 770m: 62.4, 950m: 53.9, 1190m: 62.8, 1440m: 30.3}, repeat: 24h}}
+- {match: {owner: Deployment/s16}, load: {ramp: {0m: 18.1, 255m: 12.1, 435m: 18.1, 615m: 34.2, 795m: 37.9, 975m: 32.2, 1215m: 34.5, 1440m: 18.1}, repeat: 24h}}
+- {match: {owner: Deployment/s17}, load: {ramp: {0m: 23.5, 168m: 15.7, 348m: 23.5, 528m: 44.4, 708m: 49.7, 888m: 41.8, 1128m: 48.2, 1440m: 23.5}, repeat: 24h}}
+- {match: {owner: Deployment/s18}, load: {ramp: {0m: 6.4, 249m: 4.3, 429m: 6.4, 609m: 12.2, 789m: 13.8, 969m: 11.4, 1209m: 13.5, 1440m: 6.4}, repeat: 24h}}
+- {match: {owner: Deployment/s19}, load: {ramp: {0m: 7.9, 175m: 5.3, 355m: 7.9, 535m: 15.0, 715m: 16.2, 895m: 14.1, 1135m: 16.6, 1440m: 7.9}, repeat: 24h}}
+- {match: {owner: Deployment/s20}, load: {ramp: {0m: 1.3, 282m: 0.9, 462m: 1.3, 642m: 2.5, 822m: 2.6, 1002m: 2.3, 1242m: 2.5, 1440m: 1.3}, repeat: 24h}}
+- {match: {owner: Deployment/s21}, load: {ramp: {0m: 6.0, 270m: 4.0, 450m: 6.0, 630m: 11.3, 810m: 12.4, 990m: 10.6, 1230m: 11.4, 1440m: 6.0}, repeat: 24h}}
+- {match: {owner: Deployment/s22}, load: {ramp: {0m: 3.5, 160m: 2.3, 340m: 3.5, 520m: 6.7, 700m: 7.3, 880m: 6.3, 1120m: 7.5, 1440m: 3.5}, repeat: 24h}}
+- {match: {owner: Deployment/s23}, load: {ramp: {0m: 7.7, 234m: 5.1, 414m: 7.7, 594m: 14.6, 774m: 15.5, 954m: 13.7, 1194m: 15.6, 1440m: 7.7}, repeat: 24h}}
+- {match: {owner: Deployment/s24}, load: {ramp: {0m: 7.4, 146m: 5.0, 326m: 7.4, 506m: 14.1, 686m: 16.4, 866m: 13.2, 1106m: 15.3, 1440m: 7.4}, repeat: 24h}}
+- {match: {owner: Deployment/s25}, load: {ramp: {0m: 3.5, 316m: 2.3, 496m: 3.5, 676m: 6.5, 856m: 6.9, 1036m: 6.1, 1276m: 6.5, 1440m: 3.5}, repeat: 24h}}
+- {match: {owner: Deployment/s26}, load: {ramp: {0m: 1.8, 158m: 1.2, 338m: 1.8, 518m: 3.5, 698m: 4.0, 878m: 3.3, 1118m: 3.9, 1440m: 1.8}, repeat: 24h}}
+- {match: {owner: Deployment/s27}, load: {ramp: {0m: 9.0, 354m: 6.0, 534m: 9.0, 714m: 16.9, 894m: 19.5, 1074m: 15.9, 1314m: 18.5, 1440m: 9.0}, repeat: 24h}}
+- {match: {owner: Deployment/s28}, load: {ramp: {0m: 3.3, 215m: 2.2, 395m: 3.3, 575m: 6.1, 755m: 6.9, 935m: 5.8, 1175m: 6.5, 1440m: 3.3}, repeat: 24h}}
+- {match: {owner: Deployment/s29}, load: {ramp: {0m: 9.9, 192m: 6.6, 372m: 9.9, 552m: 18.7, 732m: 21.9, 912m: 17.6, 1152m: 21.6, 1440m: 9.9}, repeat: 24h}}
+- {match: {owner: Deployment/s30}, load: {ramp: {0m: 1.6, 194m: 1.1, 374m: 1.6, 554m: 3.1, 734m: 3.6, 914m: 2.9, 1154m: 3.5, 1440m: 1.6}, repeat: 24h}}
+- {match: {owner: Deployment/s31}, load: {ramp: {0m: 7.3, 122m: 4.9, 302m: 7.3, 482m: 13.8, 662m: 16.1, 842m: 13.0, 1082m: 13.9, 1440m: 7.3}, repeat: 24h}}
+- {match: {owner: Deployment/s32}, load: {ramp: {0m: 9.3, 328m: 6.2, 508m: 9.3, 688m: 17.5, 868m: 20.5, 1048m: 16.5, 1288m: 19.7, 1440m: 9.3}, repeat: 24h}}
+- {match: {owner: Deployment/s33}, load: {ramp: {0m: 8.5, 203m: 5.7, 383m: 8.5, 563m: 16.1, 743m: 17.4, 923m: 15.1, 1163m: 18.0, 1440m: 8.5}, repeat: 24h}}
+- {match: {owner: Deployment/s34}, load: {ramp: {0m: 7.6, 145m: 5.0, 325m: 7.6, 505m: 14.3, 685m: 16.3, 865m: 13.5, 1105m: 15.1, 1440m: 7.6}, repeat: 24h}}
+- {match: {owner: Deployment/s35}, load: {ramp: {0m: 8.4, 329m: 5.6, 509m: 8.4, 689m: 15.8, 869m: 18.4, 1049m: 14.9, 1289m: 15.9, 1440m: 8.4}, repeat: 24h}}
+- {match: {owner: Deployment/s36}, load: {ramp: {0m: 4.9, 357m: 3.3, 537m: 4.9, 717m: 9.3, 897m: 10.7, 1077m: 8.7, 1317m: 9.8, 1440m: 4.9}, repeat: 24h}}
+- {match: {owner: Deployment/s37}, load: {ramp: {0m: 2.9, 321m: 1.9, 501m: 2.9, 681m: 5.5, 861m: 6.4, 1041m: 5.2, 1281m: 5.8, 1440m: 2.9}, repeat: 24h}}
+- {match: {owner: Deployment/s38}, load: {ramp: {0m: 36.3, 236m: 24.2, 416m: 36.3, 596m: 68.6, 776m: 80.6, 956m: 64.6, 1196m: 71.4, 1440m: 36.3}, repeat: 24h}}
+- {match: {owner: Deployment/s39}, load: {ramp: {0m: 11.3, 161m: 7.5, 341m: 11.3, 521m: 21.3, 701m: 24.8, 881m: 20.0, 1121m: 22.1, 1440m: 11.3}, repeat: 24h}}
+- {match: {owner: Deployment/s40}, load: {ramp: {0m: 18.2, 322m: 12.2, 502m: 18.2, 682m: 34.4, 862m: 37.9, 1042m: 32.4, 1282m: 36.5, 1440m: 18.2}, repeat: 24h}}
+- {match: {owner: Deployment/s41}, load: {ramp: {0m: 1.3, 265m: 0.8, 445m: 1.3, 625m: 2.4, 805m: 2.8, 985m: 2.2, 1225m: 2.8, 1440m: 1.3}, repeat: 24h}}
+- {match: {owner: Deployment/s42}, load: {ramp: {0m: 3.2, 145m: 2.1, 325m: 3.2, 505m: 6.0, 685m: 6.3, 865m: 5.6, 1105m: 6.0, 1440m: 3.2}, repeat: 24h}}
+- {match: {owner: Deployment/s43}, load: {ramp: {0m: 15.2, 268m: 10.2, 448m: 15.2, 628m: 28.8, 808m: 33.1, 988m: 27.1, 1228m: 30.7, 1440m: 15.2}, repeat: 24h}}
+- {match: {owner: Deployment/s44}, load: {ramp: {0m: 9.3, 140m: 6.2, 320m: 9.3, 500m: 17.6, 680m: 19.2, 860m: 16.6, 1100m: 20.4, 1440m: 9.3}, repeat: 24h}}
+- {match: {owner: Deployment/s45}, load: {ramp: {0m: 23.5, 230m: 15.7, 410m: 23.5, 590m: 44.4, 770m: 48.5, 950m: 41.8, 1190m: 50.6, 1440m: 23.5}, repeat: 24h}}
+- {match: {owner: Deployment/s46}, load: {ramp: {0m: 10.5, 148m: 7.0, 328m: 10.5, 508m: 19.8, 688m: 23.0, 868m: 18.6, 1108m: 19.9, 1440m: 10.5}, repeat: 24h}}
+- {match: {owner: Deployment/s47}, load: {ramp: {0m: 7.5, 160m: 5.0, 340m: 7.5, 520m: 14.2, 700m: 15.4, 880m: 13.4, 1120m: 16.1, 1440m: 7.5}, repeat: 24h}}
+- {match: {owner: Deployment/s48}, load: {ramp: {0m: 16.8, 181m: 11.2, 361m: 16.8, 541m: 31.7, 721m: 35.4, 901m: 29.8, 1141m: 32.3, 1440m: 16.8}, repeat: 24h}}
+- {match: {owner: Deployment/s49}, load: {ramp: {0m: 10.1, 123m: 6.7, 303m: 10.1, 483m: 19.1, 663m: 22.5, 843m: 18.0, 1083m: 20.1, 1440m: 10.1}, repeat: 24h}}
+- {match: {owner: Deployment/s50}, load: {ramp: {0m: 10.3, 195m: 6.9, 375m: 10.3, 555m: 19.5, 735m: 20.8, 915m: 18.4, 1155m: 22.7, 1440m: 10.3}, repeat: 24h}}
+- {match: {owner: Deployment/s51}, load: {ramp: {0m: 4.6, 268m: 3.1, 448m: 4.6, 628m: 8.7, 808m: 10.2, 988m: 8.2, 1228m: 9.6, 1440m: 4.6}, repeat: 24h}}
+- {match: {owner: Deployment/s52}, load: {ramp: {0m: 16.3, 182m: 10.9, 362m: 16.3, 542m: 30.8, 722m: 34.6, 902m: 29.0, 1142m: 32.5, 1440m: 16.3}, repeat: 24h}}
+- {match: {owner: Deployment/s53}, load: {ramp: {0m: 6.0, 187m: 4.0, 367m: 6.0, 547m: 11.3, 727m: 13.3, 907m: 10.7, 1147m: 12.2, 1440m: 6.0}, repeat: 24h}}
+- {match: {owner: Deployment/s54}, load: {ramp: {0m: 14.0, 346m: 9.3, 526m: 14.0, 706m: 26.4, 886m: 29.1, 1066m: 24.8, 1306m: 27.8, 1440m: 14.0}, repeat: 24h}}
+- {match: {owner: Deployment/s55}, load: {ramp: {0m: 6.2, 323m: 4.1, 503m: 6.2, 683m: 11.7, 863m: 13.6, 1043m: 11.0, 1283m: 12.3, 1440m: 6.2}, repeat: 24h}}
+- {match: {owner: Deployment/s56}, load: {ramp: {0m: 5.4, 259m: 3.6, 439m: 5.4, 619m: 10.2, 799m: 11.5, 979m: 9.6, 1219m: 10.7, 1440m: 5.4}, repeat: 24h}}
+- {match: {owner: Deployment/s57}, load: {ramp: {0m: 2.7, 137m: 1.8, 317m: 2.7, 497m: 5.0, 677m: 5.4, 857m: 4.7, 1097m: 5.6, 1440m: 2.7}, repeat: 24h}}
+- {match: {owner: Deployment/s58}, load: {ramp: {0m: 2.5, 238m: 1.7, 418m: 2.5, 598m: 4.7, 778m: 5.5, 958m: 4.4, 1198m: 4.8, 1440m: 2.5}, repeat: 24h}}
+- {match: {owner: Deployment/s59}, load: {ramp: {0m: 8.4, 139m: 5.6, 319m: 8.4, 499m: 15.9, 679m: 18.7, 859m: 15.0, 1099m: 16.4, 1440m: 8.4}, repeat: 24h}}
+- {match: {owner: Deployment/s60}, load: {ramp: {0m: 14.8, 146m: 9.8, 326m: 14.8, 506m: 27.9, 686m: 31.2, 866m: 26.3, 1106m: 32.4, 1440m: 14.8}, repeat: 24h}}
+- {match: {owner: Deployment/s61}, load: {ramp: {0m: 3.7, 337m: 2.5, 517m: 3.7, 697m: 6.9, 877m: 8.0, 1057m: 6.5, 1297m: 8.1, 1440m: 3.7}, repeat: 24h}}
+- {match: {owner: Deployment/s62}, load: {ramp: {0m: 40.5, 286m: 27.0, 466m: 40.5, 646m: 76.5, 826m: 82.6, 1006m: 72.0, 1246m: 82.3, 1440m: 40.5}, repeat: 24h}}
+- {match: {owner: Deployment/s63}, load: {ramp: {0m: 2.0, 280m: 1.3, 460m: 2.0, 640m: 3.7, 820m: 4.1, 1000m: 3.5, 1240m: 3.8, 1440m: 2.0}, repeat: 24h}}
+- {match: {owner: Deployment/s64}, load: {ramp: {0m: 9.5, 324m: 6.3, 504m: 9.5, 684m: 18.0, 864m: 20.0, 1044m: 16.9, 1284m: 19.2, 1440m: 9.5}, repeat: 24h}}
+- {match: {owner: Deployment/s65}, load: {ramp: {0m: 6.4, 126m: 4.3, 306m: 6.4, 486m: 12.2, 666m: 13.8, 846m: 11.5, 1086m: 13.1, 1440m: 6.4}, repeat: 24h}}
+- {match: {owner: Deployment/s66}, load: {ramp: {0m: 9.2, 205m: 6.1, 385m: 9.2, 565m: 17.3, 745m: 18.6, 925m: 16.3, 1165m: 17.7, 1440m: 9.2}, repeat: 24h}}
+- {match: {owner: Deployment/s67}, load: {ramp: {0m: 1.5, 215m: 1.0, 395m: 1.5, 575m: 2.9, 755m: 3.2, 935m: 2.7, 1175m: 3.2, 1440m: 1.5}, repeat: 24h}}
+- {match: {owner: Deployment/s68}, load: {ramp: {0m: 9.0, 276m: 6.0, 456m: 9.0, 636m: 16.9, 816m: 18.8, 996m: 15.9, 1236m: 19.0, 1440m: 9.0}, repeat: 24h}}
+- {match: {owner: Deployment/s69}, load: {ramp: {0m: 12.1, 239m: 8.0, 419m: 12.1, 599m: 22.8, 779m: 25.4, 959m: 21.4, 1199m: 23.7, 1440m: 12.1}, repeat: 24h}}
+- {match: {owner: Deployment/s70}, load: {ramp: {0m: 6.6, 338m: 4.4, 518m: 6.6, 698m: 12.4, 878m: 14.5, 1058m: 11.7, 1298m: 13.0, 1440m: 6.6}, repeat: 24h}}
+- {match: {owner: Deployment/s71}, load: {ramp: {0m: 10.1, 137m: 6.7, 317m: 10.1, 497m: 19.0, 677m: 21.3, 857m: 17.9, 1097m: 22.0, 1440m: 10.1}, repeat: 24h}}
+- {match: {owner: Deployment/s72}, load: {ramp: {0m: 16.3, 286m: 10.9, 466m: 16.3, 646m: 30.8, 826m: 35.7, 1006m: 29.0, 1246m: 32.9, 1440m: 16.3}, repeat: 24h}}
+- {match: {owner: Deployment/s73}, load: {ramp: {0m: 20.9, 263m: 14.0, 443m: 20.9, 623m: 39.6, 803m: 45.9, 983m: 37.2, 1223m: 45.8, 1440m: 20.9}, repeat: 24h}}
+- {match: {owner: Deployment/s74}, load: {ramp: {0m: 5.0, 172m: 3.3, 352m: 5.0, 532m: 9.4, 712m: 10.6, 892m: 8.9, 1132m: 10.7, 1440m: 5.0}, repeat: 24h}}
+- {match: {owner: Deployment/s75}, load: {ramp: {0m: 12.5, 244m: 8.3, 424m: 12.5, 604m: 23.6, 784m: 25.4, 964m: 22.2, 1204m: 26.6, 1440m: 12.5}, repeat: 24h}}
+- {match: {owner: Deployment/s76}, load: {ramp: {0m: 22.6, 184m: 15.1, 364m: 22.6, 544m: 42.8, 724m: 49.9, 904m: 40.3, 1144m: 50.0, 1440m: 22.6}, repeat: 24h}}
+- {match: {owner: Deployment/s77}, load: {ramp: {0m: 28.0, 288m: 18.7, 468m: 28.0, 648m: 52.8, 828m: 58.7, 1008m: 49.7, 1248m: 61.5, 1440m: 28.0}, repeat: 24h}}
+- {match: {owner: Deployment/s78}, load: {ramp: {0m: 20.9, 313m: 13.9, 493m: 20.9, 673m: 39.5, 853m: 43.9, 1033m: 37.2, 1273m: 40.7, 1440m: 20.9}, repeat: 24h}}
+- {match: {owner: Deployment/s79}, load: {ramp: {0m: 6.6, 338m: 4.4, 518m: 6.6, 698m: 12.4, 878m: 14.6, 1058m: 11.7, 1298m: 12.7, 1440m: 6.6}, repeat: 24h}}
+- {match: {owner: Deployment/s80}, load: {ramp: {0m: 10.3, 148m: 6.8, 328m: 10.3, 508m: 19.4, 688m: 21.2, 868m: 18.3, 1108m: 20.2, 1440m: 10.3}, repeat: 24h}}
+- {match: {owner: Deployment/s81}, load: {ramp: {0m: 4.3, 125m: 2.9, 305m: 4.3, 485m: 8.1, 665m: 9.2, 845m: 7.7, 1085m: 9.0, 1440m: 4.3}, repeat: 24h}}
+- {match: {owner: Deployment/s82}, load: {ramp: {0m: 13.9, 188m: 9.3, 368m: 13.9, 548m: 26.3, 728m: 29.5, 908m: 24.7, 1148m: 27.5, 1440m: 13.9}, repeat: 24h}}
+- {match: {owner: Deployment/s83}, load: {ramp: {0m: 9.6, 284m: 6.4, 464m: 9.6, 644m: 18.1, 824m: 20.9, 1004m: 17.1, 1244m: 20.7, 1440m: 9.6}, repeat: 24h}}
+- {match: {owner: Deployment/s84}, load: {ramp: {0m: 7.8, 305m: 5.2, 485m: 7.8, 665m: 14.6, 845m: 16.5, 1025m: 13.8, 1265m: 15.6, 1440m: 7.8}, repeat: 24h}}
+- {match: {owner: Deployment/s85}, load: {ramp: {0m: 6.3, 314m: 4.2, 494m: 6.3, 674m: 11.8, 854m: 12.7, 1034m: 11.1, 1274m: 13.4, 1440m: 6.3}, repeat: 24h}}
+- {match: {owner: Deployment/s86}, load: {ramp: {0m: 39.5, 303m: 26.3, 483m: 39.5, 663m: 74.6, 843m: 87.5, 1023m: 70.2, 1263m: 76.4, 1440m: 39.5}, repeat: 24h}}
+- {match: {owner: Deployment/s87}, load: {ramp: {0m: 8.4, 195m: 5.6, 375m: 8.4, 555m: 15.8, 735m: 17.7, 915m: 14.9, 1155m: 16.8, 1440m: 8.4}, repeat: 24h}}
+- {match: {owner: Deployment/s88}, load: {ramp: {0m: 8.7, 226m: 5.8, 406m: 8.7, 586m: 16.4, 766m: 18.2, 946m: 15.4, 1186m: 17.2, 1440m: 8.7}, repeat: 24h}}
+- {match: {owner: Deployment/s89}, load: {ramp: {0m: 4.8, 284m: 3.2, 464m: 4.8, 644m: 9.1, 824m: 10.1, 1004m: 8.5, 1244m: 10.1, 1440m: 4.8}, repeat: 24h}}
+- {match: {owner: Deployment/s90}, load: {ramp: {0m: 7.0, 121m: 4.6, 301m: 7.0, 481m: 13.1, 661m: 14.3, 841m: 12.4, 1081m: 14.5, 1440m: 7.0}, repeat: 24h}}
+- {match: {owner: Deployment/s91}, load: {ramp: {0m: 23.1, 231m: 15.4, 411m: 23.1, 591m: 43.6, 771m: 50.4, 951m: 41.0, 1191m: 46.7, 1440m: 23.1}, repeat: 24h}}
+- {match: {owner: Deployment/s92}, load: {ramp: {0m: 6.3, 269m: 4.2, 449m: 6.3, 629m: 11.9, 809m: 13.4, 989m: 11.2, 1229m: 12.7, 1440m: 6.3}, repeat: 24h}}
+- {match: {owner: Deployment/s93}, load: {ramp: {0m: 3.2, 222m: 2.1, 402m: 3.2, 582m: 6.0, 762m: 6.6, 942m: 5.6, 1182m: 6.9, 1440m: 3.2}, repeat: 24h}}
+- {match: {owner: Deployment/s94}, load: {ramp: {0m: 12.3, 335m: 8.2, 515m: 12.3, 695m: 23.1, 875m: 26.5, 1055m: 21.8, 1295m: 25.2, 1440m: 12.3}, repeat: 24h}}
+- {match: {owner: Deployment/s95}, load: {ramp: {0m: 19.0, 276m: 12.7, 456m: 19.0, 636m: 35.9, 816m: 40.7, 996m: 33.8, 1236m: 38.5, 1440m: 19.0}, repeat: 24h}}
+- {match: {owner: Deployment/s96}, load: {ramp: {0m: 12.8, 345m: 8.5, 525m: 12.8, 705m: 24.2, 885m: 27.8, 1065m: 22.7, 1305m: 27.8, 1440m: 12.8}, repeat: 24h}}
 - {match: {owner: Deployment/s97}, load: {ramp: {0m: 40.5, 265m: 27.0, 445m: 40.5, 625m: 76.5, 805m: 84.1, 985m: 72.0, 1225m: 80.1, 1440m: 40.5}, repeat: 24h}}
 - {match: {owner: Deployment/s98}, load: {ramp: {0m: 40.5, 251m: 27.0, 431m: 40.5, 611m: 76.5, 791m: 82.4, 971m: 72.0, 1211m: 87.7, 1440m: 40.5}, repeat: 24h}}
-- {match: {owner: Deployment/s99}, load: {ramp: {0m: 7.0, 131m: 4.6, 311m: 7.0, 491m: 13.1, 671m: 14.7, 851m: 12.4, 1091m: 14.9, 1440m: 7.0}, repeat: 24h}}
-- {match: {owner: Deployment/s100}, load: {ramp: {0m: 6.2, 278m: 4.2, 458m: 6.2, 638m: 11.8, 818m: 12.5, 998m: 11.1, 1238m: 12.8, 1440m: 6.2}, repeat: 24h}}
-- {match: {owner: Deployment/s101}, load: {ramp: {0m: 4.9, 265m: 3.3, 445m: 4.9, 625m: 9.3, 805m: 10.1, 985m: 8.8, 1225m: 9.7, 1440m: 4.9}, repeat: 24h}}
-- {match: {owner: Deployment/s102}, load: {ramp: {0m: 13.6, 138m: 9.1, 318m: 13.6, 498m: 25.6, 678m: 29.7, 858m: 24.1, 1098m: 28.0, 1440m: 13.6}, repeat: 24h}}
-- {match: {owner: Deployment/s103}, load: {ramp: {0m: 5.2, 297m: 3.5, 477m: 5.2, 657m: 9.8, 837m: 10.6, 1017m: 9.3, 1257m: 11.0, 1440m: 5.2}, repeat: 24h}}
-- {match: {owner: Deployment/s104}, load: {ramp: {0m: 28.8, 185m: 19.2, 365m: 28.8, 545m: 54.4, 725m: 61.5, 905m: 51.2, 1145m: 56.6, 1440m: 28.8}, repeat: 24h}}
-- {match: {owner: Deployment/s105}, load: {ramp: {0m: 7.9, 310m: 5.2, 490m: 7.9, 670m: 14.9, 850m: 17.2, 1030m: 14.0, 1270m: 15.7, 1440m: 7.9}, repeat: 24h}}
-- {match: {owner: Deployment/s106}, load: {ramp: {0m: 35.3, 127m: 23.5, 307m: 35.3, 487m: 66.6, 667m: 77.6, 847m: 62.7, 1087m: 73.9, 1440m: 35.3}, repeat: 24h}}
-- {match: {owner: Deployment/s107}, load: {ramp: {0m: 4.9, 303m: 3.3, 483m: 4.9, 663m: 9.2, 843m: 10.6, 1023m: 8.7, 1263m: 9.5, 1440m: 4.9}, repeat: 24h}}
-- {match: {owner: Deployment/s108}, load: {ramp: {0m: 8.6, 354m: 5.8, 534m: 8.6, 714m: 16.3, 894m: 18.1, 1074m: 15.3, 1314m: 18.9, 1440m: 8.6}, repeat: 24h}}
-- {match: {owner: Deployment/s109}, load: {ramp: {0m: 14.4, 183m: 9.6, 363m: 14.4, 543m: 27.3, 723m: 30.6, 903m: 25.7, 1143m: 27.9, 1440m: 14.4}, repeat: 24h}}
-- {match: {owner: Deployment/s110}, load: {ramp: {0m: 1.6, 207m: 1.0, 387m: 1.6, 567m: 2.9, 747m: 3.4, 927m: 2.8, 1167m: 3.1, 1440m: 1.6}, repeat: 24h}}
-- {match: {owner: Deployment/s111}, load: {ramp: {0m: 18.3, 193m: 12.2, 373m: 18.3, 553m: 34.5, 733m: 36.9, 913m: 32.5, 1153m: 36.9, 1440m: 18.3}, repeat: 24h}}
-- {match: {owner: Deployment/s112}, load: {ramp: {0m: 7.1, 165m: 4.8, 345m: 7.1, 525m: 13.5, 705m: 14.3, 885m: 12.7, 1125m: 14.9, 1440m: 7.1}, repeat: 24h}}
-- {match: {owner: Deployment/s113}, load: {ramp: {0m: 13.1, 128m: 8.7, 308m: 13.1, 488m: 24.7, 668m: 28.2, 848m: 23.2, 1088m: 28.2, 1440m: 13.1}, repeat: 24h}}
-- {match: {owner: Deployment/s114}, load: {ramp: {0m: 2.2, 148m: 1.5, 328m: 2.2, 508m: 4.2, 688m: 4.8, 868m: 4.0, 1108m: 4.3, 1440m: 2.2}, repeat: 24h}}
-- {match: {owner: Deployment/s115}, load: {ramp: {0m: 5.7, 211m: 3.8, 391m: 5.7, 571m: 10.7, 751m: 11.6, 931m: 10.1, 1171m: 11.2, 1440m: 5.7}, repeat: 24h}}
-- {match: {owner: Deployment/s116}, load: {ramp: {0m: 14.7, 259m: 9.8, 439m: 14.7, 619m: 27.8, 799m: 30.1, 979m: 26.2, 1219m: 31.3, 1440m: 14.7}, repeat: 24h}}
-- {match: {owner: Deployment/s117}, load: {ramp: {0m: 4.4, 338m: 2.9, 518m: 4.4, 698m: 8.2, 878m: 9.7, 1058m: 7.7, 1298m: 8.3, 1440m: 4.4}, repeat: 24h}}
-- {match: {owner: Deployment/s118}, load: {ramp: {0m: 5.1, 259m: 3.4, 439m: 5.1, 619m: 9.6, 799m: 11.2, 979m: 9.0, 1219m: 10.2, 1440m: 5.1}, repeat: 24h}}
-- {match: {owner: Deployment/s119}, load: {ramp: {0m: 8.9, 211m: 5.9, 391m: 8.9, 571m: 16.8, 751m: 18.0, 931m: 15.8, 1171m: 18.1, 1440m: 8.9}, repeat: 24h}}
-- {match: {owner: Deployment/s120}, load: {ramp: {0m: 5.3, 142m: 3.5, 322m: 5.3, 502m: 10.0, 682m: 10.6, 862m: 9.4, 1102m: 11.1, 1440m: 5.3}, repeat: 24h}}
-- {match: {owner: Deployment/s121}, load: {ramp: {0m: 18.4, 323m: 12.3, 503m: 18.4, 683m: 34.7, 863m: 39.5, 1043m: 32.7, 1283m: 37.1, 1440m: 18.4}, repeat: 24h}}
-- {match: {owner: Deployment/s122}, load: {ramp: {0m: 9.0, 134m: 6.0, 314m: 9.0, 494m: 17.0, 674m: 19.9, 854m: 16.0, 1094m: 18.8, 1440m: 9.0}, repeat: 24h}}
-- {match: {owner: Deployment/s123}, load: {ramp: {0m: 4.6, 254m: 3.0, 434m: 4.6, 614m: 8.6, 794m: 9.6, 974m: 8.1, 1214m: 8.7, 1440m: 4.6}, repeat: 24h}}
-- {match: {owner: Deployment/s124}, load: {ramp: {0m: 5.3, 168m: 3.6, 348m: 5.3, 528m: 10.1, 708m: 11.7, 888m: 9.5, 1128m: 10.8, 1440m: 5.3}, repeat: 24h}}
-- {match: {owner: Deployment/s125}, load: {ramp: {0m: 14.2, 298m: 9.5, 478m: 14.2, 658m: 26.9, 838m: 30.7, 1018m: 25.3, 1258m: 30.4, 1440m: 14.2}, repeat: 24h}}
-- {match: {owner: Deployment/s126}, load: {ramp: {0m: 14.6, 209m: 9.7, 389m: 14.6, 569m: 27.6, 749m: 32.4, 929m: 26.0, 1169m: 27.8, 1440m: 14.6}, repeat: 24h}}
-- {match: {owner: Deployment/s127}, load: {ramp: {0m: 7.7, 151m: 5.1, 331m: 7.7, 511m: 14.6, 691m: 16.1, 871m: 13.7, 1111m: 16.4, 1440m: 7.7}, repeat: 24h}}
-- {match: {owner: Deployment/s128}, load: {ramp: {0m: 7.4, 312m: 5.0, 492m: 7.4, 672m: 14.0, 852m: 15.0, 1032m: 13.2, 1272m: 14.1, 1440m: 7.4}, repeat: 24h}}
-- {match: {owner: Deployment/s129}, load: {ramp: {0m: 4.3, 195m: 2.9, 375m: 4.3, 555m: 8.1, 735m: 8.7, 915m: 7.6, 1155m: 9.2, 1440m: 4.3}, repeat: 24h}}
-- {match: {owner: Deployment/s130}, load: {ramp: {0m: 4.8, 179m: 3.2, 359m: 4.8, 539m: 9.0, 719m: 10.2, 899m: 8.5, 1139m: 9.6, 1440m: 4.8}, repeat: 24h}}
-- {match: {owner: Deployment/s131}, load: {ramp: {0m: 2.9, 350m: 2.0, 530m: 2.9, 710m: 5.6, 890m: 6.3, 1070m: 5.2, 1310m: 5.7, 1440m: 2.9}, repeat: 24h}}
-- {match: {owner: Deployment/s132}, load: {ramp: {0m: 10.0, 357m: 6.7, 537m: 10.0, 717m: 19.0, 897m: 21.7, 1077m: 17.8, 1317m: 21.8, 1440m: 10.0}, repeat: 24h}}
-- {match: {owner: Deployment/s133}, load: {ramp: {0m: 12.1, 335m: 8.1, 515m: 12.1, 695m: 22.9, 875m: 26.5, 1055m: 21.5, 1295m: 24.1, 1440m: 12.1}, repeat: 24h}}
-- {match: {owner: Deployment/s134}, load: {ramp: {0m: 3.7, 245m: 2.5, 425m: 3.7, 605m: 7.1, 785m: 7.6, 965m: 6.7, 1205m: 7.5, 1440m: 3.7}, repeat: 24h}}
-- {match: {owner: Deployment/s135}, load: {ramp: {0m: 7.9, 316m: 5.3, 496m: 7.9, 676m: 14.9, 856m: 17.0, 1036m: 14.1, 1276m: 15.8, 1440m: 7.9}, repeat: 24h}}
-- {match: {owner: Deployment/s136}, load: {ramp: {0m: 5.0, 198m: 3.3, 378m: 5.0, 558m: 9.4, 738m: 10.7, 918m: 8.8, 1158m: 10.2, 1440m: 5.0}, repeat: 24h}}
-- {match: {owner: Deployment/s137}, load: {ramp: {0m: 7.5, 339m: 5.0, 519m: 7.5, 699m: 14.1, 879m: 15.5, 1059m: 13.3, 1299m: 14.9, 1440m: 7.5}, repeat: 24h}}
-- {match: {owner: Deployment/s138}, load: {ramp: {0m: 5.4, 343m: 3.6, 523m: 5.4, 703m: 10.3, 883m: 12.1, 1063m: 9.7, 1303m: 11.8, 1440m: 5.4}, repeat: 24h}}
-- {match: {owner: Deployment/s139}, load: {ramp: {0m: 10.9, 246m: 7.3, 426m: 10.9, 606m: 20.7, 786m: 23.3, 966m: 19.4, 1206m: 24.3, 1440m: 10.9}, repeat: 24h}}
-- {match: {owner: Deployment/s140}, load: {ramp: {0m: 22.7, 299m: 15.1, 479m: 22.7, 659m: 42.9, 839m: 47.2, 1019m: 40.3, 1259m: 50.0, 1440m: 22.7}, repeat: 24h}}
-- {match: {owner: Deployment/s141}, load: {ramp: {0m: 9.6, 231m: 6.4, 411m: 9.6, 591m: 18.1, 771m: 21.3, 951m: 17.1, 1191m: 19.9, 1440m: 9.6}, repeat: 24h}}
-- {match: {owner: Deployment/s142}, load: {ramp: {0m: 4.5, 285m: 3.0, 465m: 4.5, 645m: 8.5, 825m: 9.6, 1005m: 8.0, 1245m: 9.9, 1440m: 4.5}, repeat: 24h}}
-- {match: {owner: Deployment/s143}, load: {ramp: {0m: 3.8, 295m: 2.5, 475m: 3.8, 655m: 7.1, 835m: 7.6, 1015m: 6.7, 1255m: 7.3, 1440m: 3.8}, repeat: 24h}}
-- {match: {owner: Deployment/s144}, load: {ramp: {0m: 7.8, 146m: 5.2, 326m: 7.8, 506m: 14.7, 686m: 16.0, 866m: 13.8, 1106m: 16.3, 1440m: 7.8}, repeat: 24h}}
-- {match: {owner: Deployment/s145}, load: {ramp: {0m: 7.5, 137m: 5.0, 317m: 7.5, 497m: 14.1, 677m: 16.3, 857m: 13.2, 1097m: 15.7, 1440m: 7.5}, repeat: 24h}}
-- {match: {owner: Deployment/s146}, load: {ramp: {0m: 2.9, 323m: 1.9, 503m: 2.9, 683m: 5.5, 863m: 6.3, 1043m: 5.2, 1283m: 5.8, 1440m: 2.9}, repeat: 24h}}
-- {match: {owner: Deployment/s147}, load: {ramp: {0m: 23.2, 328m: 15.5, 508m: 23.2, 688m: 43.8, 868m: 51.0, 1048m: 41.2, 1288m: 47.1, 1440m: 23.2}, repeat: 24h}}
-- {match: {owner: Deployment/s148}, load: {ramp: {0m: 11.4, 347m: 7.6, 527m: 11.4, 707m: 21.6, 887m: 24.9, 1067m: 20.3, 1307m: 24.4, 1440m: 11.4}, repeat: 24h}}
-- {match: {owner: Deployment/s149}, load: {ramp: {0m: 5.0, 299m: 3.3, 479m: 5.0, 659m: 9.4, 839m: 10.8, 1019m: 8.9, 1259m: 10.3, 1440m: 5.0}, repeat: 24h}}
-- {match: {owner: Deployment/s150}, load: {ramp: {0m: 7.0, 332m: 4.7, 512m: 7.0, 692m: 13.3, 872m: 15.3, 1052m: 12.5, 1292m: 14.6, 1440m: 7.0}, repeat: 24h}}
-- {match: {owner: Deployment/s151}, load: {ramp: {0m: 6.8, 192m: 4.5, 372m: 6.8, 552m: 12.8, 732m: 14.6, 912m: 12.0, 1152m: 12.8, 1440m: 6.8}, repeat: 24h}}
-- {match: {owner: Deployment/s152}, load: {ramp: {0m: 3.7, 333m: 2.5, 513m: 3.7, 693m: 7.1, 873m: 8.1, 1053m: 6.7, 1293m: 8.3, 1440m: 3.7}, repeat: 24h}}
-- {match: {owner: Deployment/s153}, load: {ramp: {0m: 8.1, 252m: 5.4, 432m: 8.1, 612m: 15.3, 792m: 17.2, 972m: 14.4, 1212m: 16.8, 1440m: 8.1}, repeat: 24h}}
-- {match: {owner: Deployment/s154}, load: {ramp: {0m: 5.3, 194m: 3.6, 374m: 5.3, 554m: 10.1, 734m: 11.1, 914m: 9.5, 1154m: 11.0, 1440m: 5.3}, repeat: 24h}}
-- {match: {owner: Deployment/s155}, load: {ramp: {0m: 9.1, 354m: 6.0, 534m: 9.1, 714m: 17.1, 894m: 18.5, 1074m: 16.1, 1314m: 19.0, 1440m: 9.1}, repeat: 24h}}
-- {match: {owner: Deployment/s156}, load: {ramp: {0m: 8.2, 217m: 5.4, 397m: 8.2, 577m: 15.4, 757m: 18.0, 937m: 14.5, 1177m: 17.9, 1440m: 8.2}, repeat: 24h}}
+- {match: {owner: Deployment/s99}, load: {ramp: {0m: 8.1, 131m: 5.4, 311m: 8.1, 491m: 15.3, 671m: 17.1, 851m: 14.4, 1091m: 17.3, 1440m: 8.1}, repeat: 24h}}
+- {match: {owner: Deployment/s100}, load: {ramp: {0m: 7.2, 278m: 4.8, 458m: 7.2, 638m: 13.7, 818m: 14.5, 998m: 12.9, 1238m: 14.9, 1440m: 7.2}, repeat: 24h}}
+- {match: {owner: Deployment/s101}, load: {ramp: {0m: 5.7, 265m: 3.8, 445m: 5.7, 625m: 10.8, 805m: 11.7, 985m: 10.2, 1225m: 11.2, 1440m: 5.7}, repeat: 24h}}
+- {match: {owner: Deployment/s102}, load: {ramp: {0m: 15.8, 138m: 10.5, 318m: 15.8, 498m: 29.8, 678m: 34.5, 858m: 28.1, 1098m: 32.6, 1440m: 15.8}, repeat: 24h}}
+- {match: {owner: Deployment/s103}, load: {ramp: {0m: 6.1, 297m: 4.0, 477m: 6.1, 657m: 11.4, 837m: 12.3, 1017m: 10.8, 1257m: 12.8, 1440m: 6.1}, repeat: 24h}}
+- {match: {owner: Deployment/s104}, load: {ramp: {0m: 33.5, 185m: 22.3, 365m: 33.5, 545m: 63.2, 725m: 71.4, 905m: 59.5, 1145m: 65.8, 1440m: 33.5}, repeat: 24h}}
+- {match: {owner: Deployment/s105}, load: {ramp: {0m: 9.1, 310m: 6.1, 490m: 9.1, 670m: 17.3, 850m: 20.1, 1030m: 16.3, 1270m: 18.3, 1440m: 9.1}, repeat: 24h}}
+- {match: {owner: Deployment/s106}, load: {ramp: {0m: 40.5, 127m: 27.0, 307m: 40.5, 487m: 76.5, 667m: 89.1, 847m: 72.0, 1087m: 84.9, 1440m: 40.5}, repeat: 24h}}
+- {match: {owner: Deployment/s107}, load: {ramp: {0m: 5.7, 303m: 3.8, 483m: 5.7, 663m: 10.7, 843m: 12.4, 1023m: 10.1, 1263m: 11.1, 1440m: 5.7}, repeat: 24h}}
+- {match: {owner: Deployment/s108}, load: {ramp: {0m: 10.0, 354m: 6.7, 534m: 10.0, 714m: 19.0, 894m: 21.1, 1074m: 17.8, 1314m: 22.0, 1440m: 10.0}, repeat: 24h}}
+- {match: {owner: Deployment/s109}, load: {ramp: {0m: 16.8, 183m: 11.2, 363m: 16.8, 543m: 31.7, 723m: 35.5, 903m: 29.8, 1143m: 32.5, 1440m: 16.8}, repeat: 24h}}
+- {match: {owner: Deployment/s110}, load: {ramp: {0m: 1.8, 207m: 1.2, 387m: 1.8, 567m: 3.4, 747m: 3.9, 927m: 3.2, 1167m: 3.6, 1440m: 1.8}, repeat: 24h}}
+- {match: {owner: Deployment/s111}, load: {ramp: {0m: 21.2, 193m: 14.2, 373m: 21.2, 553m: 40.1, 733m: 43.0, 913m: 37.7, 1153m: 42.9, 1440m: 21.2}, repeat: 24h}}
+- {match: {owner: Deployment/s112}, load: {ramp: {0m: 8.3, 165m: 5.5, 345m: 8.3, 525m: 15.6, 705m: 16.7, 885m: 14.7, 1125m: 17.3, 1440m: 8.3}, repeat: 24h}}
+- {match: {owner: Deployment/s113}, load: {ramp: {0m: 15.2, 128m: 10.1, 308m: 15.2, 488m: 28.7, 668m: 32.8, 848m: 27.0, 1088m: 32.8, 1440m: 15.2}, repeat: 24h}}
+- {match: {owner: Deployment/s114}, load: {ramp: {0m: 2.6, 148m: 1.7, 328m: 2.6, 508m: 4.9, 688m: 5.6, 868m: 4.6, 1108m: 5.0, 1440m: 2.6}, repeat: 24h}}
+- {match: {owner: Deployment/s115}, load: {ramp: {0m: 6.6, 211m: 4.4, 391m: 6.6, 571m: 12.5, 751m: 13.4, 931m: 11.7, 1171m: 13.0, 1440m: 6.6}, repeat: 24h}}
+- {match: {owner: Deployment/s116}, load: {ramp: {0m: 17.1, 259m: 11.4, 439m: 17.1, 619m: 32.3, 799m: 35.0, 979m: 30.4, 1219m: 36.4, 1440m: 17.1}, repeat: 24h}}
+- {match: {owner: Deployment/s117}, load: {ramp: {0m: 5.1, 338m: 3.4, 518m: 5.1, 698m: 9.6, 878m: 11.3, 1058m: 9.0, 1298m: 9.6, 1440m: 5.1}, repeat: 24h}}
+- {match: {owner: Deployment/s118}, load: {ramp: {0m: 5.9, 259m: 3.9, 439m: 5.9, 619m: 11.1, 799m: 13.0, 979m: 10.5, 1219m: 11.9, 1440m: 5.9}, repeat: 24h}}
+- {match: {owner: Deployment/s119}, load: {ramp: {0m: 10.3, 211m: 6.9, 391m: 10.3, 571m: 19.5, 751m: 20.9, 931m: 18.4, 1171m: 21.1, 1440m: 10.3}, repeat: 24h}}
+- {match: {owner: Deployment/s120}, load: {ramp: {0m: 6.2, 142m: 4.1, 322m: 6.2, 502m: 11.6, 682m: 12.3, 862m: 10.9, 1102m: 12.9, 1440m: 6.2}, repeat: 24h}}
+- {match: {owner: Deployment/s121}, load: {ramp: {0m: 21.4, 323m: 14.3, 503m: 21.4, 683m: 40.4, 863m: 45.9, 1043m: 38.0, 1283m: 43.2, 1440m: 21.4}, repeat: 24h}}
+- {match: {owner: Deployment/s122}, load: {ramp: {0m: 10.5, 134m: 7.0, 314m: 10.5, 494m: 19.8, 674m: 23.1, 854m: 18.6, 1094m: 21.9, 1440m: 10.5}, repeat: 24h}}
+- {match: {owner: Deployment/s123}, load: {ramp: {0m: 5.3, 254m: 3.5, 434m: 5.3, 614m: 10.0, 794m: 11.2, 974m: 9.4, 1214m: 10.1, 1440m: 5.3}, repeat: 24h}}
+- {match: {owner: Deployment/s124}, load: {ramp: {0m: 6.2, 168m: 4.1, 348m: 6.2, 528m: 11.7, 708m: 13.6, 888m: 11.0, 1128m: 12.6, 1440m: 6.2}, repeat: 24h}}
+- {match: {owner: Deployment/s125}, load: {ramp: {0m: 16.5, 298m: 11.0, 478m: 16.5, 658m: 31.2, 838m: 35.7, 1018m: 29.4, 1258m: 35.4, 1440m: 16.5}, repeat: 24h}}
+- {match: {owner: Deployment/s126}, load: {ramp: {0m: 17.0, 209m: 11.3, 389m: 17.0, 569m: 32.1, 749m: 37.7, 929m: 30.2, 1169m: 32.3, 1440m: 17.0}, repeat: 24h}}
+- {match: {owner: Deployment/s127}, load: {ramp: {0m: 9.0, 151m: 6.0, 331m: 9.0, 511m: 16.9, 691m: 18.7, 871m: 15.9, 1111m: 19.0, 1440m: 9.0}, repeat: 24h}}
+- {match: {owner: Deployment/s128}, load: {ramp: {0m: 8.6, 312m: 5.8, 492m: 8.6, 672m: 16.3, 852m: 17.5, 1032m: 15.4, 1272m: 16.4, 1440m: 8.6}, repeat: 24h}}
+- {match: {owner: Deployment/s129}, load: {ramp: {0m: 5.0, 195m: 3.3, 375m: 5.0, 555m: 9.4, 735m: 10.1, 915m: 8.8, 1155m: 10.7, 1440m: 5.0}, repeat: 24h}}
+- {match: {owner: Deployment/s130}, load: {ramp: {0m: 5.6, 179m: 3.7, 359m: 5.6, 539m: 10.5, 719m: 11.8, 899m: 9.9, 1139m: 11.1, 1440m: 5.6}, repeat: 24h}}
+- {match: {owner: Deployment/s131}, load: {ramp: {0m: 3.4, 350m: 2.3, 530m: 3.4, 710m: 6.5, 890m: 7.3, 1070m: 6.1, 1310m: 6.6, 1440m: 3.4}, repeat: 24h}}
+- {match: {owner: Deployment/s132}, load: {ramp: {0m: 11.7, 357m: 7.8, 537m: 11.7, 717m: 22.0, 897m: 25.2, 1077m: 20.7, 1317m: 25.3, 1440m: 11.7}, repeat: 24h}}
+- {match: {owner: Deployment/s133}, load: {ramp: {0m: 14.1, 335m: 9.4, 515m: 14.1, 695m: 26.6, 875m: 30.8, 1055m: 25.0, 1295m: 28.0, 1440m: 14.1}, repeat: 24h}}
+- {match: {owner: Deployment/s134}, load: {ramp: {0m: 4.4, 245m: 2.9, 425m: 4.4, 605m: 8.2, 785m: 8.8, 965m: 7.7, 1205m: 8.7, 1440m: 4.4}, repeat: 24h}}
+- {match: {owner: Deployment/s135}, load: {ramp: {0m: 9.2, 316m: 6.1, 496m: 9.2, 676m: 17.4, 856m: 19.7, 1036m: 16.3, 1276m: 18.3, 1440m: 9.2}, repeat: 24h}}
+- {match: {owner: Deployment/s136}, load: {ramp: {0m: 5.8, 198m: 3.8, 378m: 5.8, 558m: 10.9, 738m: 12.5, 918m: 10.2, 1158m: 11.8, 1440m: 5.8}, repeat: 24h}}
+- {match: {owner: Deployment/s137}, load: {ramp: {0m: 8.7, 339m: 5.8, 519m: 8.7, 699m: 16.4, 879m: 18.0, 1059m: 15.4, 1299m: 17.4, 1440m: 8.7}, repeat: 24h}}
+- {match: {owner: Deployment/s138}, load: {ramp: {0m: 6.3, 343m: 4.2, 523m: 6.3, 703m: 12.0, 883m: 14.0, 1063m: 11.2, 1303m: 13.7, 1440m: 6.3}, repeat: 24h}}
+- {match: {owner: Deployment/s139}, load: {ramp: {0m: 12.7, 246m: 8.5, 426m: 12.7, 606m: 24.0, 786m: 27.1, 966m: 22.6, 1206m: 28.2, 1440m: 12.7}, repeat: 24h}}
+- {match: {owner: Deployment/s140}, load: {ramp: {0m: 26.4, 299m: 17.6, 479m: 26.4, 659m: 49.8, 839m: 54.9, 1019m: 46.9, 1259m: 58.1, 1440m: 26.4}, repeat: 24h}}
+- {match: {owner: Deployment/s141}, load: {ramp: {0m: 11.2, 231m: 7.4, 411m: 11.2, 591m: 21.1, 771m: 24.8, 951m: 19.9, 1191m: 23.1, 1440m: 11.2}, repeat: 24h}}
+- {match: {owner: Deployment/s142}, load: {ramp: {0m: 5.2, 285m: 3.5, 465m: 5.2, 645m: 9.9, 825m: 11.1, 1005m: 9.3, 1245m: 11.5, 1440m: 5.2}, repeat: 24h}}
+- {match: {owner: Deployment/s143}, load: {ramp: {0m: 4.4, 295m: 2.9, 475m: 4.4, 655m: 8.3, 835m: 8.8, 1015m: 7.8, 1255m: 8.5, 1440m: 4.4}, repeat: 24h}}
+- {match: {owner: Deployment/s144}, load: {ramp: {0m: 9.0, 146m: 6.0, 326m: 9.0, 506m: 17.0, 686m: 18.6, 866m: 16.0, 1106m: 18.9, 1440m: 9.0}, repeat: 24h}}
+- {match: {owner: Deployment/s145}, load: {ramp: {0m: 8.7, 137m: 5.8, 317m: 8.7, 497m: 16.4, 677m: 19.0, 857m: 15.4, 1097m: 18.2, 1440m: 8.7}, repeat: 24h}}
+- {match: {owner: Deployment/s146}, load: {ramp: {0m: 3.4, 323m: 2.2, 503m: 3.4, 683m: 6.4, 863m: 7.3, 1043m: 6.0, 1283m: 6.7, 1440m: 3.4}, repeat: 24h}}
+- {match: {owner: Deployment/s147}, load: {ramp: {0m: 26.9, 328m: 18.0, 508m: 26.9, 688m: 50.9, 868m: 59.2, 1048m: 47.9, 1288m: 54.7, 1440m: 26.9}, repeat: 24h}}
+- {match: {owner: Deployment/s148}, load: {ramp: {0m: 13.3, 347m: 8.9, 527m: 13.3, 707m: 25.1, 887m: 29.0, 1067m: 23.6, 1307m: 28.3, 1440m: 13.3}, repeat: 24h}}
+- {match: {owner: Deployment/s149}, load: {ramp: {0m: 5.8, 299m: 3.9, 479m: 5.8, 659m: 11.0, 839m: 12.6, 1019m: 10.3, 1259m: 12.0, 1440m: 5.8}, repeat: 24h}}
+- {match: {owner: Deployment/s150}, load: {ramp: {0m: 8.2, 332m: 5.4, 512m: 8.2, 692m: 15.4, 872m: 17.8, 1052m: 14.5, 1292m: 17.0, 1440m: 8.2}, repeat: 24h}}
+- {match: {owner: Deployment/s151}, load: {ramp: {0m: 7.9, 192m: 5.2, 372m: 7.9, 552m: 14.9, 732m: 16.9, 912m: 14.0, 1152m: 14.9, 1440m: 7.9}, repeat: 24h}}
+- {match: {owner: Deployment/s152}, load: {ramp: {0m: 4.4, 333m: 2.9, 513m: 4.4, 693m: 8.2, 873m: 9.4, 1053m: 7.7, 1293m: 9.6, 1440m: 4.4}, repeat: 24h}}
+- {match: {owner: Deployment/s153}, load: {ramp: {0m: 9.4, 252m: 6.3, 432m: 9.4, 612m: 17.8, 792m: 20.0, 972m: 16.8, 1212m: 19.5, 1440m: 9.4}, repeat: 24h}}
+- {match: {owner: Deployment/s154}, load: {ramp: {0m: 6.2, 194m: 4.1, 374m: 6.2, 554m: 11.7, 734m: 12.8, 914m: 11.0, 1154m: 12.8, 1440m: 6.2}, repeat: 24h}}
+- {match: {owner: Deployment/s155}, load: {ramp: {0m: 10.5, 354m: 7.0, 534m: 10.5, 714m: 19.9, 894m: 21.5, 1074m: 18.7, 1314m: 22.1, 1440m: 10.5}, repeat: 24h}}
+- {match: {owner: Deployment/s156}, load: {ramp: {0m: 9.5, 217m: 6.3, 397m: 9.5, 577m: 17.9, 757m: 20.9, 937m: 16.9, 1177m: 20.8, 1440m: 9.5}, repeat: 24h}}
 - {match: {owner: Deployment/s157}, load: {ramp: {0m: 40.5, 342m: 27.0, 522m: 40.5, 702m: 76.5, 882m: 88.6, 1062m: 72.0, 1302m: 81.7, 1440m: 40.5}, repeat: 24h}}
-- {match: {owner: Deployment/s158}, load: {ramp: {0m: 5.8, 209m: 3.9, 389m: 5.8, 569m: 11.0, 749m: 12.6, 929m: 10.4, 1169m: 12.0, 1440m: 5.8}, repeat: 24h}}
-- {match: {owner: Deployment/s159}, load: {ramp: {0m: 5.0, 148m: 3.3, 328m: 5.0, 508m: 9.5, 688m: 10.4, 868m: 8.9, 1108m: 10.2, 1440m: 5.0}, repeat: 24h}}
-- {match: {owner: Deployment/s160}, load: {ramp: {0m: 8.4, 359m: 5.6, 539m: 8.4, 719m: 15.8, 899m: 17.2, 1079m: 14.9, 1319m: 17.2, 1440m: 8.4}, repeat: 24h}}
-- {match: {owner: Deployment/s161}, load: {ramp: {0m: 18.3, 224m: 12.2, 404m: 18.3, 584m: 34.5, 764m: 39.7, 944m: 32.5, 1184m: 37.5, 1440m: 18.3}, repeat: 24h}}
-- {match: {owner: Deployment/s162}, load: {ramp: {0m: 12.0, 353m: 8.0, 533m: 12.0, 713m: 22.6, 893m: 25.9, 1073m: 21.3, 1313m: 23.0, 1440m: 12.0}, repeat: 24h}}
-- {match: {owner: Deployment/s163}, load: {ramp: {0m: 4.1, 349m: 2.7, 529m: 4.1, 709m: 7.7, 889m: 8.5, 1069m: 7.2, 1309m: 8.7, 1440m: 4.1}, repeat: 24h}}
-- {match: {owner: Deployment/s164}, load: {ramp: {0m: 8.2, 203m: 5.5, 383m: 8.2, 563m: 15.5, 743m: 18.1, 923m: 14.5, 1163m: 18.1, 1440m: 8.2}, repeat: 24h}}
-- {match: {owner: Deployment/s165}, load: {ramp: {0m: 2.5, 221m: 1.7, 401m: 2.5, 581m: 4.7, 761m: 5.3, 941m: 4.4, 1181m: 4.8, 1440m: 2.5}, repeat: 24h}}
-- {match: {owner: Deployment/s166}, load: {ramp: {0m: 4.9, 235m: 3.2, 415m: 4.9, 595m: 9.2, 775m: 10.6, 955m: 8.7, 1195m: 10.6, 1440m: 4.9}, repeat: 24h}}
-- {match: {owner: Deployment/s167}, load: {ramp: {0m: 20.9, 141m: 13.9, 321m: 20.9, 501m: 39.4, 681m: 43.5, 861m: 37.1, 1101m: 44.1, 1440m: 20.9}, repeat: 24h}}
-- {match: {owner: Deployment/s168}, load: {ramp: {0m: 4.4, 337m: 2.9, 517m: 4.4, 697m: 8.2, 877m: 8.8, 1057m: 7.7, 1297m: 9.5, 1440m: 4.4}, repeat: 24h}}
-- {match: {owner: Deployment/s169}, load: {ramp: {0m: 3.3, 337m: 2.2, 517m: 3.3, 697m: 6.3, 877m: 6.8, 1057m: 5.9, 1297m: 6.9, 1440m: 3.3}, repeat: 24h}}
-- {match: {owner: Deployment/s170}, load: {ramp: {0m: 2.9, 358m: 2.0, 538m: 2.9, 718m: 5.6, 898m: 6.1, 1078m: 5.2, 1318m: 6.0, 1440m: 2.9}, repeat: 24h}}
-- {match: {owner: Deployment/s171}, load: {ramp: {0m: 20.4, 172m: 13.6, 352m: 20.4, 532m: 38.6, 712m: 44.3, 892m: 36.3, 1132m: 40.9, 1440m: 20.4}, repeat: 24h}}
-- {match: {owner: Deployment/s172}, load: {ramp: {0m: 7.1, 357m: 4.7, 537m: 7.1, 717m: 13.4, 897m: 15.2, 1077m: 12.6, 1317m: 15.6, 1440m: 7.1}, repeat: 24h}}
-- {match: {owner: Deployment/s173}, load: {ramp: {0m: 15.5, 250m: 10.4, 430m: 15.5, 610m: 29.3, 790m: 32.6, 970m: 27.6, 1210m: 33.3, 1440m: 15.5}, repeat: 24h}}
-- {match: {owner: Deployment/s174}, load: {ramp: {0m: 12.3, 186m: 8.2, 366m: 12.3, 546m: 23.2, 726m: 26.5, 906m: 21.8, 1146m: 24.9, 1440m: 12.3}, repeat: 24h}}
-- {match: {owner: Deployment/s175}, load: {ramp: {0m: 4.1, 255m: 2.8, 435m: 4.1, 615m: 7.8, 795m: 8.8, 975m: 7.4, 1215m: 9.2, 1440m: 4.1}, repeat: 24h}}
-- {match: {owner: Deployment/s176}, load: {ramp: {0m: 8.0, 156m: 5.3, 336m: 8.0, 516m: 15.0, 696m: 16.7, 876m: 14.2, 1116m: 15.8, 1440m: 8.0}, repeat: 24h}}
-- {match: {owner: Deployment/s177}, load: {ramp: {0m: 9.9, 171m: 6.6, 351m: 9.9, 531m: 18.7, 711m: 20.6, 891m: 17.6, 1131m: 20.3, 1440m: 9.9}, repeat: 24h}}
-- {match: {owner: Deployment/s178}, load: {ramp: {0m: 4.4, 163m: 2.9, 343m: 4.4, 523m: 8.3, 703m: 9.7, 883m: 7.8, 1123m: 9.3, 1440m: 4.4}, repeat: 24h}}
-- {match: {owner: Deployment/s179}, load: {ramp: {0m: 7.5, 198m: 5.0, 378m: 7.5, 558m: 14.2, 738m: 16.2, 918m: 13.4, 1158m: 15.8, 1440m: 7.5}, repeat: 24h}}
-- {match: {owner: Deployment/s180}, load: {ramp: {0m: 4.6, 199m: 3.1, 379m: 4.6, 559m: 8.8, 739m: 9.4, 919m: 8.3, 1159m: 9.0, 1440m: 4.6}, repeat: 24h}}
-- {match: {owner: Deployment/s181}, load: {ramp: {0m: 5.2, 249m: 3.5, 429m: 5.2, 609m: 9.9, 789m: 11.3, 969m: 9.3, 1209m: 10.8, 1440m: 5.2}, repeat: 24h}}
-- {match: {owner: Deployment/s182}, load: {ramp: {0m: 9.6, 168m: 6.4, 348m: 9.6, 528m: 18.1, 708m: 20.4, 888m: 17.1, 1128m: 20.9, 1440m: 9.6}, repeat: 24h}}
-- {match: {owner: Deployment/s183}, load: {ramp: {0m: 3.1, 268m: 2.1, 448m: 3.1, 628m: 5.9, 808m: 6.3, 988m: 5.6, 1228m: 6.2, 1440m: 3.1}, repeat: 24h}}
-- {match: {owner: Deployment/s184}, load: {ramp: {0m: 4.5, 244m: 3.0, 424m: 4.5, 604m: 8.4, 784m: 8.9, 964m: 7.9, 1204m: 8.9, 1440m: 4.5}, repeat: 24h}}
-- {match: {owner: Deployment/s185}, load: {ramp: {0m: 4.0, 305m: 2.7, 485m: 4.0, 665m: 7.6, 845m: 8.7, 1025m: 7.2, 1265m: 7.7, 1440m: 4.0}, repeat: 24h}}
-- {match: {owner: Deployment/s186}, load: {ramp: {0m: 3.6, 185m: 2.4, 365m: 3.6, 545m: 6.8, 725m: 7.2, 905m: 6.4, 1145m: 6.8, 1440m: 3.6}, repeat: 24h}}
-- {match: {owner: Deployment/s187}, load: {ramp: {0m: 3.5, 344m: 2.3, 524m: 3.5, 704m: 6.6, 884m: 7.5, 1064m: 6.2, 1304m: 6.9, 1440m: 3.5}, repeat: 24h}}
-- {match: {owner: Deployment/s188}, load: {ramp: {0m: 9.7, 244m: 6.5, 424m: 9.7, 604m: 18.3, 784m: 20.1, 964m: 17.2, 1204m: 21.4, 1440m: 9.7}, repeat: 24h}}
-- {match: {owner: Deployment/s189}, load: {ramp: {0m: 2.9, 274m: 1.9, 454m: 2.9, 634m: 5.5, 814m: 6.4, 994m: 5.2, 1234m: 6.1, 1440m: 2.9}, repeat: 24h}}
-- {match: {owner: Deployment/s190}, load: {ramp: {0m: 15.2, 283m: 10.1, 463m: 15.2, 643m: 28.7, 823m: 32.5, 1003m: 27.0, 1243m: 31.4, 1440m: 15.2}, repeat: 24h}}
-- {match: {owner: Deployment/s191}, load: {ramp: {0m: 8.5, 215m: 5.7, 395m: 8.5, 575m: 16.1, 755m: 18.7, 935m: 15.1, 1175m: 17.9, 1440m: 8.5}, repeat: 24h}}
-- {match: {owner: Deployment/s192}, load: {ramp: {0m: 7.7, 242m: 5.1, 422m: 7.7, 602m: 14.5, 782m: 15.6, 962m: 13.6, 1202m: 15.0, 1440m: 7.7}, repeat: 24h}}
-- {match: {owner: Deployment/s193}, load: {ramp: {0m: 6.1, 180m: 4.0, 360m: 6.1, 540m: 11.4, 720m: 12.5, 900m: 10.8, 1140m: 12.5, 1440m: 6.1}, repeat: 24h}}
-- {match: {owner: Deployment/s194}, load: {ramp: {0m: 6.8, 145m: 4.5, 325m: 6.8, 505m: 12.9, 685m: 14.2, 865m: 12.1, 1105m: 14.4, 1440m: 6.8}, repeat: 24h}}
-- {match: {owner: Deployment/s195}, load: {ramp: {0m: 8.1, 323m: 5.4, 503m: 8.1, 683m: 15.3, 863m: 17.5, 1043m: 14.4, 1283m: 17.1, 1440m: 8.1}, repeat: 24h}}
-- {match: {owner: Deployment/s196}, load: {ramp: {0m: 3.2, 284m: 2.1, 464m: 3.2, 644m: 6.0, 824m: 6.5, 1004m: 5.7, 1244m: 7.0, 1440m: 3.2}, repeat: 24h}}
-- {match: {owner: Deployment/s197}, load: {ramp: {0m: 13.5, 333m: 9.0, 513m: 13.5, 693m: 25.5, 873m: 27.5, 1053m: 24.0, 1293m: 29.3, 1440m: 13.5}, repeat: 24h}}
-- {match: {owner: Deployment/s198}, load: {ramp: {0m: 5.6, 148m: 3.7, 328m: 5.6, 508m: 10.6, 688m: 11.9, 868m: 9.9, 1108m: 11.1, 1440m: 5.6}, repeat: 24h}}
-- {match: {owner: Deployment/s199}, load: {ramp: {0m: 19.6, 265m: 13.0, 445m: 19.6, 625m: 36.9, 805m: 39.1, 985m: 34.8, 1225m: 43.1, 1440m: 19.6}, repeat: 24h}}
+- {match: {owner: Deployment/s158}, load: {ramp: {0m: 6.8, 209m: 4.5, 389m: 6.8, 569m: 12.8, 749m: 14.7, 929m: 12.1, 1169m: 13.9, 1440m: 6.8}, repeat: 24h}}
+- {match: {owner: Deployment/s159}, load: {ramp: {0m: 5.8, 148m: 3.9, 328m: 5.8, 508m: 11.0, 688m: 12.1, 868m: 10.4, 1108m: 11.8, 1440m: 5.8}, repeat: 24h}}
+- {match: {owner: Deployment/s160}, load: {ramp: {0m: 9.7, 359m: 6.5, 539m: 9.7, 719m: 18.4, 899m: 20.0, 1079m: 17.3, 1319m: 20.1, 1440m: 9.7}, repeat: 24h}}
+- {match: {owner: Deployment/s161}, load: {ramp: {0m: 21.3, 224m: 14.2, 404m: 21.3, 584m: 40.1, 764m: 46.2, 944m: 37.8, 1184m: 43.6, 1440m: 21.3}, repeat: 24h}}
+- {match: {owner: Deployment/s162}, load: {ramp: {0m: 13.9, 353m: 9.3, 533m: 13.9, 713m: 26.3, 893m: 30.1, 1073m: 24.7, 1313m: 26.7, 1440m: 13.9}, repeat: 24h}}
+- {match: {owner: Deployment/s163}, load: {ramp: {0m: 4.7, 349m: 3.2, 529m: 4.7, 709m: 8.9, 889m: 9.9, 1069m: 8.4, 1309m: 10.1, 1440m: 4.7}, repeat: 24h}}
+- {match: {owner: Deployment/s164}, load: {ramp: {0m: 9.5, 203m: 6.3, 383m: 9.5, 563m: 18.0, 743m: 21.0, 923m: 16.9, 1163m: 21.0, 1440m: 9.5}, repeat: 24h}}
+- {match: {owner: Deployment/s165}, load: {ramp: {0m: 2.9, 221m: 1.9, 401m: 2.9, 581m: 5.4, 761m: 6.2, 941m: 5.1, 1181m: 5.6, 1440m: 2.9}, repeat: 24h}}
+- {match: {owner: Deployment/s166}, load: {ramp: {0m: 5.7, 235m: 3.8, 415m: 5.7, 595m: 10.7, 775m: 12.3, 955m: 10.1, 1195m: 12.3, 1440m: 5.7}, repeat: 24h}}
+- {match: {owner: Deployment/s167}, load: {ramp: {0m: 24.3, 141m: 16.2, 321m: 24.3, 501m: 45.8, 681m: 50.6, 861m: 43.1, 1101m: 51.2, 1440m: 24.3}, repeat: 24h}}
+- {match: {owner: Deployment/s168}, load: {ramp: {0m: 5.1, 337m: 3.4, 517m: 5.1, 697m: 9.6, 877m: 10.3, 1057m: 9.0, 1297m: 11.0, 1440m: 5.1}, repeat: 24h}}
+- {match: {owner: Deployment/s169}, load: {ramp: {0m: 3.9, 337m: 2.6, 517m: 3.9, 697m: 7.3, 877m: 7.9, 1057m: 6.9, 1297m: 8.0, 1440m: 3.9}, repeat: 24h}}
+- {match: {owner: Deployment/s170}, load: {ramp: {0m: 3.4, 358m: 2.3, 538m: 3.4, 718m: 6.5, 898m: 7.1, 1078m: 6.1, 1318m: 7.0, 1440m: 3.4}, repeat: 24h}}
+- {match: {owner: Deployment/s171}, load: {ramp: {0m: 23.7, 172m: 15.8, 352m: 23.7, 532m: 44.8, 712m: 51.5, 892m: 42.2, 1132m: 47.5, 1440m: 23.7}, repeat: 24h}}
+- {match: {owner: Deployment/s172}, load: {ramp: {0m: 8.2, 357m: 5.5, 537m: 8.2, 717m: 15.5, 897m: 17.7, 1077m: 14.6, 1317m: 18.1, 1440m: 8.2}, repeat: 24h}}
+- {match: {owner: Deployment/s173}, load: {ramp: {0m: 18.0, 250m: 12.0, 430m: 18.0, 610m: 34.1, 790m: 37.9, 970m: 32.1, 1210m: 38.7, 1440m: 18.0}, repeat: 24h}}
+- {match: {owner: Deployment/s174}, load: {ramp: {0m: 14.3, 186m: 9.5, 366m: 14.3, 546m: 26.9, 726m: 30.8, 906m: 25.4, 1146m: 28.9, 1440m: 14.3}, repeat: 24h}}
+- {match: {owner: Deployment/s175}, load: {ramp: {0m: 4.8, 255m: 3.2, 435m: 4.8, 615m: 9.1, 795m: 10.3, 975m: 8.6, 1215m: 10.6, 1440m: 4.8}, repeat: 24h}}
+- {match: {owner: Deployment/s176}, load: {ramp: {0m: 9.3, 156m: 6.2, 336m: 9.3, 516m: 17.5, 696m: 19.4, 876m: 16.5, 1116m: 18.3, 1440m: 9.3}, repeat: 24h}}
+- {match: {owner: Deployment/s177}, load: {ramp: {0m: 11.5, 171m: 7.7, 351m: 11.5, 531m: 21.8, 711m: 24.0, 891m: 20.5, 1131m: 23.6, 1440m: 11.5}, repeat: 24h}}
+- {match: {owner: Deployment/s178}, load: {ramp: {0m: 5.1, 163m: 3.4, 343m: 5.1, 523m: 9.7, 703m: 11.2, 883m: 9.1, 1123m: 10.8, 1440m: 5.1}, repeat: 24h}}
+- {match: {owner: Deployment/s179}, load: {ramp: {0m: 8.7, 198m: 5.8, 378m: 8.7, 558m: 16.5, 738m: 18.8, 918m: 15.6, 1158m: 18.4, 1440m: 8.7}, repeat: 24h}}
+- {match: {owner: Deployment/s180}, load: {ramp: {0m: 5.4, 199m: 3.6, 379m: 5.4, 559m: 10.2, 739m: 11.0, 919m: 9.6, 1159m: 10.5, 1440m: 5.4}, repeat: 24h}}
+- {match: {owner: Deployment/s181}, load: {ramp: {0m: 6.1, 249m: 4.0, 429m: 6.1, 609m: 11.5, 789m: 13.1, 969m: 10.8, 1209m: 12.6, 1440m: 6.1}, repeat: 24h}}
+- {match: {owner: Deployment/s182}, load: {ramp: {0m: 11.1, 168m: 7.4, 348m: 11.1, 528m: 21.1, 708m: 23.7, 888m: 19.8, 1128m: 24.3, 1440m: 11.1}, repeat: 24h}}
+- {match: {owner: Deployment/s183}, load: {ramp: {0m: 3.7, 268m: 2.4, 448m: 3.7, 628m: 6.9, 808m: 7.4, 988m: 6.5, 1228m: 7.2, 1440m: 3.7}, repeat: 24h}}
+- {match: {owner: Deployment/s184}, load: {ramp: {0m: 5.2, 244m: 3.5, 424m: 5.2, 604m: 9.8, 784m: 10.4, 964m: 9.2, 1204m: 10.4, 1440m: 5.2}, repeat: 24h}}
+- {match: {owner: Deployment/s185}, load: {ramp: {0m: 4.7, 305m: 3.1, 485m: 4.7, 665m: 8.9, 845m: 10.1, 1025m: 8.3, 1265m: 8.9, 1440m: 4.7}, repeat: 24h}}
+- {match: {owner: Deployment/s186}, load: {ramp: {0m: 4.2, 185m: 2.8, 365m: 4.2, 545m: 7.9, 725m: 8.4, 905m: 7.4, 1145m: 7.9, 1440m: 4.2}, repeat: 24h}}
+- {match: {owner: Deployment/s187}, load: {ramp: {0m: 4.1, 344m: 2.7, 524m: 4.1, 704m: 7.7, 884m: 8.7, 1064m: 7.2, 1304m: 8.0, 1440m: 4.1}, repeat: 24h}}
+- {match: {owner: Deployment/s188}, load: {ramp: {0m: 11.3, 244m: 7.5, 424m: 11.3, 604m: 21.3, 784m: 23.3, 964m: 20.0, 1204m: 24.8, 1440m: 11.3}, repeat: 24h}}
+- {match: {owner: Deployment/s189}, load: {ramp: {0m: 3.4, 274m: 2.3, 454m: 3.4, 634m: 6.4, 814m: 7.4, 994m: 6.0, 1234m: 7.1, 1440m: 3.4}, repeat: 24h}}
+- {match: {owner: Deployment/s190}, load: {ramp: {0m: 17.7, 283m: 11.8, 463m: 17.7, 643m: 33.4, 823m: 37.8, 1003m: 31.4, 1243m: 36.5, 1440m: 17.7}, repeat: 24h}}
+- {match: {owner: Deployment/s191}, load: {ramp: {0m: 9.9, 215m: 6.6, 395m: 9.9, 575m: 18.7, 755m: 21.8, 935m: 17.6, 1175m: 20.8, 1440m: 9.9}, repeat: 24h}}
+- {match: {owner: Deployment/s192}, load: {ramp: {0m: 8.9, 242m: 5.9, 422m: 8.9, 602m: 16.8, 782m: 18.2, 962m: 15.8, 1202m: 17.5, 1440m: 8.9}, repeat: 24h}}
+- {match: {owner: Deployment/s193}, load: {ramp: {0m: 7.0, 180m: 4.7, 360m: 7.0, 540m: 13.3, 720m: 14.5, 900m: 12.5, 1140m: 14.5, 1440m: 7.0}, repeat: 24h}}
+- {match: {owner: Deployment/s194}, load: {ramp: {0m: 7.9, 145m: 5.3, 325m: 7.9, 505m: 15.0, 685m: 16.5, 865m: 14.1, 1105m: 16.7, 1440m: 7.9}, repeat: 24h}}
+- {match: {owner: Deployment/s195}, load: {ramp: {0m: 9.4, 323m: 6.3, 503m: 9.4, 683m: 17.8, 863m: 20.3, 1043m: 16.7, 1283m: 19.9, 1440m: 9.4}, repeat: 24h}}
+- {match: {owner: Deployment/s196}, load: {ramp: {0m: 3.7, 284m: 2.5, 464m: 3.7, 644m: 7.0, 824m: 7.5, 1004m: 6.6, 1244m: 8.1, 1440m: 3.7}, repeat: 24h}}
+- {match: {owner: Deployment/s197}, load: {ramp: {0m: 15.7, 333m: 10.5, 513m: 15.7, 693m: 29.7, 873m: 32.0, 1053m: 27.9, 1293m: 34.1, 1440m: 15.7}, repeat: 24h}}
+- {match: {owner: Deployment/s198}, load: {ramp: {0m: 6.5, 148m: 4.3, 328m: 6.5, 508m: 12.3, 688m: 13.9, 868m: 11.5, 1108m: 12.9, 1440m: 6.5}, repeat: 24h}}
+- {match: {owner: Deployment/s199}, load: {ramp: {0m: 22.7, 265m: 15.2, 445m: 22.7, 625m: 42.9, 805m: 45.5, 985m: 40.4, 1225m: 50.1, 1440m: 22.7}, repeat: 24h}}
