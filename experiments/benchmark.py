@@ -37,7 +37,8 @@ class Cost(NamedTuple):
 def measure(source: object) -> Cost:
     command = [sys.executable, "-c", _PLAY]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
-        assert child.stdin and child.stdout
+        assert child.stdin
+        assert child.stdout
         with child.stdin:
             json.dump(source, child.stdin)
         pods = child.stdout.read()
@@ -102,9 +103,7 @@ def main() -> None:
         mixes = [mix for mix in _BASELINE_PODS if mix in name]
         return baseline(args.baseline, mixes[0]) if args.baseline and mixes else None
 
-    print(
-        f"{'scenario':<28} {'pods':>9} {'CPU s':>7} {'pods/CPU s':>10} {'peak MiB':>8} {'real':>10} {'ratio':>6}"
-    )
+    print(f"{'scenario':<28}      pods   CPU s pods/CPU s peak MiB       real  ratio")
     if args.files:
         for path in args.files:
             report(path.name, str(path), real(path.name))

@@ -42,6 +42,8 @@ class Simulation:
         self._duration = scenario.spec.duration
         self._cluster = cluster = Cluster(scenario, seed, bootstrap.epoch_of(scenario))
         self._over = False
+        self._retries_end, self._before_retries = 0.0, -1
+        """When the latest round of retries is over, and the cluster's progress before it. A pause keeps both."""
         with _rare_collections():
             programs = Programs(cluster)
             self._meter = Kubelets(cluster, programs).meter
@@ -69,9 +71,9 @@ class Simulation:
         """
         end = self._end_of(until)
         with _rare_collections():
-            if end is None:
-                self._play_until_quiet(progress)
-            else:
+            if self._duration is None:
+                self._play_until_quiet(math.inf if end is None else end, progress)
+            if end is not None:
                 self._play(end, progress)
         self._over = end == self._duration
 
@@ -95,7 +97,7 @@ class Simulation:
             raise
         for warning in scenario.warnings:
             cluster.warn(warning)
-        self._over = False
+        self._over, self._before_retries = False, -1
         self._player.add(scenario.spec.events[-1])
 
     def result(self) -> Result:
@@ -121,23 +123,25 @@ class Simulation:
                 progress(clock.now, self._duration)
         clock.skip_to(end)
 
-    def _play_until_quiet(self, progress: Progress | None) -> None:
+    def _play_until_quiet(self, pause: float, progress: Progress | None) -> None:
         cluster, clock = self._cluster, self._cluster.clock
-        before_retries = -1
-        while clock.now <= clock.horizon + _PATIENCE:
+        while clock.now <= clock.horizon + _PATIENCE or pause < math.inf:
             if progress:
                 progress(clock.now, None)
-            if not clock.play(math.inf, _EVENTS_PER_STRIDE, stop_when_quiet=True):
-                continue
-            retry = clock.last_retry()
-            if retry is None or cluster.progress == before_retries:
+            if self._retries_end > pause:
                 return
-            before_retries = cluster.progress
-            self._play(retry, progress)
+            if self._retries_end > clock.now:
+                self._play(self._retries_end, progress)
+            if not clock.play(pause, _EVENTS_PER_STRIDE, stop_when_quiet=True):
+                continue
+            retry = None if clock.foreground else clock.last_retry()
+            if retry is None or cluster.progress == self._before_retries:
+                return
+            self._retries_end, self._before_retries = retry, cluster.progress
         self._play(clock.now, progress)
         cluster.warn(
-            f"The run was stopped at {clock.now:.0f}s: over a day after its last event and finite work, the cluster "
-            "was still not quiet. Set `duration` to say how long to run."
+            f"The run was stopped at {clock.now:.0f}s: over a day after its last event and finite work, "
+            "the cluster was still not quiet. Set `duration` to say how long to run."
         )
 
 

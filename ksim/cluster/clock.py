@@ -103,7 +103,7 @@ class Clock(simpy.Environment):
         """How many foreground timers are pending."""
         self.horizon = 0.0
         """The latest moment given to `expect`."""
-        self._woken: list[tuple[float, EventPriority, int, Waker]] = []
+        self._woken: list[tuple[float, EventPriority, int, Any]] = []
         """The rest of this instant's queue. Kept apart, it spares each pod two trips through a large heap."""
         self._shelves: dict[float, list[_Entry]] = {}
         """Distant timers, by when their span starts. They join the queue then, which keeps it small."""
@@ -166,7 +166,7 @@ class Clock(simpy.Environment):
         return timer
 
     def _new_shelf(self, start: float) -> list[_Entry]:
-        self._shelves[start] = shelf = []
+        shelf = self._shelves.setdefault(start, [])
         opener = simpy.Event(self)
         opener.callbacks.append(lambda _: self._unshelve(start))
         opener._ok = True
@@ -213,12 +213,12 @@ class Clock(simpy.Environment):
         for _ in range(most_events):
             if woken:
                 step()
-            elif not queue or (due := queue[0][0]) > until:
+                continue
+            if not queue or (due := queue[0][0]) > until:
                 return True
-            elif stop_when_quiet and not self.foreground and due > self._now:
+            if stop_when_quiet and not self.foreground and due > self._now:
                 return True
-            else:
-                _step(self)
+            _step(self)
         return False
 
     def skip_to(self, time: float) -> None:

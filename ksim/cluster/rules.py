@@ -29,7 +29,7 @@ class NodeRules:
 
     def selects(self, name: str, labels: Mapping[str, str]) -> bool:
         """Whether the node selector and the required node affinity both hold."""
-        required = self.affinity and self.affinity.required
+        required = self.affinity.required if self.affinity else None
         return self.selector.matches(labels) and (required is None or required.matches(name, labels))
 
     def untolerated(self, taints: tuple[Taint, ...], *effects: str) -> list[Taint]:

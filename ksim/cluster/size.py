@@ -47,7 +47,7 @@ def containers_of(spec: api.PodSpec) -> tuple[Container, ...]:
 
 
 def aggregate(parts: Iterable[tuple[Role, Mapping[str, int]]]) -> Amounts:
-    """Return the most that is held at once: by an init container and the sidecars before it, or at the end."""
+    """Return the most held at once: by an init container and the sidecars before it, or at the end."""
     total, peak = Amounts(), Amounts()
     for role, amounts in parts:
         for resource, amount in amounts.items():

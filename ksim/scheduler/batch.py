@@ -39,7 +39,7 @@ class Cohort:
         )
 
     def head(self) -> Pod | None:
-        """Return the first pod, dropping those that have left the queue. Index the cohort again if any has."""
+        """Return the first pod, dropping those that have left the queue. If any has, index it again."""
         members = self.members
         while members:
             pod = members[0][1]

@@ -1,4 +1,4 @@
-"""What the scheduler knows of each plugin beyond the public surface: when it matters, and what wakes its pods."""
+"""What the scheduler knows of a plugin beyond the public surface: when it matters, what wakes its pods."""
 
 from typing import TYPE_CHECKING, ClassVar, Final, NamedTuple
 

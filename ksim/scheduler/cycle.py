@@ -112,7 +112,7 @@ class Cycle:
     def select(self, plan: Plan, pod: Pod, rows: Ints) -> Node:
         """Score the feasible nodes and return the best. A single one is not scored."""
         if len(rows) == 1:
-            return self._snapshot.nodes[rows[0]]
+            return self._snapshot.nodes[int(rows[0])]
         nodes, totals = Nodes(self._snapshot, rows), None
         for plugin, weight in plan.scorers:
             scores = plugin.score_nodes(pod, nodes)
@@ -124,8 +124,8 @@ class Cycle:
         if self._fixed:
             best = rows[totals == totals.max()]
             ranks = self._snapshot.column("fixed order", self._rank, np.float64).values(best)
-            return self._snapshot.nodes[best[ranks.argmin()]]
-        return self._snapshot.nodes[rows[_draw_best.run(totals, self._ties.next())]]
+            return self._snapshot.nodes[int(best[ranks.argmin()])]
+        return self._snapshot.nodes[rows.item(_draw_best.run(totals, self._ties.next()))]
 
     def _rank(self, node: Node) -> float:
         return self._ties.at(node.id)

@@ -19,7 +19,7 @@ _FEW = 4
 
 
 class Slots:
-    """A grid of pods, one line for each row of a view, with None in the empty slots. It is made on first use."""
+    """A grid of pods, made on first use: a line for each row of a view, with None in the empty slots."""
 
     def __init__(self, make: Callable[[], Grid]) -> None:
         self._make = make
@@ -31,7 +31,7 @@ class Slots:
 
     def weights(self, tally: Tally) -> Ints:
         if tally not in self._weights:
-            flat = [0 if pod is None else tally.weigh(pod) for pod in self.pods.flat]
+            flat = [0 if pod is None else tally.weigh(pod) for pod in self.pods.ravel().tolist()]
             self._weights[tally] = np.array(flat, np.int64).reshape(self.pods.shape)
         return self._weights[tally]
 
@@ -83,7 +83,7 @@ def _demand_of(snapshot: Snapshot, lines: list[list[Pod]], sign: int) -> Ints:
 
 
 class Nodes:
-    """Nodes as columns. `nodes.free["cpu"]` is an array with one element for each node. Iterate for NodeInfo."""
+    """Nodes as columns: `nodes.free["cpu"]` has one element for each node. Iterate for NodeInfo."""
 
     __slots__ = ("_free", "layers", "rows", "snapshot")
 

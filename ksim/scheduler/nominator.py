@@ -12,7 +12,7 @@ class Nominator:
         self._snapshot, self._on_released = snapshot, on_released
 
     def nominate(self, pod: Pod, node: Node | None, *, placed_on: Node | None = None) -> None:
-        """Move or clear a nomination. Room that is given up, and not taken by the pod itself, is announced."""
+        """Move or clear a nomination. Room that the pod gives up, and does not take, is announced."""
         before, pod.nominated = pod.nominated, node
         if before is not None and pod in self.by_node.get(before, ()):
             self.by_node[before].remove(pod)

@@ -72,6 +72,13 @@ class Scheduler:
             self._waker.wake()
         self.queue.activate(pod)
 
+    def place(self, pod: Pod, node: Node) -> None:
+        """Let a queued pod take its room out of turn, as the rest of a gang does."""
+        plan = self.plan(pod)
+        assert plan is not None
+        self.queue.forget(pod)
+        self._act(pod, (node, plan), 0)
+
     # Watching
 
     def _watch(self) -> None:
@@ -191,8 +198,9 @@ class Scheduler:
         plan = self.plan(pod)
         if plan is None:
             self.cluster.warn(
-                f"{pod.top.label} names the scheduler {pod.template.rules.spec.scheduler_name!r}, which is not "
-                "running, so its pods stay Pending. Add a profile of that name to a KubeSchedulerConfiguration."
+                f"{pod.top.label} names the scheduler {pod.template.rules.spec.scheduler_name!r}, which "
+                "is not running, so its pods stay Pending. "
+                "Add a profile of that name to a KubeSchedulerConfiguration."
             )
             return
         for plugin in plan.gatekeepers:

@@ -101,7 +101,8 @@ class Admission:
         if rules.spec.priority not in (None, admitted.priority):
             raise Forbidden(
                 f"the integer value of priority ({rules.spec.priority}) must not be provided in pod spec; "
-                f"priority admission controller computed {admitted.priority} from the given PriorityClass name"
+                f"priority admission controller computed {admitted.priority} "
+                "from the given PriorityClass name"
             )
         rules.cache[self, self._generation] = admitted
         return admitted

@@ -22,7 +22,7 @@ Resources = Annotated[tuple[ResourceSpec, ...], AfterValidator(lambda given: giv
 
 
 def scored_resources(snapshot: Snapshot, resources: Resources, amounts: Amounts) -> Ints:
-    """Return a line of index, amount and weight for each. An extended resource counts only if it is requested."""
+    """Return a line of index, amount and weight for each. An extended one counts only if it is requested."""
     lines = [
         (snapshot.index(one.name), amounts[one.name], one.weight or 1)
         for one in resources

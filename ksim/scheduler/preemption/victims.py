@@ -64,7 +64,7 @@ class Victims:
     def minimise(
         self, fails: Callable[[Nodes], Mask], budgets: Budgets, key: Callable[[Pod], Any] | None = None
     ) -> None:
-        """Take all off, and put each back that leaves room: first those that a budget guards, then by `key`."""
+        """Take all off, and put each back that leaves room: those under a budget first, then by `key`."""
         chosen, free = self.chosen, self.nodes.free_matrix()
         _take_off.run(self.table, chosen, free)
         failed = fails(self._without(chosen, free))
