@@ -35,7 +35,7 @@ class JobLog:
     def _closed(self, work: Work) -> None:
         if work.seconds is None and (work.attempts or not work.retried):
             return
-        if work.finished is None or work.preemptions or work.gang:
+        if work.finished is None or work.attempts > 1 or work.preemptions or work.gang:
             self._unsettled.append(work)
         else:
             self._add(self._rows, work)
