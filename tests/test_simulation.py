@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 import ksim
@@ -80,3 +85,37 @@ def test_many_distant_timers_fire_in_order_and_on_time():
     )
 
     assert (result.jobs["completion_seconds"] - result.jobs["work_seconds"]).abs().max() < 1e-5
+
+
+def test_a_pinned_pod_waits_for_room_on_its_own_node_only():
+    only = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["main-0"]}]}
+    affinity = {
+        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [only]}}
+    }
+    result = run(
+        pod("here", cpu=4, nodeName="main-0"),
+        pod("there", cpu=4, nodeName="main-1"),
+        pod("pinned", affinity=affinity),
+        nodePools=[pool(count=2)],
+        behaviors=[{"runtime": "20s"}, {"match": {"owner": "Pod/here"}, "runtime": "50s"}],
+    )
+
+    assert by_name(result, "scheduled")["pinned"] == 50
+
+
+def test_the_same_seed_gives_the_same_tables_under_any_hash_seed():
+    program = (
+        "import sys, ksim; result = ksim.run(ksim.load(sys.argv[1]))\n"
+        "for name in ('pods', 'jobs', 'nodes', 'events', 'metrics', 'workloads', 'actions'):\n"
+        "    print(getattr(result, name).write_csv())"
+    )
+    path = Path(__file__).parents[1] / "workloads" / "spot-reclaims.yaml"
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", program, path], env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in ("1", "2")
+    )
+
+    assert first == second
+    assert first.count(b"\n") > 100

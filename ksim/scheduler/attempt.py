@@ -51,7 +51,7 @@ class Attempts:
         return plan
 
     def attempt(self, pod: Pod, earlier: Failure | None = None) -> Choice | Diagnosis:
-        if earlier is not None and earlier.vigil is not None and earlier.vigil.holds():
+        if earlier is not None and self._stands(earlier):
             return Diagnosis(earlier, [], repeat=True)
         plan, cycle = self.plan(pod), self._cycle
         assert plan is not None
@@ -77,6 +77,16 @@ class Attempts:
         if diagnosis.failure.shared:
             pod.template.cache[self] = diagnosis._replace(findings=[])
         return diagnosis
+
+    def _stands(self, earlier: Failure) -> bool:
+        """Whether a pod that stands alone is sure to fail as it did."""
+        snapshot, row = self._snapshot, earlier.pinned
+        if row is None:
+            return earlier.vigil is not None and earlier.vigil.holds()
+        if earlier.layout != snapshot.layout or snapshot.load_stamps[row] > earlier.version:
+            return False
+        self._cycle.cursor = (self._cycle.cursor + 1) % len(snapshot.nodes)
+        return True
 
     def diagnose(self, plan: Plan, pod: Pod, search: Search, earlier: Failure | None = None) -> Diagnosis:
         """Work out why no node passed, and run PostFilter.
@@ -113,6 +123,8 @@ class Attempts:
         failure.version, failure.layout, failure.notes = snapshot.version, snapshot.layout, notes
         if by_room and plan.shared and not (preemption or failure.shared):
             failure.vigil = view.vigil(self._cycle.ahead_of)
+        elif search.by and len(search.nodes) == 1 and plan.shared and plan.by_room_alone:
+            failure.pinned = None if view.consulted or pod.nominated else search.nodes.node(0).row
         return Diagnosis(failure, found, preemption, view.found_nothing, view.retry_time, repeat)
 
 

@@ -17,6 +17,7 @@ class Failure:
         "layout",
         "message",
         "notes",
+        "pinned",
         "plugins",
         "shared",
         "version",
@@ -38,6 +39,8 @@ class Failure:
         self.lasting = False
         """Whether that also holds later in this `layout`, until a node has room for the requests."""
         self.version = self.layout = -1
+        self.pinned: int | None = None
+        """The row of the one node that the pod may have, if it only lacks room there."""
         self.vigil: Vigil | None = None
         self.notes: list[str] | None = None
         """What PostFilter said."""
