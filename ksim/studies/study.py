@@ -114,12 +114,6 @@ class Sweep:
         """Those of all runs, each once."""
         return list(dict.fromkeys(warning for run in self.runs for warning in run.summary["warnings"]))
 
-    def failure_sentences(self) -> list[str]:
-        by_error: dict[str | None, list[str]] = {}
-        for run in self.failures:
-            by_error.setdefault(run.error, []).append(f"{run.case} (seed {run.seed})")
-        return [f"No result for {some(runs)}: {error}" for error, runs in by_error.items()]
-
     def _keys(self) -> pl.DataFrame:
         return pl.DataFrame(
             [
@@ -181,7 +175,14 @@ def view_of(study: Sweep, metrics: Metrics | None = None) -> View:
     planned = plural(len(study.runs) + len(study.failures), "run")
     opening = f"{len(study.runs):,} of {planned} finished, in {plural(len(rows), 'case')}."
     sheet = Sheet("Means over seeds, with 95% intervals", heads, rows)
-    return View([opening, *study.failure_sentences()], [sheet], study.warnings)
+    return View([opening, *_failure_sentences(study.failures)], [sheet], study.warnings)
+
+
+def _failure_sentences(failures: Iterable[Run]) -> list[str]:
+    by_error: dict[str | None, list[str]] = {}
+    for run in failures:
+        by_error.setdefault(run.error, []).append(f"{run.case} (seed {run.seed})")
+    return [f"No result for {some(runs)}: {error}" for error, runs in by_error.items()]
 
 
 def _mean(gauge: Gauge, values: Sequence[float | None]) -> str:
