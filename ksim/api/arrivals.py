@@ -14,7 +14,7 @@ from ksim.api.units import Duration
 ARRIVAL = "ksim/arrival"
 """The annotation that gives a Job's index in its stream."""
 GANG = "ksim/gang"
-"""The annotation, with the value `true`, of a Job whose pods run together."""
+"""The annotation, with the value `true`, of a Job whose pods run together, and of those pods."""
 GPU_MILLI = "alibabacloud.com/gpu-milli"
 """The annotation of a pod that needs only so many thousandths of its GPU."""
 CLASS_LABEL = "ksim/class"

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ksim.api.base import KubeObject
 from ksim.api.batch import CronJob, Job
 from ksim.api.config_map import ConfigMap
+from ksim.api.gangs import PodGroup, VolcanoJob, VolcanoPodGroup
 from ksim.api.hpa import HorizontalPodAutoscaler
 from ksim.api.node import Node
 from ksim.api.pod import Pod
@@ -40,10 +41,13 @@ KINDS: dict[tuple[str, str], Kind] = {
     ("autoscaling", "HorizontalPodAutoscaler"): Kind(HorizontalPodAutoscaler, ("v2", "v1")),
     ("batch", "CronJob"): Kind(CronJob),
     ("batch", "Job"): Kind(Job),
+    ("batch.volcano.sh", "Job"): Kind(VolcanoJob, ("v1alpha1",)),
     ("kubescheduler.config.k8s.io", "KubeSchedulerConfiguration"): Kind(KubeSchedulerConfiguration),
     ("node.k8s.io", "RuntimeClass"): Kind(RuntimeClass),
     ("policy", "PodDisruptionBudget"): Kind(PodDisruptionBudget),
     ("scheduling.k8s.io", "PriorityClass"): Kind(PriorityClass),
+    ("scheduling.x-k8s.io", "PodGroup"): Kind(PodGroup, ("v1alpha1",)),
+    ("scheduling.volcano.sh", "PodGroup"): Kind(VolcanoPodGroup, ("v1beta1",)),
     ("storage.k8s.io", "CSINode"): Kind(CSINode),
     ("storage.k8s.io", "StorageClass"): Kind(StorageClass),
 }

@@ -5,6 +5,7 @@ from functools import partial
 
 from ksim.api.arrivals import GANG
 from ksim.api.batch import CronJob, Job
+from ksim.api.gangs import VolcanoJob
 from ksim.api.workloads import DaemonSet, Deployment, ReplicaSet, ReplicationController, StandIn, StatefulSet
 from ksim.cluster.apiserver.quota import Quotas
 from ksim.cluster.cluster import Cluster
@@ -25,6 +26,7 @@ from ksim.controllers.replica_set import ReplicaSetManager
 from ksim.controllers.stand_in import StandInManager
 from ksim.controllers.stateful_set import StatefulSetManager
 from ksim.controllers.taint_eviction import TaintEvictionController
+from ksim.controllers.volcano_job import VolcanoJobManager
 
 __all__ = ["start_controllers"]
 
@@ -46,6 +48,7 @@ def start_controllers(cluster: Cluster, meter: Meter, always_tick: bool = False)
     Controller(cluster, Job, partial(_manage_job, drawn=Counter()))
     Controller(cluster, StatefulSet, partial(StatefulSetManager, adoption=adoption, quotas=Quotas(cluster)))
     Controller(cluster, DaemonSet, partial(DaemonSetManager, adoption=adoption))
+    Controller(cluster, VolcanoJob, VolcanoJobManager)
     Controller(cluster, StandIn, StandInManager)
     cluster.store.watch(Job, Controller(cluster, CronJob, CronJobManager).wake_owner)
 

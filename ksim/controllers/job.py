@@ -88,6 +88,9 @@ class JobManager(Manager[Job]):
 
     @cached_property
     def _template(self) -> Template:
+        return self._make_template()
+
+    def _make_template(self) -> Template:
         record, given = self.record, self._spec.template
         template = Template.of(record.namespace, given.metadata, given.spec)
         if self._spec.manual_selector:
@@ -138,6 +141,8 @@ class JobManager(Manager[Job]):
         """Count a pod that is terminating or has ended. Return whether that gives a sync anything to do."""
         spec, tally = self._spec, self._tally
         if pod.ended is None and spec.pod_replacement_policy == "Failed":
+            if pod.work is not None:
+                pod.work.awaited = pod in self._running
             return False
         if self._restarts:
             self._restarts.pop(pod, None)
@@ -151,10 +156,6 @@ class JobManager(Manager[Job]):
             self._fail(pod, index, now)
             return True
         tally.succeed(index, now)
-        if pod.terminating is not None:
-            # It finished on a node that had not heard of its deletion. Only the Job knows that this counts.
-            self._outcomes[index] = "succeeded"
-            return True
         self._works.pop(index, None)
         left = (spec.completions or 0) - tally.succeeded
         return not self._running or left > len(self._running) or tally.success_rules is not None
@@ -172,6 +173,8 @@ class JobManager(Manager[Job]):
         self._awaits_ends = True
         for pod in pods:
             self._dismissed[pod] = self._running.pop(pod)
+            if pod.work is not None:
+                pod.work.awaited = False
             self._restarts.pop(pod, None)
             self.cluster.delete_pod(pod, reason=reason)
 

@@ -2,10 +2,12 @@
 
 from collections import Counter
 
+from ksim.api.arrivals import GANG
 from ksim.api.batch import Job
 from ksim.cluster.clock import rounded
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import SUCCEEDED, Pod, Record, TopOwner, Work
+from ksim.cluster.template import Template
 from ksim.controllers.base import Queue
 from ksim.controllers.job import JobManager
 
@@ -28,6 +30,9 @@ class GangManager(JobManager):
         """With more completions than parallelism, one gang follows another."""
         return -(-self._size // self._width)
 
+    def _make_template(self) -> Template:
+        return super()._make_template().with_annotations({GANG: "true"})
+
     def _work_of(self, completion: int) -> Work:
         return self._work(completion // self._width)
 
@@ -43,11 +48,11 @@ class GangManager(JobManager):
             return super()._account(pod, now) or self._broken
         if self._broken:
             self._tally.give_back(index)
-        elif pod.phase != SUCCEEDED:
+        elif pod.phase != SUCCEEDED and (pod.work is None or pod.work.finished is None):
             self._broken = True
             self._fail(pod, index, now)
             self.queue.add(self)
-        else:
+        else:  # Also a member that is lost after its gang has finished: there is nothing to do again.
             self._done.append(index)
             while self._done and not self._running:
                 self._tally.succeed(self._done.pop(), now)

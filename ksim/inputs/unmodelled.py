@@ -8,8 +8,10 @@ from ksim.inputs import trees
 from ksim.inputs.documents import format_path
 from ksim.inputs.notes import Notes
 from ksim.inputs.slips import find_slips
+from ksim.inputs.unmodelled_batch import of_batch_object
 
-_IN_TREE_DISKS = ("awsElasticBlockStore", "gcePersistentDisk", "azureDisk", "cinder", "iscsi", "rbd")
+_ATTACHED_DISKS = ("awsElasticBlockStore", "gcePersistentDisk", "azureDisk", "cinder", "vsphereVolume")
+_IN_TREE_DISKS = (*_ATTACHED_DISKS, "iscsi", "rbd")
 
 
 def warn_of_fields(model: type[KubeObject], tree: Tree, label: str, notes: Notes) -> None:
@@ -37,10 +39,15 @@ def of_pod_spec(spec: object) -> Iterator[str]:
 
 
 def _of_object(tree: Tree) -> Iterator[str]:
+    yield from of_batch_object(tree)
     if tree["kind"] == "HorizontalPodAutoscaler":
         for _, metric in trees.items(tree, "spec", "metrics"):
             source = trees.get(metric, "resource") or trees.get(metric, "containerResource")
             if trees.get(source, "name") not in ("cpu", "memory"):
                 yield f"An HPA metric of type {metric['type']} is not modelled, only CPU and memory are"
+    if tree["kind"] == "PersistentVolume":
+        for disk in _ATTACHED_DISKS:
+            if trees.get(tree, "spec", disk):
+                yield f"A volume of the in-tree type {disk} counts against no node's attach limit"
     if tree["kind"] == "KubeSchedulerConfiguration" and tree.get("extenders"):
         yield "Scheduler extenders are not called"

@@ -90,6 +90,7 @@ class _BarePodSource(_Source):
         names = [job]
         if pods > 1:
             work.gang, work.members = pods, {}
+            template = template.with_annotations({GANG: "true"})
             names = [f"{job}-{member}" for member in range(pods)]
         try:
             created = create_together(cluster, template, names, work)

@@ -1,12 +1,15 @@
 """The built-in plugins, one file for each of upstream's."""
 
+from ksim.api.gangs import VOLCANO
 from ksim.api.loaded import Scenario
-from ksim.api.scheduler_config import Profile
+from ksim.api.scheduler_config import PluginEntry, Plugins, PluginSet, Profile
 from ksim.scheduler.framework import Plugin
+from ksim.scheduler.gangs.schedulers import gang_schedulers
 from ksim.scheduler.gpu.fgd import FGD
 from ksim.scheduler.gpu.score import GpuBestFit, GpuClustering, GpuDotProd, GpuPacking, GpuRandom
 from ksim.scheduler.gpu.share import GpuShare, check_enabled
 from ksim.scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
+from ksim.scheduler.plugins.coscheduling import Coscheduling, GangScheduling
 from ksim.scheduler.plugins.image_locality import ImageLocality
 from ksim.scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from ksim.scheduler.plugins.node_affinity import NodeAffinity
@@ -61,6 +64,7 @@ _OPTIONAL: list[type[Plugin]] = [
     *(NoPreemption, Random, YoungestFirst, LeastLostWork, FitGpp, LongestRemaining, BoundedLoss),
     *(FIFO, ShortestFirst, LeastAttainedService),
     *(GpuShare, GpuRandom, GpuDotProd, GpuBestFit, GpuPacking, GpuClustering, FGD),
+    *(Coscheduling, GangScheduling),
 ]
 
 DEFAULT_WEIGHTS = {plugin.__name__: weight for plugin, weight in _DEFAULTS.items()}
@@ -70,7 +74,7 @@ BUILT_IN = {plugin.__name__: plugin for plugin in (*_DEFAULTS, *_OPTIONAL)}
 
 def extra_plugins(scenario: Scenario) -> list[str]:
     """Return the plugins that this input needs in every profile, beyond upstream's."""
-    names: list[str] = []
+    names = [GangScheduling.__name__]
     if scenario.spec.scheduler.gpu_sharing:
         check_enabled(scenario)
         names.append(GpuShare.__name__)
@@ -79,5 +83,10 @@ def extra_plugins(scenario: Scenario) -> list[str]:
 
 def extra_profiles(scenario: Scenario, taken: list[str]) -> list[Profile]:
     """Return the schedulers that this input needs, beyond those configured."""
-    profiles: list[Profile] = []
-    return profiles
+    # Volcano's default actions do not include `preempt`.
+    peaceful = Plugins(post_filter=PluginSet(disabled=(PluginEntry(name="*"),)))
+    return [
+        Profile(scheduler_name=name, plugins=peaceful if name == VOLCANO else Plugins())
+        for name in gang_schedulers(scenario)
+        if name not in taken
+    ]

@@ -1,0 +1,1 @@
+"""Who belongs to a gang, and whether it fits as a whole."""

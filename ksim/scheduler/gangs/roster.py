@@ -1,0 +1,144 @@
+"""Which pods make up each gang, however it was declared."""
+
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ksim.api.arrivals import GANG
+from ksim.api.gangs import GROUP_NAME, POD_GROUP, PodGroup, PodGroupSpec, VolcanoPodGroup
+from ksim.api.pod import DEFAULT_SCHEDULER
+from ksim.cluster.clock import Timer
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.records import SUCCEEDED, Pod, Record, Work
+from ksim.cluster.rules import Rules
+from ksim.cluster.template import Template
+
+
+class GroupKey(NamedTuple):
+    kind: type[PodGroup]
+    namespace: str
+    name: str
+
+
+def group_of(rules: Rules) -> GroupKey | None:
+    if name := rules.labels.get(POD_GROUP):
+        return GroupKey(PodGroup, rules.namespace, name)
+    name = rules.annotations.get(GROUP_NAME)
+    if name and (rules.spec.scheduler_name or DEFAULT_SCHEDULER) != DEFAULT_SCHEDULER:
+        return GroupKey(VolcanoPodGroup, rules.namespace, name)
+    return None
+
+
+def is_in_gang(rules: Rules) -> bool:
+    return GANG in rules.annotations or group_of(rules) is not None
+
+
+def _waits(pod: Pod) -> bool:
+    return not (pod.node_name or pod.assumed or pod.template.rules.gates)
+
+
+@dataclass(slots=True, eq=False)
+class Gang:
+    key: Work | GroupKey
+    spec: PodGroupSpec | None
+    """None while its PodGroup does not exist."""
+    members: dict[Pod, None] = field(default_factory=dict)
+    """Those that have not ended, oldest first."""
+    succeeded: dict[Pod, None] = field(default_factory=dict)
+    """Those of a PodGroup that have succeeded, until their objects are removed."""
+    refusal: str | None = None
+    """Why it could not be placed when it was last tried."""
+    refused_at: tuple[float, int] | None = None
+    """The time and the snapshot's version for which that answer holds."""
+    victims: list[Pod] = field(default_factory=list)
+    """The pods that were evicted for it."""
+    not_before: float = 0.0
+    retry: Timer | None = None
+
+    @property
+    def waiting(self) -> list[Pod]:
+        return list(filter(_waits, self.members))
+
+    def first_waiting(self, gated: Container[Pod]) -> Pod | None:
+        return next((pod for pod in self.members if _waits(pod) and pod not in gated), None)
+
+    @property
+    def placed(self) -> list[Pod]:
+        return [pod for pod in self.members if (pod.node_name or pod.assumed) and pod.terminating is None]
+
+    def missing(self, waiting: int) -> int:
+        """Return how many more must be placed at once. Those that succeeded make up for too few pods."""
+        short = (self.spec.min_member if self.spec else 1) - len(self.placed)
+        return min(short, max(waiting, short - len(self.succeeded)))
+
+    def __str__(self) -> str:
+        key = self.key
+        return f"gang {key.name}" if isinstance(key, Work) else f"PodGroup {key.namespace}/{key.name}"
+
+
+class Roster:
+    """Made when the first pod of a gang is tried, so that other runs do not pay for its watchers."""
+
+    def __init__(self, cluster: Cluster, on_changed: Callable[[Gang], object]) -> None:
+        self._store, self._on_changed = cluster.store, on_changed
+        self._gangs: dict[Work | GroupKey, Gang] = {}
+        self._gang_of: dict[Pod, Gang] = {}
+        self.of = self._gang_of.get
+        for pod in cluster.pods.values():
+            self._join(pod)
+        cluster.on.pod_created.append(self._join)
+        cluster.on.pod_updated.append(self._on_updated)
+        cluster.on.pod_ended.append(self._on_ended)
+        cluster.on.pod_removed.append(self._leave)
+        cluster.store.watch(PodGroup, self._on_group)
+        cluster.store.watch(VolcanoPodGroup, self._on_group)
+
+    def __iter__(self) -> Iterator[Gang]:
+        return iter(self._gangs.values())
+
+    def _join(self, pod: Pod) -> None:
+        work = pod.work
+        key = work if work is not None and work.gang else group_of(pod.template.rules)
+        if key is None or (pod.ended is not None and pod.phase != SUCCEEDED):
+            return
+        gang = self._gangs.get(key)
+        if gang is None:
+            gang = self._gangs[key] = Gang(key, self._spec_of(key))
+        self._gang_of[pod] = gang
+        (gang.members if pod.ended is None else gang.succeeded)[pod] = None
+        gang.refused_at = None
+
+    def _spec_of(self, key: Work | GroupKey) -> PodGroupSpec | None:
+        if isinstance(key, Work):
+            return PodGroupSpec(min_member=key.gang)
+        record = self._store.get(*key)
+        return record.obj.spec if record else None
+
+    def _on_updated(self, pod: Pod, before: Template) -> None:
+        if group_of(before.rules) != group_of(pod.template.rules):
+            self._leave(pod)
+            self._join(pod)
+        if gang := self.of(pod):
+            gang.refused_at = None
+
+    def _on_ended(self, pod: Pod) -> None:
+        gang = self.of(pod)
+        if gang is not None and pod.phase == SUCCEEDED and not isinstance(gang.key, Work):
+            gang.members.pop(pod, None)
+            gang.succeeded[pod] = None
+        elif gang is not None:
+            self._leave(pod)
+
+    def _leave(self, pod: Pod) -> None:
+        if gang := self._gang_of.pop(pod, None):
+            gang.members.pop(pod, None)
+            gang.succeeded.pop(pod, None)
+            if not (gang.members or gang.succeeded):
+                del self._gangs[gang.key]
+            if not pod.node_name:
+                self._on_changed(gang)
+
+    def _on_group(self, record: Record[PodGroup] | Record[VolcanoPodGroup]) -> None:
+        if gang := self._gangs.get(GroupKey(type(record.obj), record.namespace, record.name)):
+            gang.spec = self._spec_of(gang.key)
+            self._on_changed(gang)
