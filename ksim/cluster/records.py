@@ -161,6 +161,8 @@ class Work:
     """How long it takes at the CPU that it wants. None until it is drawn."""
     retried: bool = False
     """Whether its creator may give it another pod, and so is the one to close it as failed."""
+    awaited: bool = False
+    """Whether its creator waits for the end of its deleted pod, so that a success would still count."""
     gang: int = 0
     """How many pods must run together, or 0."""
     members: "dict[Pod, None] | None" = None

@@ -62,7 +62,8 @@ class Gang:
         self.attempt: Attempt | None = None
         self.crew: dict[Pod, Member | None] = {}
         """The bound pods of this round, each with its part once it runs."""
-        self.done = False
+        self.finishers: dict[Pod, None] = {}
+        """The pods of the round that succeeded, which a partition may keep from saying so."""
         self._running = 0
 
     @property
@@ -89,7 +90,7 @@ class Gang:
     def exited(self, code: int) -> None:
         members = [one for one in self.crew.values() if one]
         hosts = [self._release(one, wasted=bool(code)) for one in members]
-        self.attempt, self.done = None, not code
+        self.attempt, self.finishers = None, {} if code else {one.pod: None for one in members}
         self.crew = dict.fromkeys(self.crew) if code else {}
         for host in hosts:
             if host is not None:
@@ -145,6 +146,12 @@ class Gangs:
         work.members[pod] = None
         if work not in self._gangs:
             self._gangs[work] = Gang(work, self._ledger, self._interrupt)
+        elif work.closed is None:  # Nobody heard of a success, so the work is done again.
+            self._gangs[work].finishers = {}
+
+    def took_part_in_success(self, pod: Pod, work: Work) -> bool:
+        """Whether it did its part of the work that another member has reported."""
+        return work.finished is not None and pod in self._gangs[work].finishers
 
     def remove(self, pod: Pod, work: Work) -> None:
         if pod.phase != SUCCEEDED:

@@ -172,7 +172,7 @@ class Programs:
     def launch_lead(self, lines: Lines, pod: Pod, host: Host) -> Process | None:
         work = pod.work
         gang = None if self._gangs is None else self._gangs.of(work)
-        if work is None or work.closed is not None or (gang and gang.done):
+        if work is None or work.closed is not None or (gang and gang.finishers):
             return self.launch(lines, lines, pod, host)
         if host.restarts:
             self._settle(pod, work)
@@ -209,10 +209,12 @@ class Programs:
         work = pod.work
         if work is None:
             return
-        if work.gang and self._gangs:
-            self._gangs.remove(pod, work)
         # A pod that was given up while its node was cut off has been replaced, whatever became of it.
-        if pod.phase == SUCCEEDED and not (work.retried and pod.terminating is not None):
+        counts = pod.phase == SUCCEEDED and (pod.terminating is None or work.awaited or not work.retried)
+        if work.gang and self._gangs:
+            counts = counts or self._gangs.took_part_in_success(pod, work)
+            self._gangs.remove(pod, work)
+        if counts:
             self._attempts.pop(pod, None)
             self._cluster.close_work(work, "succeeded")
         else:
