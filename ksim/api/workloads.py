@@ -18,6 +18,8 @@ POD_TEMPLATE_HASH = "pod-template-hash"
 REVISION = "controller-revision-hash"
 POD_NAME = "statefulset.kubernetes.io/pod-name"
 POD_INDEX = "apps.kubernetes.io/pod-index"
+MIRROR = "kubernetes.io/config.mirror"
+"""The annotation of a static pod."""
 
 # What the API server fills in. A manifest and its dump differ in these, yet are one revision.
 _DEFAULTS: dict[str, object] = {

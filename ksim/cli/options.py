@@ -8,7 +8,6 @@ import typer
 
 
 class Status(IntEnum):
-    DONE = 0
     EXPECTATION_FAILED = 1
     BAD_INPUT = 2
     CRASH = 3

@@ -4,9 +4,10 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from ksim.api.base import KubeObject, OwnerReference
+from ksim.api.phrases import some_of
 from ksim.api.pod import Pod, PodSpec
 from ksim.api.workloads import REVISION, DaemonSet, Deployment, ReplicaSet, StatefulSet, Workload
-from ksim.cluster.bootstrap_pods import moment, some_of
+from ksim.cluster.bootstrap_pods import moment
 from ksim.cluster.bootstrap_stand_ins import StandIns, birth, is_active
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Record

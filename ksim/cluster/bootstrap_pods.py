@@ -1,11 +1,11 @@
 """Adds the input's pods: a dump's in the state that it shows, and others through admission."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from ksim.api import pod as api
 from ksim.api.base import ObjectMeta
 from ksim.api.node import BETA_ZONE, ZONE
+from ksim.api.phrases import some_of
 from ksim.api.scheduling import SYSTEM_PRIORITIES, PriorityClass
 from ksim.api.selectors import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
 from ksim.api.storage import (
@@ -17,7 +17,7 @@ from ksim.api.storage import (
     VolumeNodeAffinity,
     VolumeStatus,
 )
-from ksim.api.workloads import DaemonSet
+from ksim.api.workloads import MIRROR, DaemonSet
 from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.daemons import pinned
@@ -26,20 +26,13 @@ from ksim.cluster.rules import Rules
 from ksim.cluster.size import Size
 from ksim.cluster.template import Template
 
-MIRROR = "kubernetes.io/config.mirror"
 _BIND_COMPLETED = {"pv.kubernetes.io/bind-completed": "yes"}
-_MOST_NAMED = 3
 
 
 def moment(cluster: Cluster, timestamp: float | None) -> float:
     """Turn a time of the wall clock into one of the run, which is never later than now."""
     now = cluster.clock.now
     return now if timestamp is None else min(timestamp - cluster.epoch, now)
-
-
-def some_of(names: Mapping[str, None]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(list(names)[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 class PodLoader:

@@ -6,6 +6,7 @@ from typing import Any
 from ksim.api import node as node_api
 from ksim.api.base import KubeObject, ObjectMeta, OwnerReference
 from ksim.api.batch import COMPLETION_INDEX, Job, JobCondition, JobSpec, JobStatus
+from ksim.api.phrases import some_of
 from ksim.api.placement import Affinity, NodeAffinity
 from ksim.api.pod import Pod, PodSpec
 from ksim.api.selectors import (
@@ -35,7 +36,7 @@ from ksim.api.workloads import (
     StatefulSetStrategy,
     ordinal_of,
 )
-from ksim.cluster.bootstrap_pods import make_up_class, moment, some_of
+from ksim.cluster.bootstrap_pods import make_up_class, moment
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.daemons import daemon_fit, daemon_template, pinned_node
 from ksim.cluster.records import FAILED, SUCCEEDED, Node, Record

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Generic, TypeVar
 
+from ksim.api.phrases import counted
 from ksim.api.workloads import REVISION, Workload
 from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.clock import Timer, rounded
@@ -186,7 +187,3 @@ def condition_of(pod: Pod) -> str:
         return "not yet Ready for minReadySeconds"
     restarts = f" after {counted(pod.restarts, 'restart')}" if pod.restarts else ""
     return f"not Ready on {pod.node_name}{restarts}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 
+from ksim.api.phrases import counted
 from ksim.api.workloads import REVISION, DaemonSet
 from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.clock import Hold, rounded
@@ -10,7 +11,7 @@ from ksim.cluster.daemons import daemon_fit, daemon_template, pinned, pinned_nod
 from ksim.cluster.records import FAILED, Node, Pod, Record, Stuck
 from ksim.cluster.watches import NodeBefore
 from ksim.controllers.adoption import Adoption
-from ksim.controllers.base import Queue, RevisionedManager, condition_of, counted
+from ksim.controllers.base import Queue, RevisionedManager, condition_of
 
 _FIRST_DELAY, _LONGEST_DELAY = 1.0, 900.0
 

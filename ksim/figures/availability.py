@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 from ksim.figures import lines, style
 from ksim.figures.style import BLUE, COLOURS, GREEN, ORANGE, PURPLE, VERMILION
 from ksim.results.columns import collect
+from ksim.results.series import of_owners, of_spans
 from ksim.results.summary import Workload
-from ksim.results.tables import Tables, of_owners, of_spans
+from ksim.results.tables import Tables
 
 _MOST_OWNERS = 5
 

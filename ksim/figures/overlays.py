@@ -15,7 +15,9 @@ from ksim.figures.waiting import wait_axes
 from ksim.results.columns import collect
 from ksim.results.query import in_window
 from ksim.results.result import tables_of, window_in
-from ksim.results.tables import Tables, of_owners
+from ksim.results.series import of_owners
+from ksim.results.tables import Tables
+from ksim.results.words import resource_name
 from ksim.studies.grid import VARIANT, text_of
 from ksim.studies.intervals import margins
 from ksim.studies.study import Run, Sweep
@@ -26,7 +28,6 @@ BAND_NOTE = "Means over seeds, with 95% confidence bands"
 _SLICES = 120
 _MOST_CASES = 6
 _WAIT_GRID = np.append(0.0, np.geomspace(1e-3, 1e10, 13 * 40 + 1))
-_NAMES = {"cpu": "CPU", "memory": "Memory"}
 _COUNTS = {
     "queue_length": ("Pods waiting for a node", "Pending pods"),
     "serving": ("Replicas serving, of all workloads", "Serving replicas"),
@@ -79,7 +80,8 @@ def finish(figure: Figure, legend_title: str, note: str) -> None:
     axes = figure.axes[0]
     style.legend(axes)
     if legend := axes.get_legend():
-        legend.set_title(legend_title, prop={"size": 8})
+        legend.set_title(legend_title)
+        legend.get_title().set_fontsize(8)
     axes.set_title(note, color=style.GREY, fontsize=8.5)
 
 
@@ -102,7 +104,7 @@ def _sample(run: Run, edges: Floats) -> _Samples:
 
 def _shares(tables: Tables, edges: Floats) -> dict[str, Floats]:
     shares = {}
-    for name in (one.removesuffix("_request") for one in tables.columns("pods") if one.endswith("_request")):
+    for name in tables.resources():
         held, room = (
             _slice_means(tables.series(f"{name}_{what}"), edges, tables.end)
             for what in ("requested", "allocatable")
@@ -119,7 +121,8 @@ def _slice_means(steps: Series | None, edges: Floats, end: float) -> Floats:
         return 0 * widths
     times = np.append(steps.times, max(end, steps.times[-1]))
     area = np.append(0.0, np.cumsum(steps.values * np.diff(times)))
-    return np.diff(np.interp(stops, times, area)) / widths
+    means: Floats = np.diff(np.interp(stops, times, area)) / widths
+    return means
 
 
 def _draw(axes: Axes, x: Floats, curves: Curves, top: float | None = None) -> None:
@@ -163,7 +166,7 @@ def _utilisation(cases: Mapping[str, Sequence[_Samples]], edges: Floats) -> Figu
         curves = {
             name: np.array([run.shares.get(resource, blank) for run in runs]) for name, runs in cases.items()
         }
-        _over_time(axes, edges, curves, "share", _NAMES.get(resource, style.label(resource)))
+        _over_time(axes, edges, curves, "share", style.label(resource_name(resource)))
     style.time_axis(panels[-1].xaxis, edges[-1])
     return figure
 

@@ -25,7 +25,7 @@ R = TypeVar("R")
 
 # Okabe and Ito's palette, which people with any common colour blindness tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
-BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = COLOURS[:6]
+BLUE, VERMILION, GREEN, PURPLE, ORANGE = COLOURS[:5]
 GREY = "#666666"
 
 _LONGEST_LABEL = 48

@@ -13,17 +13,15 @@ from ksim.results.columns import collect
 from ksim.results.query import in_window
 from ksim.results.statistics import Window
 from ksim.results.tables import Tables
-from ksim.results.words import duration, number
+from ksim.results.words import duration, number, resource_name
 
-_NAMES = {"cpu": "CPU", "memory": "Memory"}
 _MOST_RESOURCES = 4
 _MOST_NAMED_NODES = 24
 _MOST_OWNERS = 15
 
 
 def utilisation(tables: Tables) -> Figure | None:
-    asked = [name.removesuffix("_request") for name in tables.columns("pods") if name.endswith("_request")]
-    rooms = {name: tables.series(f"{name}_allocatable") for name in asked}
+    rooms = {name: tables.series(f"{name}_allocatable") for name in tables.resources()}
     resources = [name for name, room in rooms.items() if room and room.values.any()][:_MOST_RESOURCES]
     if not resources:
         return None
@@ -35,7 +33,7 @@ def utilisation(tables: Tables) -> Figure | None:
             axes, tables.series(f"{resource}_requested"), end, "requested", BLUE, filled=True, width=2.2
         )
         lines.draw(axes, tables.series(f"{resource}_used"), end, "used", ORANGE, width=1.0)
-        title = _NAMES.get(resource, style.label(resource))
+        title = style.label(resource_name(resource))
         style.unit_axis(axes.yaxis, parse_metric(f"{resource}_used.max").unit, title)
         style.from_zero(axes)
     lines.mark_actions(panels, tables)
@@ -67,7 +65,7 @@ def heat_map(tables: Tables) -> Figure | None:
             edges, np.arange(len(nodes) + 1), cells, cmap=colours, vmin=0, vmax=1, rasterized=True
         )
         resource, _, what = name.partition("_")
-        axes.set(title=f"{_NAMES[resource]} {what}", ylim=(len(nodes), 0), xlim=(0, edges[-1]))
+        axes.set(title=f"{resource_name(resource)} {what}", ylim=(len(nodes), 0), xlim=(0, edges[-1]))
         axes.grid(visible=False)
         named = np.arange(0, len(nodes), -(-len(nodes) // _MOST_NAMED_NODES))
         axes.set_yticks(named + 0.5, [style.label(one) for one in nodes.gather(named)], fontsize=7)

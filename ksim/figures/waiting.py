@@ -10,8 +10,9 @@ from ksim.figures import lines, style
 from ksim.figures.style import COLOURS
 from ksim.results.columns import collect
 from ksim.results.query import in_window
+from ksim.results.series import of_pods
 from ksim.results.statistics import Window
-from ksim.results.tables import Tables, of_pods
+from ksim.results.tables import Tables
 from ksim.results.words import plural
 
 _WAITS = (0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 21600, 86400, 864_000, 8_640_000, 86_400_000)

@@ -1,10 +1,9 @@
 """Decides what a document is: a kind to model, one to skip, one to warn of, or a mistake."""
 
-from difflib import get_close_matches
-
 from ksim.api.base import KubeObject
 from ksim.api.config_map import PRIORITY_EXPANDER, ConfigMap
 from ksim.api.kinds import KINDS
+from ksim.api.phrases import nearest
 from ksim.api.templates import Tree
 from ksim.inputs import trees
 from ksim.inputs.documents import Document
@@ -85,10 +84,9 @@ def _refuse_slip(document: Document, group: str | None) -> None:
         raise document.error(
             ("apiVersion",), f"{api_version} is not served for {kind} in 1.34. Write {right}."
         )
-    by_folded = {name.casefold(): name for name in (*groups, "Scenario")}
-    nearest = get_close_matches(kind.casefold(), by_folded, n=1, cutoff=0.8)
-    if nearest and kind not in _NAMESAKES:
-        raise document.error(("kind",), f"there is no kind {kind!r}. Did you mean {by_folded[nearest[0]]!r}?")
+    meant = nearest(kind, (*groups, "Scenario"), cutoff=0.8)
+    if meant and kind not in _NAMESAKES:
+        raise document.error(("kind",), f"there is no kind {kind!r}. Did you mean {meant!r}?")
     if str(api_version).startswith("ksim/"):
         raise document.error(("kind",), f"ksim has no kind {kind!r}. Write Scenario.")
 

@@ -1,6 +1,6 @@
 """Warnings, gathered so that each matter gets one, however many objects it concerns."""
 
-_MOST_NAMED = 3
+from ksim.api.phrases import some_of
 
 
 class Notes:
@@ -12,9 +12,4 @@ class Notes:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(f"{matter}: {listed(list(subjects))}." for matter, subjects in self._subjects.items())
-
-
-def listed(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+        return tuple(f"{matter}: {some_of(subjects)}." for matter, subjects in self._subjects.items())

@@ -18,8 +18,6 @@ from ksim.inputs.objects import Loaded
 from ksim.inputs.owners import Owners
 from ksim.inputs.paths import check_path, expand, parse_path
 
-_CONTAINER_LISTS = ("containers", "initContainers")
-
 
 class _Target(NamedTuple):
     """An object that has pod templates: a whole document, or the part of the Scenario at `root`."""
@@ -99,7 +97,9 @@ class _Patcher:
     def _apply(self, edit: _Edit, document: Document, at: FieldPath) -> None:
         spec = trees.get(document.tree, *at)
         for path in list(expand(spec, edit.keys, must_exist=False)):
-            container = trees.get(spec, *path[:2]) if path[0] in _CONTAINER_LISTS and len(path) > 1 else {}
+            container = (
+                trees.get(spec, *path[:2]) if path[0] in trees.CONTAINER_LISTS and len(path) > 1 else {}
+            )
             if container is None or (
                 container and self._match.container not in (None, trees.name_of(container))
             ):

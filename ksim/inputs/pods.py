@@ -20,9 +20,8 @@ def _names(model: type[BaseModel], *but: str) -> tuple[str, ...]:
     return tuple(name for name in fields_of(model) if name not in but)
 
 
-_CONTAINER_LISTS = ("containers", "initContainers")
 _CONTAINER_FIELDS = _names(Container)
-_SPEC_FIELDS = _names(PodSpec, "nodeName", "volumes", *_CONTAINER_LISTS)
+_SPEC_FIELDS = _names(PodSpec, "nodeName", "volumes", *trees.CONTAINER_LISTS)
 _OWN_METADATA = ("name", "uid", "creationTimestamp")
 _OWN_VALUES = TypeAdapter(tuple[str, str, Timestamp | None], config=ConfigDict(defer_build=True))
 _SHARED_METADATA = _names(ObjectMeta, *_OWN_METADATA)
@@ -53,7 +52,7 @@ def slimmed(tree: Tree) -> Tree:
     """Return a valid pod of a dump without the fields that ksim ignores, which are most of it."""
     given, status = tree["spec"], _telling(_only(tree.get("status") or {}, fields_of(PodStatus)))
     spec = _only(given, (*_SPEC_FIELDS, "nodeName", "readinessGates")) | {"volumes": _volumes(given)}
-    for name in _CONTAINER_LISTS:
+    for name in trees.CONTAINER_LISTS:
         spec[name] = [_only(container, _CONTAINER_FIELDS) for container in given.get(name) or ()]
     states = status.get("containerStatuses") or ()
     status["containerStatuses"] = [_only(state, fields_of(ContainerStatus)) for state in states]
@@ -88,7 +87,7 @@ class PodValidator:
     def _spec(self, given: Tree) -> tuple[PodSpec, list[str]]:
         containers = [
             [[*map(container.get, _CONTAINER_FIELDS)] for container in given.get(name) or ()]
-            for name in _CONTAINER_LISTS
+            for name in trees.CONTAINER_LISTS
         ]
         volumes = _volumes(given)
         key = _key([containers, volumes, *map(given.get, _SPEC_FIELDS)])
@@ -104,7 +103,9 @@ class PodValidator:
         if alike := self._parts.get(key):
             parts = {"containers": alike.containers, "initContainers": alike.init_containers}
             return PodSpec.model_validate(tree | parts | {"tolerations": alike.tolerations})
-        parts = trees.without_nulls({name: given.get(name) for name in (*_CONTAINER_LISTS, "tolerations")})
+        parts = trees.without_nulls(
+            {name: given.get(name) for name in (*trees.CONTAINER_LISTS, "tolerations")}
+        )
         spec = self._parts[key] = PodSpec.model_validate(tree | parts)
         return spec
 

@@ -10,12 +10,12 @@ from ksim.api.distributions import Floats
 from ksim.api.errors import InputError
 from ksim.api.units import parse_millicores, parse_object_ref, parse_size
 from ksim.inputs.sources import Source
-from ksim.inputs.tables import Table
+from ksim.inputs.tables import EMPTY_CELL, Table
 
 
 def _clock(table: Table) -> Floats:
     (times,) = table.times(["time"])
-    table.refuse(np.isnan(times), "time", "this cell is empty. Fill it, or remove the row.")
+    table.refuse(np.isnan(times), "time", EMPTY_CELL)
     return times
 
 

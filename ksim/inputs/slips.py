@@ -4,7 +4,6 @@ Most unknown fields are real ones with no bearing on a run, so only those that r
 """
 
 from collections.abc import Iterator
-from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, get_args, get_origin
 
@@ -12,6 +11,7 @@ from pydantic import BaseModel
 
 from ksim.api.batch import JobSpec
 from ksim.api.fields import FieldPath
+from ksim.api.phrases import nearest
 from ksim.api.pod import Container, PodSpec, PodTemplateSpec
 from ksim.api.workloads import WorkloadSpec
 from ksim.inputs.shapes import fields_of, is_model, plain
@@ -42,6 +42,5 @@ def _advice(model: type[BaseModel], key: str) -> str | None:
         return "belongs under `resources`"
     if key in fields_of(PodSpec) and issubclass(model, _AROUND_POD_SPEC):
         return "belongs in the pod's `spec`"
-    by_folded = {name.casefold(): name for name in fields_of(model)}
-    nearest = get_close_matches(key.casefold(), by_folded, n=1, cutoff=0.86)
-    return f"should be `{by_folded[nearest[0]]}`" if nearest else None
+    meant = nearest(key, fields_of(model), cutoff=0.86)
+    return meant and f"should be `{meant}`"

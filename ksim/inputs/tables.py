@@ -16,6 +16,8 @@ from ksim.api.fields import quote
 from ksim.api.units import LONGEST_DURATION, parse_duration
 from ksim.inputs.sources import Source
 
+EMPTY_CELL = "this cell is empty. Fill it, or remove the row."
+
 _DELIMITERS = ",;\t|"
 _ROWS_ABOVE_HEADER = 30
 _WITH_MARK = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?(?: ?[A-Za-z%/]+)?")
@@ -100,7 +102,7 @@ class Table:
             if text not in values:
                 try:
                     if not text:
-                        raise ValueError("this cell is empty. Fill it, or remove the row.")
+                        raise ValueError(EMPTY_CELL)
                     values[text] = parse(self._with_point(text))
                 except ValueError as error:
                     raise self.error(row, column, str(error)) from None

@@ -8,6 +8,8 @@ from ksim.api.fields import FieldPath, quote
 from ksim.api.templates import Tree
 from ksim.inputs import limits
 
+CONTAINER_LISTS = ("containers", "initContainers")
+
 # In these maps a null means something: an empty label value, or in a patch, removal.
 _LABEL_MAPS = ("labels", "matchLabels", "nodeSelector", "set")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")

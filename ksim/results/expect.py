@@ -4,10 +4,11 @@ import math
 from typing import TypedDict
 
 from ksim.api.expect import Expectation, Measure
+from ksim.api.phrases import some_of
 from ksim.results import query
 from ksim.results.statistics import Window
 from ksim.results.tables import Tables
-from ksim.results.words import moment
+from ksim.results.words import moment, of_metric
 
 
 class Verdict(TypedDict):
@@ -50,6 +51,24 @@ def judge(expectation: Expectation, tables: Tables, measure: Measure) -> Verdict
         passed=_margin(expectation, worst) >= 0,
         failing={name: value for name, value in groups.items() if _margin(expectation, value) < 0},
     )
+
+
+def describe(verdict: Verdict) -> str:
+    """Say what was expected and what was found."""
+    metric, low, high = verdict["metric"], verdict["min"], verdict["max"]
+    numbers = [verdict["value"], low, high]
+    found, least, most = (of_metric(metric, one) for one in numbers)
+    if len({found, least, most}) < len(set(numbers)):
+        # Rounded, they would look the same.
+        found, least, most = ("none" if one is None else f"{one:,.12g}" for one in numbers)
+    wanted = least if low == high else f"{least} to {most}"
+    if low is None or high is None:
+        wanted = f"at most {most}" if low is None else f"at least {least}"
+    subject = f"{metric} ({verdict['scope']})" if verdict["scope"] else metric
+    text = f"{subject} {'has no rows' if verdict['value'] is None else f'is {found}'}, expected {wanted}"
+    if failing := [name or "(none)" for name in verdict["failing"]]:
+        text += f"; broken by {some_of(failing)}"
+    return f"{verdict['name']}: {text}" if verdict["name"] else text
 
 
 def _margin(expectation: Expectation, value: float | None) -> float:

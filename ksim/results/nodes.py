@@ -16,8 +16,8 @@ from ksim.cluster.series import Series
 from ksim.cluster.size import Amounts
 from ksim.cluster.watches import NodeBefore
 from ksim.results.columns import collect
+from ksim.results.series import extended_requests, of_spans
 from ksim.results.statistics import Window
-from ksim.results.tables import extended_requests, of_spans
 
 _MOST_CELLS = 120_000
 _BINS = (8, 120)

@@ -7,8 +7,9 @@ import polars as pl
 from ksim.api.expect import RowMatch
 from ksim.api.metrics import OVER_TIME, Metric, Statistic
 from ksim.results.columns import collect
+from ksim.results.series import of_owners, of_pods
 from ksim.results.statistics import Values, Window, of_values, over_time
-from ksim.results.tables import Tables, of_owners, of_pods
+from ksim.results.tables import Tables
 
 _WHEN = {"pods": "created", "jobs": "submitted", "actions": "started"}
 _GROUPS = {

@@ -24,9 +24,10 @@ from ksim.results.nodes import NodeHistory, NodeLog
 from ksim.results.pods import PodLog
 from ksim.results.query import in_window, statistics_of
 from ksim.results.result import Result
+from ksim.results.series import extended_requests, of_owners, of_pods, of_spans, series_table
 from ksim.results.statistics import Window
 from ksim.results.summary import MOST_LISTED, ActionRow, Metrics, Summary, Waiting
-from ksim.results.tables import Tables, extended_requests, of_owners, of_pods, of_spans, series_table
+from ksim.results.tables import Tables
 from ksim.results.words import duration
 from ksim.results.workloads import WorkloadLog
 

@@ -8,9 +8,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ksim.results.expect import Verdict
+from ksim.results.expect import describe
 from ksim.results.summary import Metrics, Summary, Workload
-from ksim.results.words import duration, moment, number, of_metric, percent, plural, printable
+from ksim.results.words import duration, moment, number, of_metric, percent, plural, printable, resource_name
 
 Row = Sequence[str | Text]
 
@@ -137,7 +137,7 @@ def _resources(metrics: Metrics) -> Iterator[Row]:
         resource, found, _ = name.partition("_allocatable.mean")
         if found and room:
             requested, used = (percent((metrics[f"{resource}_{what}.mean"] or 0) / room) for what in _HELD)
-            label = {"cpu": "CPU", "memory": "Memory"}.get(resource, resource)
+            label = resource_name(resource)
             yield label, f"{requested} requested and {used} used, of {of_metric(name, room)} on average"
 
 
@@ -163,21 +163,24 @@ def _workloads(summary: Summary) -> RenderableType | None:
     owners = summary["workloads"]
     if not owners:
         return None
-    short = [one for one in owners if one["times_below_desired"] or one["reached_desired"] is None]
+    short = short_of_replicas(owners)
     if not short:
         return Text.assemble(
             ("Workloads", "bold"),
             f"  {len(owners):,} of {len(owners):,} reached and kept the desired replicas",
         )
-    short.sort(key=lambda one: (one["serving"] >= one["desired"], -one["seconds_below_desired"]))
-    several = len({one["namespace"] for one in owners}) > 1
-    rows = [
-        (f"{one['owner']} in {one['namespace']}" if several else one["owner"], _shortfall(one))
-        for one in short[:_MOST_ROWS]
-    ]
+    rows = [(name, _shortfall(one)) for name, one in short[:_MOST_ROWS]]
     return _section(
         f"Workloads below their desired replicas: {len(short):,} of {len(owners):,}", rows, len(short)
     )
+
+
+def short_of_replicas(owners: Sequence[Workload]) -> list[tuple[str, Workload]]:
+    """Return those that ever were, worst first, each with a name that tells it from the others."""
+    short = [one for one in owners if one["times_below_desired"] or one["reached_desired"] is None]
+    short.sort(key=lambda one: (one["serving"] >= one["desired"], -one["seconds_below_desired"]))
+    several = len({one["namespace"] for one in owners}) > 1
+    return [(f"{one['owner']} in {one['namespace']}" if several else one["owner"], one) for one in short]
 
 
 def _shortfall(owner: Workload) -> Text:
@@ -253,22 +256,3 @@ def _expectations(summary: Summary) -> RenderableType | None:
         for one in verdicts
     ]
     return _section(f"Expectations: {held} of {len(verdicts)} hold", rows)
-
-
-def describe(verdict: Verdict) -> str:
-    """Say what was expected and what was found."""
-    metric, low, high = verdict["metric"], verdict["min"], verdict["max"]
-    numbers = [verdict["value"], low, high]
-    found, least, most = (of_metric(metric, one) for one in numbers)
-    if len({found, least, most}) < len(set(numbers)):
-        # Rounded, they would look the same.
-        found, least, most = ("none" if one is None else f"{one:,.12g}" for one in numbers)
-    wanted = least if low == high else f"{least} to {most}"
-    if low is None or high is None:
-        wanted = f"at most {most}" if low is None else f"at least {least}"
-    subject = f"{metric} ({verdict['scope']})" if verdict["scope"] else metric
-    text = f"{subject} {'has no rows' if verdict['value'] is None else f'is {found}'}, expected {wanted}"
-    if failing := [name or "(none)" for name in verdict["failing"]]:
-        more = f" and {len(failing) - 3:,} more" if len(failing) > 3 else ""
-        text += f"; broken by {', '.join(failing[:3])}{more}"
-    return f"{verdict['name']}: {text}" if verdict["name"] else text

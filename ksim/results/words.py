@@ -3,8 +3,9 @@
 import math
 
 from ksim.api.metrics import MetricUnit, parse_metric
+from ksim.api.units import format_duration
 
-_SPANS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+_SPANS = (86400, 3600, 60, 1)
 _BYTES = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
@@ -24,12 +25,8 @@ def duration(seconds: float, parts: int = 2) -> str:
     """As a Scenario writes it, in at most this many units: `1h30m`."""
     if abs(seconds) < 59.95:
         return f"{number(seconds * 1000)}ms" if 0 < seconds < 0.1 else f"{number(seconds)}s"
-    spans = [(unit, size) for unit, size in _SPANS if size <= round(seconds)][:parts]
-    left, text = round(seconds / spans[-1][1]) * spans[-1][1], ""
-    for unit, size in _SPANS:
-        whole, left = divmod(left, size)
-        text += f"{whole}{unit}" if whole else ""
-    return text
+    least = [span for span in _SPANS if span <= round(seconds)][:parts][-1]
+    return format_duration(round(seconds / least) * least)
 
 
 def moment(seconds: float) -> str:
@@ -40,6 +37,10 @@ def moment(seconds: float) -> str:
 def size(amount: float) -> str:
     power = min(int(math.log2(max(amount, 1))) // 10, len(_BYTES) - 1)
     return f"{number(amount / 1024**power)} {_BYTES[power]}"
+
+
+def resource_name(resource: str) -> str:
+    return {"cpu": "CPU", "memory": "Memory"}.get(resource, resource)
 
 
 def percent(share: float) -> str:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import polars as pl
 
 from ksim.results import Result
+from ksim.results.expect import describe
 from ksim.results.summary import ActionRow, Shortfall, Summary, Workload
-from ksim.results.text import describe
+from ksim.results.text import short_of_replicas
 from ksim.results.words import duration, moment, number, percent, plural
 from ksim.studies.display import some
 
@@ -57,12 +58,8 @@ def _expectations(summary: Summary) -> Iterator[str]:
 
 
 def _shortfalls(result: Result) -> Iterator[str]:
-    owners = result.summary["workloads"]
-    short = [one for one in owners if one["below_desired"] or one["reached_desired"] is None]
-    short.sort(key=lambda one: (one["serving"] >= one["desired"], -one["seconds_below_desired"]))
-    several = len({one["namespace"] for one in owners}) > 1
-    for one in short[:_MOST_OF_A_KIND]:
-        name = f"{one['owner']} in {one['namespace']}" if several else one["owner"]
+    short = short_of_replicas(result.summary["workloads"])
+    for name, one in short[:_MOST_OF_A_KIND]:
         if one["reached_desired"] is None:
             text = f"{name} never had its replicas: {one['serving']} of {one['desired']} served at the end."
             yield text + _why(result, one, 0, result.summary["duration"])
@@ -72,7 +69,7 @@ def _shortfalls(result: Result) -> Iterator[str]:
         )
         yield f"{name} {_shortfall(one, worst)}{_why(result, one, worst['from'], worst['until'])}"
     if rest := short[_MOST_OF_A_KIND:]:
-        yield f"Also short of replicas: {some([one['owner'] for one in rest])}."
+        yield f"Also short of replicas: {some([one['owner'] for _, one in rest])}."
 
 
 def _shortfall(owner: Workload, span: Shortfall) -> str:

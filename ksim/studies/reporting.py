@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, NamedTuple
 
 from ksim.api.errors import InputError
+from ksim.results.expect import describe
 from ksim.results.store import read_input
 from ksim.results.summary import Summary
-from ksim.results.text import describe
 from ksim.results.words import duration, moment, number, of_metric, plural
 from ksim.studies.comparison import Contrast
 from ksim.studies.display import Sheet, some, templates

@@ -8,8 +8,7 @@ from decimal import Decimal
 
 from ksim.api.errors import InputError, SimulationError
 from ksim.api.loaded import Scenario
-from ksim.results.expect import Verdict
-from ksim.results.text import describe
+from ksim.results.expect import Verdict, describe
 from ksim.results.words import plural
 from ksim.scheduler import PluginSource
 from ksim.studies.display import Sheet, View

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 import simpy
 
 from ksim.api.policy import PodDisruptionBudget
+from ksim.api.workloads import MIRROR
 from ksim.cluster.apiserver.budgets import Budget
 from ksim.cluster.apiserver.eviction import Refusal, evict
 from ksim.cluster.clock import Phase, Timer
@@ -21,7 +22,6 @@ from ksim.world.turn import Turn
 
 _RETRY_PERIOD = 5.0
 _POLL_PERIOD = 1.0
-_MIRROR = "kubernetes.io/config.mirror"
 
 
 class Drains:
@@ -179,4 +179,4 @@ class Drain:
 
 def _stays(pod: Pod) -> bool:
     of_daemon_set = pod.owner is not None and pod.owner.kind == "DaemonSet" and pod.ended is None
-    return of_daemon_set or _MIRROR in pod.annotations
+    return of_daemon_set or MIRROR in pod.annotations

@@ -13,6 +13,7 @@ from ksim.api.pod import Pod
 from ksim.api.pools import GPU_MODEL
 from ksim.api.templates import ArrivalTemplate, Hole, Tree
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.gpus import WHOLE
 from ksim.cluster.size import Container, Role, Size
 from ksim.cluster.template import Template
 
@@ -20,7 +21,6 @@ KEPT = 4096
 Values = tuple[int, ...]
 """One for each hole of a template."""
 
-_WHOLE_GPU = 1000
 _MORE_THAN_ALL_NODES = 2**31 - 1
 
 
@@ -135,7 +135,7 @@ class TraceStamp:
 
     def _make_base(self, kind: str, app: str, cap: int, models: tuple[str, ...], gpu_milli: int) -> Template:
         labels = {key: value for key, value in ((CLASS_LABEL, kind), (APP_LABEL, app)) if value}
-        annotations = {GPU_MILLI: str(gpu_milli)} if 0 < gpu_milli < _WHOLE_GPU else {}
+        annotations = {GPU_MILLI: str(gpu_milli)} if 0 < gpu_milli < WHOLE else {}
         spec: Tree = {
             "containers": [{"name": "main"}],
             "restartPolicy": "Never",

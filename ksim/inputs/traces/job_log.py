@@ -13,7 +13,7 @@ from ksim.api.fields import FieldError, within
 from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, GPU, MEMORY, is_extended
 from ksim.api.units import SECONDS_PER, parse_duration, parse_number, parse_size
 from ksim.inputs.sources import Source
-from ksim.inputs.tables import Table
+from ksim.inputs.tables import EMPTY_CELL, Table
 from ksim.inputs.traces import columns
 
 _ELAPSED = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d(?:\.\d+)?)")  # As Slurm and PBS print it.
@@ -83,7 +83,7 @@ def _times(table: Table, header: dict[str, str], trace: JobTrace) -> tuple[Float
     moments = list(dict.fromkeys(header[name] for name in _MOMENTS))
     read = dict(zip(moments, table.times(moments, _in_unit(trace.units.get("arrival", "s"))), strict=True))
     arrival, start, end = (read[header[name]] for name in _MOMENTS)
-    table.refuse(np.isnan(arrival), header["arrival"], "this cell is empty. Fill it, or remove the row.")
+    table.refuse(np.isnan(arrival), header["arrival"], EMPTY_CELL)
     if table.has(header["runtime"]):
         return arrival, table.numbers(
             header["runtime"], _in_unit(trace.units.get("runtime", "s")), empty=np.nan

@@ -5,7 +5,7 @@ import numpy as np
 from ksim.api.data import TraceJobs, TraceNode
 from ksim.api.quantity import CPU, GPU, MEMORY
 from ksim.inputs.sources import Source
-from ksim.inputs.tables import Table
+from ksim.inputs.tables import EMPTY_CELL, Table
 from ksim.inputs.traces import columns
 
 _TIMES = ("creation_time", "scheduled_time", "deletion_time")
@@ -14,7 +14,7 @@ _TIMES = ("creation_time", "scheduled_time", "deletion_time")
 def read_jobs(source: Source) -> TraceJobs:
     table = Table(source, ["name", "cpu_milli", "memory_mib", "num_gpu", *_TIMES])
     created, scheduled, deleted = table.times(_TIMES)
-    table.refuse(np.isnan(created), "creation_time", "this cell is empty. Fill it, or remove the row.")
+    table.refuse(np.isnan(created), "creation_time", EMPTY_CELL)
     gpus = columns.counts(table, "num_gpu", empty=0)
     milli = columns.counts(table, "gpu_milli", most=columns.WHOLE_GPU, empty=columns.WHOLE_GPU)
     runtime = columns.span(table, scheduled, deleted, "deletion_time")
