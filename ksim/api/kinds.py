@@ -7,6 +7,7 @@ from ksim.api.batch import CronJob, Job
 from ksim.api.config_map import ConfigMap
 from ksim.api.gangs import PodGroup, VolcanoJob, VolcanoPodGroup
 from ksim.api.hpa import HorizontalPodAutoscaler
+from ksim.api.kueue import ClusterQueue, LocalQueue, ResourceFlavor, WorkloadPriorityClass
 from ksim.api.node import Node
 from ksim.api.pod import Pod
 from ksim.api.policy import LimitRange, PodDisruptionBudget, ResourceQuota
@@ -21,6 +22,8 @@ class Kind(NamedTuple):
     versions: tuple[str, ...] = ("v1",)
     """Those that are served, the preferred one first."""
 
+
+_KUEUE = ("v1beta2", "v1beta1")
 
 # By API group and kind.
 KINDS: dict[tuple[str, str], Kind] = {
@@ -43,6 +46,10 @@ KINDS: dict[tuple[str, str], Kind] = {
     ("batch", "Job"): Kind(Job),
     ("batch.volcano.sh", "Job"): Kind(VolcanoJob, ("v1alpha1",)),
     ("kubescheduler.config.k8s.io", "KubeSchedulerConfiguration"): Kind(KubeSchedulerConfiguration),
+    ("kueue.x-k8s.io", "ClusterQueue"): Kind(ClusterQueue, _KUEUE),
+    ("kueue.x-k8s.io", "LocalQueue"): Kind(LocalQueue, _KUEUE),
+    ("kueue.x-k8s.io", "ResourceFlavor"): Kind(ResourceFlavor, _KUEUE),
+    ("kueue.x-k8s.io", "WorkloadPriorityClass"): Kind(WorkloadPriorityClass, _KUEUE),
     ("node.k8s.io", "RuntimeClass"): Kind(RuntimeClass),
     ("policy", "PodDisruptionBudget"): Kind(PodDisruptionBudget),
     ("scheduling.k8s.io", "PriorityClass"): Kind(PriorityClass),

@@ -1,6 +1,6 @@
 """A whole input, read and validated: what `ksim.load` returns and every component reads."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol, TypeVar
@@ -48,6 +48,12 @@ class Scenario:
     def of(self, kind: type[K]) -> list[K]:
         """Return the objects of exactly this class, in input order."""
         return [item for item in self._by_kind.get(kind, ()) if isinstance(item, kind)]
+
+    def all_objects(self) -> Iterator[KubeObject]:
+        """Yield also the objects that events apply, and a typical one for each stream of arrivals."""
+        yield from self.objects
+        yield from (obj for event in self.spec.events for obj in event.objects)
+        yield from (stream.template.typical for stream in self.spec.arrivals if stream.template)
 
     @property
     def scheduler_configuration(self) -> KubeSchedulerConfiguration | None:

@@ -19,6 +19,7 @@ from ksim.controllers.deployment import DeploymentManager
 from ksim.controllers.hpa import HorizontalController
 from ksim.controllers.job import JobManager
 from ksim.controllers.job_gang import GangManager
+from ksim.controllers.kueue import start_kueue
 from ksim.controllers.node_lifecycle import NodeLifecycleController
 from ksim.controllers.persistent_volume import PersistentVolumeController
 from ksim.controllers.pod_gc import PodGarbageCollector
@@ -48,6 +49,7 @@ def start_controllers(cluster: Cluster, meter: Meter, always_tick: bool = False)
     Controller(cluster, Job, partial(_manage_job, drawn=Counter()))
     Controller(cluster, StatefulSet, partial(StatefulSetManager, adoption=adoption, quotas=Quotas(cluster)))
     Controller(cluster, DaemonSet, partial(DaemonSetManager, adoption=adoption))
+    start_kueue(cluster)
     Controller(cluster, VolcanoJob, VolcanoJobManager)
     Controller(cluster, StandIn, StandInManager)
     cluster.store.watch(Job, Controller(cluster, CronJob, CronJobManager).wake_owner)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ksim.api.batch import QUEUE_NAME
 from ksim.api.templates import Tree
 from ksim.inputs import trees
 
@@ -47,6 +48,8 @@ def of_batch_object(tree: Tree) -> Iterator[str]:
     for field in _FIELDS.get((system, tree["kind"]), ()):
         if _is_set(tree.get("spec"), field.split(".")):
             yield f"{system}'s `{field.replace('.*', '[]')}` is not modelled, and has no effect"
+    if tree["kind"] == "StatefulSet" and trees.get(tree, "metadata", "labels", QUEUE_NAME):
+        yield "Kueue's queueing of a StatefulSet is not modelled, so its pods take no quota"
     for path in dict.fromkeys(((), *trees.pod_templates(tree))):
         for section in ("labels", "annotations"):
             marks = trees.get(tree, *path, "metadata", section) or ()

@@ -12,10 +12,7 @@ _SCHEDULER_PLUGINS = "scheduler-plugins-scheduler"
 
 def gang_schedulers(scenario: Scenario) -> list[str]:
     """Return those that the input names."""
-    spec = scenario.spec
-    applied = (obj for event in spec.events for obj in event.objects)
-    arriving = (stream.template.typical for stream in spec.arrivals if stream.template)
-    named = {_scheduler_of(obj) for obj in (*scenario.objects, *applied, *arriving)}
+    named = set(map(_scheduler_of, scenario.all_objects()))
     return [name for name in (VOLCANO, _SCHEDULER_PLUGINS) if name in named]
 
 
