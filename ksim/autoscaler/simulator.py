@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ksim.api.node import Taint
-from ksim.api.workloads import DaemonSet
+from ksim.api.workloads import MIRROR, DaemonSet
 from ksim.autoscaler.groups import Group
-from ksim.cluster.bootstrap_pods import MIRROR
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.daemons import daemon_fit, daemon_template
 from ksim.cluster.hypothesis import Hypothesis
