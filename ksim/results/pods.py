@@ -50,12 +50,16 @@ class PodLog:
         self._others = Codes[tuple[tuple[str, float], ...]]({(): 0})
         """Requests of extended resources."""
         self._prebound: list[int] = []
+        self._earlier_restarts: dict[int, int] = {}
+        """By uid: those that a dump's pod had before the run."""
         cluster.on.pod_created.append(self._created)
         cluster.on.pod_removed.append(partial(self._add, self._rows))
 
     def _created(self, pod: Pod) -> None:
         if pod.node_name:
             self._prebound.append(pod.uid)
+            if pod.restarts:
+                self._earlier_restarts[pod.uid] = pod.restarts
 
     def _add(self, rows: Rows, pod: Pod, throttled: float | None = None) -> None:
         rules, size, node, work = pod.template.rules, pod.template.size, pod.node, pod.work
@@ -73,7 +77,7 @@ class PodLog:
                 traits,
                 self._fates[pod.top, pod.phase, pod.reason, pod.preempted_by, size.qos, missing_node],
                 others,
-                pod.restarts,
+                pod.restarts and pod.restarts - self._earlier_restarts.get(pod.uid, 0),
                 pod.oom_kills,
                 -1 if node is None else node.id,
                 cpu,

@@ -257,3 +257,12 @@ def test_objects_that_own_each_other_still_run():
     pair = [dumped(deployment(name), owned_by("Deployment", other)) for name, other in ("xy", "yx")]
 
     assert run(*NODES, *pair).pods.height == 2
+
+
+def test_results_count_only_the_restarts_of_the_run():
+    pods = [running("calm", "a", restarts=7), running("hit", "b", restarts=7)]
+    outage = {"at": 10, "do": "fail", "nodes": "b", "for": 20}
+
+    result = run(*NODES, *pods, events=[outage], duration=100)
+
+    assert dict(result.pods.select("name", "restarts").rows()) == {"calm": 0, "hit": 1}
