@@ -76,7 +76,9 @@ def _draw_nodes(axes: Axes, tables: Tables) -> None:
 def spike(tables: Tables) -> Figure | None:
     """Of the owners that were scaled. If none was, of all, provided that nodes were added and pods waited."""
     rows, end = collect(tables["workloads"]), tables.end
-    scaled = rows.filter(pl.col("desired").n_unique().over("namespace", "owner") > 1)
+    moved = pl.col("desired").n_unique().over("namespace", "owner") > 1
+    # A DaemonSet follows the nodes, not a load.
+    scaled = rows.filter(moved, ~pl.col("owner").str.starts_with("DaemonSet/"))
     pending = tables.series("pending_pods")
     if not scaled.is_empty():
         rows = scaled

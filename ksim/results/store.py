@@ -96,7 +96,9 @@ def write(path: Folder, fill: Callable[[Path], object]) -> None:
         fill(staging)
         (staging / _DERIVED).write_text(json.dumps(_hashes(staging, _files(staging / INPUT / "data"))))
         staging.rename(folder / _COMMITTED)
-    except BaseException:
+    except BaseException as error:
+        if isinstance(error, OSError) and error.filename is None:
+            error.filename = str(folder)
         shutil.rmtree(staging, ignore_errors=True)
         with suppress(OSError):
             for one in made:

@@ -1,5 +1,6 @@
 """A run's tables, whether just made or read back."""
 
+import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,11 +56,10 @@ class Tables:
         rows = self[name]
         if ORDER[name] is not None:
             rows = register_io_source(lambda *_: self._parts(name), schema=rows.collect_schema())
-        try:
-            with path.open("wb") as file:
-                rows.sink_parquet(file, compression_level=1, row_group_size=PART)
-        except pl.exceptions.ComputeError as error:
-            raise OSError(f"{path.name} could not be written: {str(error).rpartition(': ')[2]}") from None
+        # Polars would report a full disk as a "transport error".
+        packed = io.BytesIO()
+        rows.sink_parquet(packed, compression_level=1, row_group_size=PART)
+        path.write_bytes(packed.getbuffer())
 
     def columns(self, name: str) -> list[str]:
         return self[name].collect_schema().names()

@@ -14,7 +14,7 @@ import numpy as np
 
 from ksim.api.errors import InputError
 from ksim.api.loaded import Scenario
-from ksim.api.secrecy import without_env
+from ksim.api.secrecy import digest, without_env
 from ksim.inputs import derive
 from ksim.inputs.loader import Input
 
@@ -22,6 +22,7 @@ MOST_CASES = 10_000
 MOST_RUNS = 100_000
 VARIANT = "variant"
 
+_IN_ENV = re.compile(r"[cC]ontainers(\.[^.]+|\.?\[[^\]]+\])\.env\b")
 _AMOUNT = re.compile(r"(-?\d{1,12}(?:\.\d{1,6})?) ?([A-Za-z%/]*)", re.ASCII)
 
 Value = str | int | float | bool | None
@@ -89,7 +90,7 @@ def cases_of(
 def case_of(
     scenario: Scenario, point: Mapping[str, object], values: Mapping[str, Value], more: Sequence[Input] = ()
 ) -> Case:
-    values = {**values, **{path: _shown(value) for path, value in point.items()}}
+    values = {**values, **{path: _shown(path, value) for path, value in point.items()}}
     try:
         derived = derive(scenario, *more, set=point) if values else scenario
     except InputError as error:
@@ -116,7 +117,7 @@ def _axis(path: str, values: Iterable[object]) -> list[object]:
         listed.sort(
             key=lambda value: (0, value, "") if isinstance(value, int | float) else (1, 0, str(value))
         )
-    _refuse_repeats([text_of(_shown(value)) for value in listed], f"vary: {path} has the value")
+    _refuse_repeats([text_of(_shown(path, value)) for value in listed], f"vary: {path} has the value")
     return listed
 
 
@@ -150,7 +151,10 @@ def _plain(value: object) -> object:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _shown(value: object) -> Value:
+def _shown(path: str, value: object) -> Value:
+    """Return it as it names a case, and so as it is saved."""
+    if _IN_ENV.search(path):
+        return f"env-{digest(value)}"
     if value is None or isinstance(value, str | int | float):
         return value
     return json.dumps(without_env(value), default=str, ensure_ascii=False)

@@ -83,3 +83,13 @@ def test_plot_refuses_what_is_no_result(tmp_path, capsys):
 
     assert "not a ksim result" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_daemon_set_that_loses_a_node_is_no_spike():
+    agent = b.workload("DaemonSet", "agent", b.template(cpu=1))
+    outage = {"at": "1m", "do": "fail", "nodes": "main-0"}
+
+    result = b.run(agent, nodePools=[b.pool(count=2)], events=[outage], duration="5m")
+
+    assert set(result.workloads["desired"]) == {1, 2}
+    assert "spike" not in of_run(result)

@@ -129,3 +129,19 @@ def test_a_damaged_table_is_named(tmp_path, earlier):
 
     with pytest.raises(ksim.InputError, match=r"jobs\.parquet is missing or damaged"):
         ksim.Result.open(tmp_path)
+
+
+def test_a_full_disk_is_named_and_spares_the_earlier_result(tmp_path, earlier, later):
+    resource = pytest.importorskip("resource")
+    earlier.save(tmp_path)
+    before, limits = contents(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (3000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large") as caught:
+            later.save(tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    assert caught.value.filename == str(tmp_path)
+    assert contents(tmp_path) == before
