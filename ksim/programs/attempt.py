@@ -75,7 +75,7 @@ class _Counted:
 class Attempt(Task):
     """A run of the container that carries a job's work, or of a whole gang."""
 
-    __slots__ = ("_ledger", "_pod", "_work", "idle_since", "started")
+    __slots__ = ("_abandoned", "_ledger", "_pod", "_work", "idle_since", "started")
 
     idle_since: float
     """Once it has stopped: all its pod's time from then on is lost, unless the pod succeeds."""
@@ -86,7 +86,7 @@ class Attempt(Task):
             host, code = ledger.draw_exit(lines.name, lines.exit_code, pod, host)
         Task.__init__(self, ledger.clock, host, total, work.saved, lines.checkpoint, code, FOREGROUND)
         self._ledger, self._pod, self._work = ledger, pod, work
-        self.started = self.kept_at
+        self.started, self._abandoned = self.kept_at, False
         work.attempts += 1
         if ledger.open_ended:
             ledger.expect(pod, self.due)
@@ -95,7 +95,16 @@ class Attempt(Task):
         super().set_pace(pace)
         self._ledger.expect(self._pod, self.due)
 
+    def abandon(self) -> None:
+        """Another pod goes on from its last checkpoint. It runs on, but nothing more of it is kept."""
+        if self.host is not None:
+            self._advance()
+            self._halted(self._since, False)
+            self._abandoned = True
+
     def _halted(self, now: float, succeeded: bool) -> None:
+        if self._abandoned:
+            return
         work = self._work
         work.run_seconds += now - self.started
         if succeeded:

@@ -14,6 +14,7 @@ from ksim.cluster.size import Container, Role, Size
 from ksim.programs.attempt import Attempt, Ledger
 from ksim.programs.gang import Gangs, Member
 from ksim.programs.script import JOB_DEFAULT, Lines, Scripts
+from ksim.programs.strays import Strays
 from ksim.programs.task import Task
 
 _SCRIPTS_KEPT = 4096
@@ -63,12 +64,14 @@ class Programs:
         self._known: dict[object, Script] = {}
         self._ledger = Ledger(cluster)
         self._gangs: Gangs | None = None
+        self._strays: Strays | None = None
         self._attempts: dict[Pod, Attempt | Member] = {}
         """The latest of each pod, until the pod ends."""
         self._loads: dict[TopOwner, dict[int, Load]] = {}
         self.expect = self._ledger.expect
         cluster.on.pod_created.append(self._on_created)
         cluster.on.pod_ended.append(self._on_ended)
+        cluster.on.node_health.append(self._on_health)
 
     # Behaviours
 
@@ -174,6 +177,8 @@ class Programs:
         gang = None if self._gangs is None else self._gangs.of(work)
         if work is None or work.closed is not None or (gang and gang.finishers):
             return self.launch(lines, lines, pod, host)
+        if self._strays is not None and gang is None and not self._strays.takes_over(pod, work):
+            return self.launch(lines, lines, pod, host)
         if host.restarts:
             self._settle(pod, work)
         attempt: Attempt | Member
@@ -185,6 +190,9 @@ class Programs:
         return attempt
 
     # Work
+
+    def _on_health(self, _: object) -> None:
+        self._strays = self._strays or Strays(self._cluster, self._attempts)
 
     def _on_created(self, pod: Pod) -> None:
         if pod.ended is not None:

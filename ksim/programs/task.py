@@ -141,7 +141,7 @@ class Task:
 
     def _advance(self) -> None:
         done = self._position()
-        if self._done < self.kept <= done + _TICK:
+        if self._done + _TICK < self.kept <= done + _TICK:
             self.kept_at = self.resumed_at = self._time_of(self.kept)
         self.kept, self.kept_at = self._last_checkpoint(done)
         self._done, self._since = done, self._clock.now

@@ -1,0 +1,40 @@
+"""Deleted pods that run on behind a partition, while their job gets another pod."""
+
+from collections.abc import Mapping
+
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.records import Health, Pod, Work
+from ksim.programs.attempt import Attempt
+
+
+class Strays:
+    """Made with the first node that goes down, so that other runs do not pay for its watchers."""
+
+    def __init__(self, cluster: Cluster, attempts: Mapping[Pod, object]) -> None:
+        self._attempts = attempts
+        self._carrying: dict[Work, dict[Pod, None]] = {}
+        self._replaced: dict[Pod, None] = {}
+        cluster.on.pod_terminating.append(self._on_terminating)
+        cluster.on.pod_ended.append(self._on_ended)
+
+    def takes_over(self, pod: Pod, work: Work) -> bool:
+        """Hand the job's checkpoints to a pod that is starting, unless it has itself been replaced."""
+        if pod.terminating is not None:
+            return pod not in self._replaced
+        for stray in self._carrying.pop(work, ()):
+            self._replaced[stray] = None
+            if isinstance(attempt := self._attempts.get(stray), Attempt):
+                attempt.abandon()
+        return True
+
+    def _on_terminating(self, pod: Pod) -> None:
+        node = pod.node
+        if pod.work and pod.ended is None and node and node.health is not Health.UP:
+            self._carrying.setdefault(pod.work, {})[pod] = None
+
+    def _on_ended(self, pod: Pod) -> None:
+        self._replaced.pop(pod, None)
+        if pod.work and (strays := self._carrying.get(pod.work)):
+            strays.pop(pod, None)
+            if not strays:
+                del self._carrying[pod.work]
