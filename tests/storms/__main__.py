@@ -1,0 +1,57 @@
+"""Plays a range of seeds, prints a line for each that fails, and counts what the checkers saw."""
+
+import argparse
+import json
+import signal
+import sys
+import time
+import traceback
+from collections import Counter
+
+from tests.storms.generator import generate
+from tests.storms.play import play
+
+CPU_SECONDS_EACH = 10
+TWICE_EVERY = 20
+
+
+def _give_up(*_):
+    raise TimeoutError(f"not done after {CPU_SECONDS_EACH} CPU-seconds")
+
+
+def _play_in_time(seed, twice):
+    signal.signal(signal.SIGVTALRM, _give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS_EACH)
+    try:
+        return play(generate(seed), twice=twice)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.storms", description=__doc__)
+    parser.add_argument("first", type=int)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--show", action="store_true", help="print the scenarios, as input for `ksim run -`")
+    given = parser.parse_args()
+    seeds = range(given.first, given.first + given.count)
+    if given.show:
+        print("\n---\n".join(json.dumps(obj) for seed in seeds for obj in generate(seed)))
+        return 0
+    seen, failed = Counter(), 0
+    for played, seed in enumerate(seeds, 1):
+        try:
+            seen += _play_in_time(seed, twice=seed % TWICE_EVERY == 0)
+        except Exception as error:
+            failed += 1
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            print(f"seed {seed}: {type(error).__name__} in {where.name}: {error}", flush=True)
+        if played % 500 == 0 or played == len(seeds):
+            print(
+                f"{played} played, {failed} failed, {time.process_time():.0f} CPU-seconds: {dict(seen)}",
+                flush=True,
+            )
+    return 1 if failed else 0
+
+
+sys.exit(main())

@@ -1,0 +1,54 @@
+"""Plays one scenario under all the checkers."""
+
+import random
+from unittest import mock
+
+import ksim
+from ksim.cluster import bootstrap
+from tests.storms import endings, instants
+from tests.storms.books import Books, require
+
+TABLES = ("pods", "jobs", "workloads", "nodes", "node_load", "actions", "events", "metrics")
+
+
+def observed(scenario):
+    """Return a simulation, and books that were opened before its first node came."""
+    simulation, opened, add_nodes = ksim.Simulation.__new__(ksim.Simulation), [], bootstrap.add_nodes
+
+    def open_books(cluster, adopt):
+        opened.append(Books(cluster, simulation._meter))
+        instants.watch(opened[0])
+        add_nodes(cluster, adopt)
+
+    with mock.patch.object(bootstrap, "add_nodes", open_books):
+        simulation.__init__(scenario)
+    return simulation, opened[0]
+
+
+def play(objects, *, twice=False):
+    """Raise a Violation, or return counts of what was seen. The Scenario is the last object."""
+    scenario = ksim.load(objects)
+    simulation, books = observed(scenario)
+    simulation.run()
+    result = simulation.result()
+    endings.check(books, result, objects[-1])
+    if twice:
+        pauses_change_nothing(scenario, result, [entry.ended for entry in books.all.values() if entry.ended])
+        books.seen["runs repeated with pauses"] += 1
+    books.seen.update(pods=len(books.all), actions=len(result.actions))
+    return books.seen
+
+
+def pauses_change_nothing(scenario, result, busy_moments):
+    """This run has no observer, so it also shows that the books disturb nothing."""
+    dice, end = random.Random(result.summary["seed"]), result.summary["duration"]
+    first, second = sorted([dice.choice(busy_moments or [0]), round(dice.uniform(0, end), 3) % (end or 1)])
+    simulation = ksim.Simulation(scenario)
+    simulation.run(until=first)
+    simulation.result()
+    simulation.run(until=second)
+    simulation.run()
+    again = simulation.result()
+    for name in TABLES:
+        require(getattr(again, name).equals(getattr(result, name)), "pausing", "changes", name)
+    require(again.summary == result.summary, "pausing", "changes the summary")

@@ -1,0 +1,100 @@
+"""The smallest case of each kind of fault that the storms have found, with values worked by hand."""
+
+import pytest
+
+import ksim
+from tests.build import applied, budget, deployment, job, pod, pool, run, scenario, template
+
+
+def gang(size):
+    spec = {"parallelism": size, "completions": size, "template": template(4, restartPolicy="Never")}
+    return {"name": "gang", "every": 1, "count": 1, "gang": True, "template": {"kind": "Job", "spec": spec}}
+
+
+def test_a_terminating_pod_is_not_a_ready_replica():
+    result = run(
+        deployment("web", 2),
+        budget("web", maxUnavailable=1),
+        nodePools=[pool(count=2)],
+        behaviors=[{"startup": 10, "shutdown": 30}],
+        events=[{"at": 100, "do": "drain", "nodes": "main-0"}],
+    )
+    assert result.metric("ready.min", from_=50) == 1
+
+
+def test_an_attempt_that_ends_after_its_job_is_charged():
+    result = run(
+        job("work"),
+        nodePools=[pool(count=2)],
+        behaviors=[{"runtime": 100}],
+        events=[
+            {"at": 0, "do": "cordon", "nodes": "main-1", "for": 1},
+            {"at": 50, "do": "fail", "nodes": "main-0", "for": 950},
+        ],
+    )
+    assert result.jobs["finished"][0] < 1000
+    assert result.jobs["lost_cpu_seconds"].to_list() == [1000]
+
+
+def test_a_deleted_pod_whose_success_counts_has_lost_nothing():
+    result = run(
+        job("work", podReplacementPolicy="Failed"),
+        nodePools=[pool()],
+        behaviors=[{"runtime": 100}],
+        events=[
+            {"at": 90, "do": "partition", "nodes": "main-0", "for": 30},
+            {"at": 95, "do": "drain", "nodes": "main-0"},
+        ],
+    )
+    assert result.jobs.select("finished", "attempts", "lost_cpu_seconds").rows() == [(120, 1, 0)]
+
+
+def test_a_replacement_resumes_from_the_checkpoints_of_a_pod_behind_a_partition():
+    """It is deleted at 105 s, and the Job waits 10 s. So 100 s are kept, and it is held until 630 s."""
+    result = run(
+        job("work"),
+        nodePools=[pool(count=2)],
+        behaviors=[{"runtime": 1000, "checkpoint": {"every": 50}}],
+        events=[
+            {"at": 0, "do": "cordon", "nodes": "main-1", "for": 1},
+            {"at": 100, "do": "partition", "nodes": "main-0", "for": 500},
+            {"at": 105, "do": "drain", "nodes": "main-0"},
+        ],
+    )
+    assert result.jobs.select("finished", "lost_cpu_seconds").rows() == [(115 + 900, 630 - 100)]
+
+
+@pytest.mark.parametrize("limit", ["300m", "700m", "900m"])
+def test_a_change_of_pace_at_a_checkpoint_loses_nothing(limit):
+    """The moment of a checkpoint is rounded, so it can come just before its work is done."""
+    moment = 10 / (int(limit[:-1]) / 1000) // 1e-6 * 1e-6
+    result = run(
+        pod("work", "100m", limits={"cpu": limit}),
+        nodePools=[pool(cpu=1)],
+        behaviors=[{"cpu": 1, "runtime": 100, "checkpoint": {"every": 10}}],
+        events=[applied(moment, pod("neighbour", "900m"))],
+    )
+    assert result.jobs["lost_cpu_seconds"].to_list() == [0, 0]
+
+
+def test_a_gang_that_has_finished_is_not_run_again_for_a_member_that_is_cut_off():
+    result = run(
+        nodePools=[pool(count=3)],
+        arrivals=[gang(2)],
+        behaviors=[{"runtime": 100}],
+        events=[
+            {"at": 0, "do": "cordon", "nodes": "main-2", "for": 1},
+            {"at": 90, "do": "partition", "nodes": "main-0", "for": 900},
+        ],
+    )
+    assert len(result.pods) == 2
+    assert result.jobs.select("finished", "attempts", "lost_cpu_seconds").rows() == [(100, 1, 0)]
+
+
+def test_a_pause_in_the_last_round_of_retries_does_not_move_the_end():
+    given = ksim.load([pod("large", 8), scenario(nodePools=[pool()])])
+    simulation = ksim.Simulation(given)
+    end = ksim.run(given).summary["duration"]
+    simulation.run(until=end)
+    simulation.run()
+    assert simulation.result().summary["duration"] == end
