@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ksim.api.selectors import Requirement, Selector
 from ksim.api.storage import ClaimReference, PersistentVolume, PersistentVolumeClaim, StorageClass
-from ksim.cluster.records import K, Pod
+from ksim.cluster.records import K, Pod, Record
 from ksim.cluster.store import Store
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -15,6 +15,13 @@ DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _BETA_DEFAULT_CLASS = "storageclass.beta.kubernetes.io/is-default-class"
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
+_MIGRATED = {
+    "kubernetes.io/aws-ebs": "ebs.csi.aws.com",
+    "kubernetes.io/azure-disk": "disk.csi.azure.com",
+    "kubernetes.io/cinder": "cinder.csi.openstack.org",
+    "kubernetes.io/gce-pd": "pd.csi.storage.gke.io",
+    "kubernetes.io/vsphere-volume": "csi.vsphere.vmware.com",
+}
 
 
 def claims_of(store: Store, pod: Pod) -> list[PersistentVolumeClaim]:
@@ -60,6 +67,11 @@ def waits_for_consumer(store: Store, claim: PersistentVolumeClaim) -> bool:
     return kind is not None and kind.volume_binding_mode == "WaitForFirstConsumer"
 
 
+def driver_of(kind: StorageClass) -> str:
+    """A CSI driver does the work of each provisioner that was once built in."""
+    return _MIGRATED.get(kind.provisioner, kind.provisioner)
+
+
 def can_provision(kind: StorageClass | None, labels: Mapping[str, str] | None) -> bool:
     """Whether the class can make a volume for a node with these labels, or with None, at all."""
     if kind is None or kind.provisioner == _NO_PROVISIONER:
@@ -84,25 +96,77 @@ def reference_to(claim: PersistentVolumeClaim) -> ClaimReference:
     return ClaimReference(namespace=claim.namespace, name=claim.name)
 
 
-def matching_volumes(store: Store, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
-    """Return the volume that is set aside for the claim, or else the free ones that suit it, smallest first."""
-    wanted, name, reference, found = claim.spec, class_name_of(store, claim), reference_to(claim), []
-    for record in store.all(PersistentVolume):
-        volume, spec = record.obj, record.obj.spec
-        if spec.claim_ref is not None and spec.claim_ref != reference:
-            continue
-        if spec.capacity.get("storage", 0) < size_of(claim) or spec.volume_mode != wanted.volume_mode:
-            continue
-        if spec.claim_ref is not None:
-            return [volume]
-        if (
-            volume.status.phase in ("", "Available")
-            and volume.metadata.annotations.get(_BETA_CLASS, spec.storage_class_name) == name
-            and all(mode in spec.access_modes for mode in wanted.access_modes)
-            and (wanted.selector is None or wanted.selector.matches(volume.metadata.labels))
-        ):
-            found.append(volume)
-    return sorted(found, key=lambda volume: volume.spec.capacity.get("storage", 0))
+def suits(store: Store, volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
+    """Whether a volume that no claim holds could serve this one, its selector aside."""
+    kind = volume.metadata.annotations.get(_BETA_CLASS, volume.spec.storage_class_name)
+    return (
+        volume.status.phase in ("", "Available")
+        and _holds(volume, claim)
+        and all(mode in volume.spec.access_modes for mode in claim.spec.access_modes)
+        and kind == class_name_of(store, claim)
+    )
+
+
+def _holds(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
+    return (
+        _capacity_of(volume) >= size_of(claim)
+        and volume.spec.volume_mode == claim.spec.volume_mode
+        and volume.metadata.deletion_timestamp is None
+    )
+
+
+def _capacity_of(volume: PersistentVolume) -> int:
+    return volume.spec.capacity.get("storage", 0)
+
+
+class VolumeIndex:
+    """Volumes by the claim that they name, so that a search passes over those of other claims."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._by_claim: dict[ClaimReference | None, dict[Record[PersistentVolume], None]] = {}
+        self._filed: dict[Record[PersistentVolume], ClaimReference | None] = {}
+        store.watch(PersistentVolume, self._file)
+
+    def matching(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
+        """Return the volume that is set aside for it, or else the free ones that suit it, smallest first."""
+        for record in self._by_claim.get(reference_to(claim), ()):
+            if _holds(record.obj, claim):
+                return [record.obj]
+        selector = claim.spec.selector
+        found = [
+            record.obj
+            for record in self._by_claim.get(None, ())
+            if suits(self._store, record.obj, claim)
+            and (selector is None or selector.matches(record.obj.metadata.labels))
+        ]
+        return sorted(found, key=_capacity_of)
+
+    def _file(self, record: Record[PersistentVolume]) -> None:
+        if record in self._filed:
+            reference = self._filed.pop(record)
+            del self._by_claim[reference][record]
+            if not self._by_claim[reference]:
+                del self._by_claim[reference]
+        # A released volume names an earlier claim of that name, not the present one.
+        if not record.deleted and record.obj.status.phase not in ("Released", "Failed"):
+            reference = self._filed[record] = record.obj.spec.claim_ref
+            self._by_claim.setdefault(reference, {})[record] = None
+
+
+def why_unbound(store: Store, claim: PersistentVolumeClaim) -> str:
+    """Say what a claim waits for, if that is not its first pod."""
+    name, kind = class_name_of(store, claim), class_of(store, claim)
+    if wanted := claim.spec.volume_name:
+        exists = volume_of(store, claim) is not None
+        return f"names the volume {wanted}, which {'is not bound to it' if exists else 'does not exist'}"
+    if not name:
+        return "has no StorageClass, not even a default one, and no volume is bound to it"
+    if kind is None:
+        return f"names the StorageClass {name}, which does not exist, and no volume is bound to it"
+    if not can_provision(kind, None):
+        return f"has no volume, and its class {name} makes none"
+    return f"waits for its class {name} to make a volume"
 
 
 def annotated(obj: K, changes: Mapping[str, str | None]) -> K:

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from ksim.api.base import ObjectMeta
 from ksim.api.node import BETA_ZONE, HOSTNAME, ZONE
+from ksim.api.pod import ClaimTemplate
 from ksim.api.selectors import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
 from ksim.api.storage import (
     CSINode,
     CSISource,
     PersistentVolume,
     PersistentVolumeClaim,
-    PersistentVolumeClaimSpec,
     PersistentVolumeSpec,
     StorageClass,
     VolumeNodeAffinity,
@@ -39,6 +39,9 @@ class PersistentVolumeController:
         self._pods = WorkQueue(cluster.clock, self._sync_pod)
         self._unbound: dict[ClaimRecord, float | None] = {}
         """Each with the time at which its volume will be ready, once that is under way."""
+        self._holders: dict[str, ClaimRecord] = {}
+        """The bound claims, by their volume's name."""
+        self._index = volumes.VolumeIndex(cluster.store)
         scenario = cluster.scenario
         given = (*scenario.objects, *(obj for event in scenario.spec.events for obj in event.objects))
         self._no_storage = not any(isinstance(obj, StorageClass | PersistentVolume) for obj in given)
@@ -55,7 +58,10 @@ class PersistentVolumeController:
 
     def _on_volume(self, volume: Record[PersistentVolume]) -> None:
         reference = volume.obj.spec.claim_ref
-        if reference is None:
+        if reference is None and volume.name in self._holders:
+            # It was applied again, from a manifest that knows nothing of the binding.
+            self._claims.add(self._holders[volume.name])
+        elif reference is None:
             self._retry_unbound(volume)
         elif claim := self._store.get(PersistentVolumeClaim, reference.namespace, reference.name):
             self._claims.add(claim)
@@ -67,31 +73,31 @@ class PersistentVolumeController:
     def _sync_pod(self, pod: Pod) -> None:
         for volume in pod.template.rules.spec.volumes:
             if volume.ephemeral is not None:
-                self._sync_ephemeral(
-                    pod, f"{pod.name}-{volume.name}", volume.ephemeral.volume_claim_template.spec
-                )
+                self._sync_ephemeral(pod, f"{pod.name}-{volume.name}", volume.ephemeral.volume_claim_template)
 
-    def _sync_ephemeral(self, pod: Pod, name: str, spec: PersistentVolumeClaimSpec) -> None:
+    def _sync_ephemeral(self, pod: Pod, name: str, template: ClaimTemplate) -> None:
+        if not self._watches_removals:
+            self._watches_removals = True
+            self._cluster.on.pod_removed.append(self._on_pod)
         claim = self._store.get(PersistentVolumeClaim, pod.namespace, name)
         if claim is None and not pod.removed:
-            self._store.apply(
-                PersistentVolumeClaim(metadata=ObjectMeta(namespace=pod.namespace, name=name), spec=spec)
-            )
-            if not self._watches_removals:
-                self._watches_removals = True
-                self._cluster.on.pod_removed.append(self._on_pod)
+            metadata = template.metadata.model_copy(update={"namespace": pod.namespace, "name": name})
+            self._store.apply(PersistentVolumeClaim(metadata=metadata, spec=template.spec))
         elif claim is not None and pod.removed:
             self._store.remove(claim)
 
     def _sync_claim(self, record: ClaimRecord) -> None:
         claim = record.obj
+        volume = volumes.volume_of(self._store, claim)
         if record.deleted:
             self._unbound.pop(record, None)
+            self._holders.pop(claim.spec.volume_name, None)
             self._reclaim(claim)
-        elif volumes.is_bound(claim) and not (
-            self._no_storage and volumes.volume_of(self._store, claim) is None
-        ):
+        elif volumes.is_bound(claim) and (volume is not None or not self._no_storage):
             self._unbound.pop(record, None)
+            self._holders[claim.spec.volume_name] = record
+            if volume is not None and volume.spec.claim_ref is None:
+                self._bind(claim, volume)
         elif self._no_storage and volumes.class_name_of(self._store, claim) != _ZONAL.name:
             self._make_zonal(claim)
         elif RESERVED not in claim.metadata.annotations:
@@ -100,8 +106,8 @@ class PersistentVolumeController:
 
     def _make_zonal(self, claim: PersistentVolumeClaim) -> None:
         self._cluster.warn(
-            "The input has claims but no StorageClass and no PersistentVolume, so each claim gets a volume in the "
-            "zone of its first pod. Add your StorageClass to change that."
+            "The input has claims but no StorageClass and no PersistentVolume, so each claim gets a "
+            "volume in the zone of its first pod. Add your StorageClass to change that."
         )
         if self._store.get(StorageClass, "", _ZONAL.name) is None:
             self._store.apply(_ZONAL)
@@ -115,15 +121,19 @@ class PersistentVolumeController:
         claim, store = record.obj, self._store
         if claim.spec.volume_name:
             named = volumes.volume_of(store, claim)
-            if named is not None and named.spec.claim_ref in (None, volumes.reference_to(claim)):
+            if named is not None and (
+                named.spec.claim_ref == volumes.reference_to(claim)
+                or (named.spec.claim_ref is None and volumes.suits(store, named, claim))
+            ):
                 self._bind(claim, named)
             return
         selected, kind = claim.metadata.annotations.get(SELECTED_NODE), volumes.class_of(store, claim)
         late = volumes.waits_for_consumer(store, claim)
-        found = [one for one in volumes.matching_volumes(store, claim) if one.spec.claim_ref or not late]
+        found = [one for one in self._index.matching(claim) if one.spec.claim_ref or not late]
         if found:
             if selected is None or self._is_due(record):
-                self._bind(claim, found[0])
+                # The controller prefers few access modes to a small size.
+                self._bind(claim, min(found, key=lambda volume: len(volume.spec.access_modes)))
         elif (
             kind is not None
             and volumes.can_provision(kind, None)
@@ -154,7 +164,7 @@ class PersistentVolumeController:
             self._bind(claim, self._provisioned(claim, kind, node))
 
     def _provisioned(self, claim: PersistentVolumeClaim, kind: StorageClass, node: Node) -> PersistentVolume:
-        name = claim.spec.volume_name or self._cluster.generate_name("pvc-")
+        name = self._cluster.generate_name("pvc-")
         requirements = tuple(
             NodeSelectorRequirement(key=key, operator="In", values=(value,))
             for key, value in self._topology(claim, kind, node).items()
@@ -167,7 +177,7 @@ class PersistentVolumeController:
             volume_mode=claim.spec.volume_mode,
             persistent_volume_reclaim_policy=kind.reclaim_policy,
             node_affinity=VolumeNodeAffinity(required=required if requirements else None),
-            csi=CSISource(driver=kind.provisioner, volume_handle=name),
+            csi=CSISource(driver=volumes.driver_of(kind), volume_handle=name),
         )
         return PersistentVolume(metadata=ObjectMeta(name=name), spec=spec)
 
@@ -175,7 +185,9 @@ class PersistentVolumeController:
         """Return the labels to which a new volume is tied: the driver's own, or else the node or the zone."""
         csi_node = self._store.get(CSINode, "", node.name)
         drivers = [
-            one for one in (csi_node.obj.spec.drivers if csi_node else ()) if one.name == kind.provisioner
+            one
+            for one in (csi_node.obj.spec.drivers if csi_node else ())
+            if one.name == volumes.driver_of(kind)
         ]
         if drivers and drivers[0].topology_keys:
             keys = drivers[0].topology_keys

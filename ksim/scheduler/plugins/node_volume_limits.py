@@ -7,7 +7,7 @@ import numpy as np
 
 from ksim.api.storage import CSINode
 from ksim.cluster.records import Pod
-from ksim.cluster.volumes import class_of, volume_of
+from ksim.cluster.volumes import class_of, driver_of, volume_of
 from ksim.scheduler.builtin import On
 from ksim.scheduler.framework import Rejection
 from ksim.scheduler.nodes import NodeInfo, Nodes
@@ -42,7 +42,10 @@ class NodeVolumeLimits(VolumePlugin):
         new = Counter(driver for driver, handle in self._volumes([pod]) if (driver, handle) not in attached)
         for driver, count in new.items():
             if driver in limits and in_use[driver] + count > limits[driver]:
-                return f"{driver} can attach {limits[driver]} volumes, {in_use[driver]} are attached, and the pod needs {count} more"
+                return (
+                    f"{driver} can attach {limits[driver]} volumes, has {in_use[driver]} attached, "
+                    f"and the pod needs {count} more"
+                )
         return None
 
     def _forget(self) -> None:
@@ -59,12 +62,13 @@ class NodeVolumeLimits(VolumePlugin):
         return {one.name: one.allocatable.count for one in drivers if one.allocatable.count is not None}
 
     def _volumes(self, pods: Iterable[Pod]) -> dict[tuple[str, str], None]:
-        """Return the driver and the handle of each. An unbound claim stands for the volume that it will get."""
-        store, found = self.cluster.store, {}
+        """Return each one's driver and handle. An unbound claim stands for the volume that it will get."""
+        store = self.cluster.store
+        found: dict[tuple[str, str], None] = {}
         for claim in (claim for pod in pods for claim in self.claims(pod)):
             volume = volume_of(store, claim)
             if volume is not None and volume.spec.csi is not None:
                 found[volume.spec.csi.driver, volume.spec.csi.volume_handle or volume.name] = None
             elif volume is None and (kind := class_of(store, claim)):
-                found[kind.provisioner, f"{claim.namespace}/{claim.name}"] = None
+                found[driver_of(kind), f"{claim.namespace}/{claim.name}"] = None
         return found

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from ksim.api.storage import PersistentVolume, PersistentVolumeClaim
 from ksim.cluster import volumes
@@ -20,6 +20,7 @@ _Choices = list[tuple[PersistentVolumeClaim, PersistentVolume, Mask]]
 class VolumeBinding(VolumePlugin):
     class Args(PluginArgs):
         bind_timeout_seconds: int = Field(default=600, ge=0)
+        shape: tuple[JsonValue, ...] = ()
 
     args: Args
 
@@ -27,11 +28,13 @@ class VolumeBinding(VolumePlugin):
         self._reserved: dict[Pod, list[tuple[str, str | None]]] = {}
         """The claims that a pod has reserved, each with its volume unless that is to be provisioned."""
         self._waiting: dict[tuple[str, str], dict[Pod, None]] = {}
+        self._index = volumes.VolumeIndex(self.cluster.store)
         self.cluster.store.watch(PersistentVolumeClaim, self._on_claim)
+        if self.args.shape:
+            self.cluster.warn("VolumeBinding's `shape` is not modelled: storage capacity adds to no score.")
 
     def pre_filter(self, pod: Pod, nodes: Nodes) -> str | None:
-        claims, store = self.claims(pod), self.cluster.store
-        for claim in claims:
+        for claim in self.claims(pod):
             if claim.status.phase == "Lost":
                 volume = claim.spec.volume_name
                 return (
@@ -41,11 +44,7 @@ class VolumeBinding(VolumePlugin):
                 return f'persistentvolumeclaim "{claim.name}" is being deleted'
         if missing := self.missing_claim(pod):
             return missing
-        if any(
-            one.spec.volume_name or not volumes.waits_for_consumer(store, one) for one in self._unbound(pod)
-        ):
-            return "pod has unbound immediate PersistentVolumeClaims"
-        return None
+        return "pod has unbound immediate PersistentVolumeClaims" if self._immediate(pod) else None
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         out_of_reach = np.zeros(len(nodes), np.bool_)
@@ -57,11 +56,20 @@ class VolumeBinding(VolumePlugin):
         )
 
     def describe(self, pod: Pod, node: NodeInfo) -> str | None:
-        for volume in self._bound(pod):
-            if not volumes.reaches(volume, node.labels):
-                return f"the volume {volume.name} is tied to {volume.spec.node_affinity.required}"
-        names = " and ".join(claim.name for claim in self._unbound(pod))
-        return f"no free volume suits the claim {names}, and its class can make none there"
+        store = self.cluster.store
+        if any(one.status.phase == "Lost" or one.metadata.deletion_timestamp for one in self.claims(pod)):
+            return None
+        for claim in self._immediate(pod):
+            return f"the claim {claim.name} {volumes.why_unbound(store, claim)}"
+        for claim in self.claims(pod):
+            volume = volumes.volume_of(store, claim)
+            if volume is not None and not volumes.reaches(volume, node.labels):
+                return f"the volume of the claim {claim.name} is tied to {volume.spec.node_affinity.required}"
+            selected = claim.metadata.annotations.get(SELECTED_NODE)
+            if volume is None and selected not in (None, node.name):
+                return f"a volume for the claim {claim.name} is being made for {selected}"
+        names = " or ".join(claim.name for claim in self._unbound(pod))
+        return f"no free volume suits the claim {names}, and its class can make none there" if names else None
 
     def reserve(self, pod: Pod, node: NodeInfo) -> None:
         store, here = self.cluster.store, Nodes(self.snapshot, np.array([node.record.row]))
@@ -113,26 +121,30 @@ class VolumeBinding(VolumePlugin):
     def _unbound(self, pod: Pod) -> list[PersistentVolumeClaim]:
         return [claim for claim in self.claims(pod) if not volumes.is_bound(claim)]
 
+    def _immediate(self, pod: Pod) -> list[PersistentVolumeClaim]:
+        """Return the unbound claims that are not the scheduler's to bind."""
+        store, unbound = self.cluster.store, self._unbound(pod)
+        return [one for one in unbound if one.spec.volume_name or not volumes.waits_for_consumer(store, one)]
+
     def _match(self, pod: Pod, nodes: Nodes) -> tuple[Mask, _Choices]:
-        """Return where all unbound claims can be served, and on which nodes each free volume would be taken."""
+        """Return where all unbound claims can be served, and where each free volume would be taken."""
         served = np.ones(len(nodes), np.bool_)
         choices: _Choices = []
         for claim in sorted(self._unbound(pod), key=volumes.size_of):
-            selected = claim.metadata.annotations.get(SELECTED_NODE)
-            if selected is not None:
-                served &= (
-                    nodes.column("name", lambda node: node.name, object) == selected
-                ) & self._provisions(claim, nodes)
+            selected, found = claim.metadata.annotations.get(SELECTED_NODE), self._index.matching(claim)
+            if selected is not None and not (found and found[0].spec.claim_ref):
+                names = nodes.column("name", lambda node: node.name, object)
+                served &= (names == selected) & self._provisions(claim, nodes)
                 continue
             matched = np.zeros(len(nodes), np.bool_)
-            for volume in volumes.matching_volumes(self.cluster.store, claim):
+            for volume in found:
                 takes = self._reaching(volume, nodes) & ~matched
                 for _, other, taken in choices:
                     takes = takes & ~taken if other is volume else takes
                 if takes.any():
                     choices.append((claim, volume, takes))
                     matched |= takes
-            served &= matched | self._provisions(claim, nodes)
+            served &= matched if selected else matched | self._provisions(claim, nodes)
         return served, choices
 
     def _provisions(self, claim: PersistentVolumeClaim, nodes: Nodes) -> Mask:

@@ -11,7 +11,10 @@ from ksim.scheduler.framework import Rejection
 from ksim.scheduler.nodes import NodeInfo, Nodes
 from ksim.scheduler.plugins.volume_plugin import VolumePlugin
 
-_REASON = "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
+_REASON = (
+    "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode "
+    "already in-use by another pod"
+)
 
 
 class VolumeRestrictions(VolumePlugin):
