@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ksim.cluster import clock as timing
 from ksim.cluster.clock import Timer
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
@@ -12,6 +13,9 @@ from ksim.scheduler.failure import Failure
 from ksim.scheduler.framework import Delay, Wait
 from ksim.scheduler.nodes import NodeInfo
 from ksim.scheduler.plan import Plan
+
+_BACKOFF = 1.0
+_UPSTREAM_NAMES = {"pre_bind": "PreBind", "bind": "Bind"}
 
 
 @dataclass(slots=True, eq=False)
@@ -47,7 +51,7 @@ class Binder:
         for plugin in hold.plan.reservers:
             reason = plugin.reserve(hold.pod, self._info(hold))
             if reason is not None:
-                self._release(hold, Failure(f"0/1 nodes are available: 1 {reason}.", [plugin]))
+                self._release(hold, Failure(_unavailable(reason), [plugin]))
                 return
         self._advance(hold)
 
@@ -55,7 +59,10 @@ class Binder:
         hold = self.holds.get(pod)
         if hold and hold.waits_for and hold.waits_for.name == plugin and hold.refusal is None:
             hold.waits_for = None
-            self._due.add(hold)
+            # With no timer running, the plugin is still answering for this very pod.
+            if hold.timer is not None and hold.timer.pending:
+                hold.timer.cancel()
+                self._due.add(hold)
 
     def reject(self, pod: Pod, reason: str) -> None:
         """Send it back later in this instant."""
@@ -82,29 +89,41 @@ class Binder:
 
     def _advance(self, hold: Hold) -> None:
         pod, clock = hold.pod, self._cluster.clock
-        while hold.step < len(hold.plan.binders):
+        while hold.refusal is None and hold.step < len(hold.plan.binders):
             plugin, point = hold.plan.binders[hold.step]
             hold.step += 1
             hold.waits_for = plugin
             answer = getattr(plugin, point)(pod, self._info(hold))
-            if isinstance(answer, Wait):
+            if isinstance(answer, Wait) and hold.waits_for is not None:
                 hold.timer = clock.at(clock.now + answer.timeout, self._on_timeout, hold)
                 return
             hold.waits_for = None
             if isinstance(answer, Delay):
                 hold.timer = clock.at(clock.now + answer.seconds, self._due.add, hold)
                 return
-            if answer is not None:
-                self._release(hold, Failure(f"0/1 nodes are available: 1 {answer}.", [plugin]))
+            if isinstance(answer, str):
+                self._release(hold, Failure(_unavailable(answer), [plugin]))
                 return
+        if hold.refusal is not None:
+            return
         del self.holds[pod]
         self._bind(pod, hold.node)
         for plugin in hold.plan.post_binders:
             plugin.post_bind(pod, self._info(hold))
 
     def _on_timeout(self, hold: Hold) -> None:
-        if hold.waits_for is not None:
-            self.reject(hold.pod, f"rejected due to timeout after waiting at plugin {hold.waits_for.name}")
+        plugin, point = hold.plan.binders[hold.step - 1]
+        if point == "permit":
+            reason = _unavailable(f"rejected due to timeout after waiting at plugin {plugin.name}")
+        else:
+            doing = "binding volumes: " if plugin.name == "VolumeBinding" else ""
+            reason = (
+                f'running {_UPSTREAM_NAMES[point]} plugin "{plugin.name}": {doing}context deadline exceeded'
+            )
+            # Upstream counts this as an error, after which a pod needs no change to be tried again.
+            clock = self._cluster.clock
+            clock.at(clock.now + _BACKOFF, plugin.scheduler.activate, hold.pod, hold=timing.Hold.RETRY)
+        self.reject(hold.pod, reason)
 
     def _release(self, hold: Hold, failure: Failure | None) -> None:
         del self.holds[hold.pod]
@@ -115,3 +134,7 @@ class Binder:
 
     def _info(self, hold: Hold) -> NodeInfo:
         return NodeInfo.of(self._cluster.snapshot, hold.node)
+
+
+def _unavailable(reason: str) -> str:
+    return f"0/1 nodes are available: 1 {reason}."

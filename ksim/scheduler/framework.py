@@ -104,7 +104,7 @@ class Plugin:
         """QueueSort: return a number or a tuple. The lowest goes first, and equal ones by waiting longest."""
 
     def pre_enqueue(self, pod: Pod) -> str | None:
-        """PreEnqueue: keep the pod out of the queue. It is asked again when the pod or the cluster changes."""
+        """PreEnqueue: keep the pod out of the queue. Asked again when the pod or the cluster changes."""
 
     def pre_filter(self, pod: Pod, nodes: Nodes) -> str | Only | None:
         """PreFilter: once for each attempt, with all nodes."""

@@ -1,4 +1,4 @@
-"""Runs a user's plugin, so that an exception or an impossible answer names the plugin, the pod and the time."""
+"""Runs a user's plugin, so that an exception or an impossible answer names it, the pod and the time."""
 
 import math
 import traceback
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from ksim.api.errors import PluginError
-from ksim.cluster.records import Pod
+from ksim.cluster.records import Node, Pod
 from ksim.scheduler.builtin import BuiltIn, On
 from ksim.scheduler.framework import (
     MAX_NODE_SCORE,
@@ -33,19 +33,21 @@ T = TypeVar("T")
 
 _SHOWN = 80
 _WAKES_ON = {Reads.NODE_LABELS: On.NODE, Reads.NODE_LOAD: On.NODE | On.POD_GONE | On.POD_BOUND}
+_ALL_IT_SEES = On.ANY & ~On.STORAGE
 
 
 def plugin_error(name: str, pod: Pod, now: float, fault: str) -> PluginError:
-    return PluginError(f"Plugin {name}, for pod {pod} at {now:g}s: {fault}")
+    return PluginError(f"Plugin {name}, for pod {pod} at {now:.12g}s: {fault}")
 
 
 def raised(error: Exception) -> str:
-    """Say what was raised, and at which line outside this package."""
+    """Say what was raised, and at which line of the plugin's file."""
     package = __file__.rpartition("scheduler")[0]
     frames = [
         one for one in traceback.extract_tb(error.__traceback__) if not one.filename.startswith(package)
     ]
-    where = f" ({frames[0].filename}:{frames[0].lineno})" if frames else ""
+    own = [one for one in frames if one.filename == frames[0].filename]
+    where = f" ({own[-1].filename}:{own[-1].lineno})" if own else ""
     return f"raised {type(error).__name__}: {error}{where}"
 
 
@@ -56,8 +58,9 @@ class Guarded(BuiltIn):
         self.inner = inner
         self._static = inner.reads is Reads.NODE_LABELS
         self._by_node = {step for step in ("filter", "score") if not overrides(type(inner), f"{step}_nodes")}
-        self.wakes_on = _WAKES_ON.get(inner.reads, On.ANY)
-        self._first_key: object = None
+        self.wakes_on = _WAKES_ON.get(inner.reads, _ALL_IT_SEES)
+        self._ask: Callable[[NodeInfo], object]
+        self._first_key: Any = None
 
     @property
     def declared(self) -> bool:
@@ -145,10 +148,12 @@ class Guarded(BuiltIn):
         prepares = overrides(type(self.inner), f"pre_{step}")
         if prepares or not (self._static or (by_load and not nodes.layers)):
             return np.array([ask(node) for node in nodes], dtype)
-        key = (self, step, pod.template)
-        return nodes.column(
-            key, lambda node: ask(NodeInfo.of(self.snapshot, node)), dtype, reads_pods=by_load
-        )
+        # The column outlives this call, and an error must name the pod that is asking then.
+        self._ask = ask
+        return nodes.column((self, step, pod.template), self._ask_of, dtype, reads_pods=by_load)
+
+    def _ask_of(self, node: Node) -> object:
+        return self._ask(NodeInfo.of(self.snapshot, node))
 
     def _filter_one(self, pod: Pod, node: NodeInfo) -> str:
         answer = self._call("filter", pod, node)
@@ -158,9 +163,11 @@ class Guarded(BuiltIn):
 
     def _score_one(self, pod: Pod, node: NodeInfo) -> int:
         answer = self._call("score", pod, node)
-        if not (isinstance(answer, Real | np.bool_) and abs(float(answer)) < 2**62 and answer % 1 == 0):
+        if isinstance(answer, np.generic):
+            answer = answer.item()
+        if not (isinstance(answer, int | float) and abs(answer) < 2**62 and answer % 1 == 0):
             raise self._nonsense("score", pod, answer, "a whole number")
-        return int(float(answer) if isinstance(answer, float) else answer)  # type: ignore[arg-type]
+        return int(answer)
 
     def _rejection(self, pod: Pod, nodes: Nodes, given: object) -> Rejection:
         if isinstance(given, Rejection) and isinstance(given.reason, str) and given.reason:
@@ -178,12 +185,10 @@ class Guarded(BuiltIn):
 
     def _answer(self, method: str, pod: Pod, node: NodeInfo) -> Answer:
         answer = self._call(method, pod, node)
-        if (
-            isinstance(answer, Wait | Delay)
-            and isinstance(answer[0], int | float)
-            and 0 <= answer[0] < math.inf
-        ):
-            return answer
+        if isinstance(answer, Wait | Delay):
+            seconds: object = answer[0]
+            if isinstance(seconds, Real) and 0 <= float(seconds) < math.inf:
+                return type(answer)(float(seconds))
         return self._reason(method, pod, answer, "None, a reason, Wait(seconds) or Delay(seconds)")
 
     def _reason(self, method: str, pod: Pod, answer: object, wanted: str = "None or a reason") -> str | None:

@@ -11,13 +11,23 @@ from pathlib import Path
 from types import ModuleType
 
 from ksim.api.errors import InputError, suggest
-from ksim.scheduler.framework import POINTS, Plugin, Reads, overrides
+from ksim.scheduler.framework import POINTS, Plugin, PluginArgs, Reads, overrides
 from ksim.scheduler.guarded import raised
 from ksim.scheduler.plugins import BUILT_IN
 
 PluginSource = type[Plugin] | str | os.PathLike[str]
 
 _GROUP = "ksim.plugins"
+_METHODS = [method for methods in POINTS.values() for method in methods]
+_SPELLINGS = {
+    **{method.replace("_", ""): method for method in (*_METHODS, "normalize_score")},
+    "normalisescore": "normalize_score",
+    "queuesort": "queue_key",
+}
+
+
+def listed(sources: PluginSource | Iterable[PluginSource]) -> list[PluginSource]:
+    return [sources] if isinstance(sources, str | os.PathLike | type | Plugin) else list(sources)
 
 
 class Registry:
@@ -26,7 +36,7 @@ class Registry:
     def __init__(self, sources: Iterable[PluginSource]) -> None:
         self.given: dict[str, type[Plugin]] = {}
         self.fingerprints: list[dict[str, str]] = []
-        for source in [sources] if isinstance(sources, str | os.PathLike | type) else sources:
+        for source in listed(sources):
             if isinstance(source, str | os.PathLike):
                 self._add_file(Path(source))
             else:
@@ -88,15 +98,26 @@ def _checked(plugin: type[Plugin]) -> type[Plugin]:
         raise InputError(
             f"{plugin!r} is not a plugin. Give a class that derives from ksim.Plugin, or a .py file."
         )
-    methods = [method for methods in POINTS.values() for method in methods]
-    if not overrides(plugin, *methods):
-        own = next((name for name in vars(plugin) if callable(getattr(plugin, name)) and name.islower()), "")
-        raise InputError(
-            f"Plugin {plugin.__name__} has no method of an extension point. {suggest(own, methods)}"
-        )
-    if not isinstance(plugin.reads, Reads):
-        raise InputError(f"Plugin {plugin.__name__}: `reads` must be a ksim.Reads, such as Reads.NODE_LOAD.")
+    if fault := _fault_in(plugin):
+        raise InputError(f"Plugin {plugin.__name__}: {fault}")
     return plugin
+
+
+def _fault_in(plugin: type[Plugin]) -> str | None:
+    own = [name for name, value in vars(plugin).items() if inspect.isfunction(value) and name[0] != "_"]
+    for name in own:
+        if (meant := _SPELLINGS.get(name.replace("_", "").lower(), name)) != name:
+            return f"the method `{name}` would never be called. Name it `{meant}`."
+    if not overrides(plugin, *_METHODS):
+        return f"it has no method of an extension point. {suggest(own[0] if own else '', _METHODS)}"
+    for step in ("filter", "score"):
+        if overrides(plugin, step) and overrides(plugin, f"{step}_nodes"):
+            return f"it has both `{step}` and `{step}_nodes`. Keep one."
+    if not isinstance(plugin.reads, Reads):
+        return "`reads` must be a ksim.Reads, such as Reads.NODE_LOAD."
+    if not (isinstance(plugin.Args, type) and issubclass(plugin.Args, PluginArgs)):
+        return "`Args` must derive from ksim.PluginArgs."
+    return None
 
 
 def _digest_of(plugin: type[Plugin]) -> str:

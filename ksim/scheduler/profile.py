@@ -2,33 +2,35 @@
 
 from collections.abc import Callable
 
-from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
 from ksim.api import scheduler_config as api
-from ksim.api.errors import InputError, suggest
-from ksim.api.fields import FieldPath
+from ksim.api.errors import InputError
+from ksim.api.fields import FieldError, FieldPath
 from ksim.cluster.cluster import Cluster
+from ksim.scheduler.arguments import parse_arguments
 from ksim.scheduler.builtin import BuiltIn
 from ksim.scheduler.framework import POINTS, Handle, Plugin, overrides
 from ksim.scheduler.guarded import Guarded, raised
 from ksim.scheduler.loading import Registry
-from ksim.scheduler.plugins import DEFAULT_WEIGHTS, extra_plugins
+from ksim.scheduler.plugins import BUILT_IN, DEFAULT_WEIGHTS, extra_plugins
 from ksim.scheduler.preemption.policy import PreemptionPolicy
 
 Refuse = Callable[[str], InputError]
 
-# Upstream's plugins need these steps, and ksim's do their work in the step that follows.
-_FOLDED = (
-    "pre_filter",
-    "pre_score",
-    "pre_enqueue",
-    "reserve",
-    "pre_bind",
-    "bind",
-    "post_filter",
-    "filter",
-    "score",
+# Steps that upstream's plugins have, and that ksim's need no method for.
+_FOLDED_INTO = {"pre_filter": "filter", "pre_score": "score"}
+_IDLE_AT = {
+    "NodeName": ("filter",),
+    "VolumeBinding": ("pre_score", "score"),
+    "DynamicResources": ("pre_enqueue", "pre_filter", "filter", "reserve", "pre_bind", "post_bind"),
+    "DefaultPreemption": ("pre_enqueue",),
+    "DefaultBinder": ("bind",),
+}
+# Older configurations disable these, which upstream still lets pass.
+_RETIRED = (
+    *("AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits"),
+    *("NodePreferAvoidPods", "NodeResourcesLeastAllocated", "SelectorSpread"),
 )
 _CHOSEN = {"queue_sort": "queueSort", "post_filter": "preemption"}
 
@@ -51,20 +53,36 @@ class Profile:
             for index, one in enumerate(given.plugin_config)
         }
         for index, one in enumerate(given.plugin_config):
-            self._instance(one.name, self._refuser("pluginConfig", index, "name"))
+            refuse = self._refuser("pluginConfig", index, "name")
+            if one.name in self.plugins:
+                raise refuse(f"{one.name} is configured twice. Merge the two.")
+            self._instance(one.name, refuse)
         everywhere = self._multi_point()
         self.at = {point: self._plugins_at(point, everywhere) for point in POINTS}
         for point, setting in _CHOSEN.items():
             self._apply_choice(point, setting)
         if len(self.at["queue_sort"]) != 1:
-            raise self._refuser("plugins", "queueSort")("exactly one queueSort plugin must be enabled.")
+            names = " and ".join(plugin.name for plugin in self.at["queue_sort"])
+            advice = f"{names} are. Disable all but one" if names else "none is. Enable PrioritySort"
+            refuse = self._refuser("plugins", "queueSort")
+            raise refuse(f"exactly one queueSort plugin must be enabled, and {advice}.")
+        if given in self._config.profiles and self._order(given) != self._order(self._config.profiles[0]):
+            cluster.warn(
+                f"All profiles share the queue order of the first, so that of {self.name} is not used."
+            )
+
+    def _order(self, profile: api.Profile) -> list[str]:
+        """Return the queue orders that a profile enables in place of the default."""
+        entries = (*profile.plugins.multi_point.enabled, *profile.plugins.queue_sort.enabled)
+        names = dict.fromkeys(one.name for one in entries if one.name != "PrioritySort")
+        return [name for name in names if self._runs_at(name, "queue_sort")]
 
     def _multi_point(self) -> dict[str, int]:
         """Return the weights of the plugins that run wherever they can, in order."""
         unnamed = [
             name
             for name, plugin in self._registry.given.items()
-            if name not in _enabled_names(self._config) and not _is_choice(plugin)
+            if name not in _enabled_names(self._config) and not any(_serves(plugin, at) for at in _CHOSEN)
         ]
         defaults = DEFAULT_WEIGHTS | dict.fromkeys([*extra_plugins(self._cluster.scenario), *unnamed], 0)
         return self._kept(defaults, "multi_point") | self._enabled("multi_point")
@@ -72,7 +90,7 @@ class Profile:
     def _plugins_at(self, point: str, everywhere: dict[str, int]) -> list[BuiltIn]:
         own = self._enabled(point)
         for name in own:
-            if not self._runs_at(name, point) and not (name in DEFAULT_WEIGHTS and point in _FOLDED):
+            if not self._may_be_named_at(name, point):
                 raise self._refuser("plugins", to_camel(point))(f"{name} has no {to_camel(point)} step.")
         inherited = self._kept(everywhere, point)
         # As upstream: those that override an inherited entry, then the inherited ones, then the rest.
@@ -82,7 +100,7 @@ class Profile:
         return [self._instance(name, self._refuser()) for name in weights if self._runs_at(name, point)]
 
     def _apply_choice(self, point: str, setting: str) -> None:
-        """Put the Scenario's policy or order, or the one that the user handed over, in place of the default."""
+        """Replace the default policy or order by the Scenario's, or by the one that was handed over."""
         scenario = self._cluster.scenario
         settings = scenario.spec.scheduler
         choice = settings.queue_sort if point == "queue_sort" else settings.preemption
@@ -93,11 +111,7 @@ class Profile:
         if choice is None:
             named = _enabled_names(self._config)
             given = self._registry.given.items()
-            names = [
-                name
-                for name, one in given
-                if _is_choice(one) and self._runs_at(name, point) and name not in named
-            ]
+            names = [name for name, one in given if _serves(one, point) and name not in named]
             if len(names) > 1:
                 raise refuse(f"the plugins {' and '.join(names)} could both serve. Name one.")
             if not names:
@@ -111,18 +125,19 @@ class Profile:
             self._args[choice.name] = (choice.args, refuse)
             self.plugins.pop(choice.name, None)
         plugin = self._instance(choice.name, refuse)
+        self.at[point] = [one for one in self.at[point] if not _serves(self._registry.get(one.name), point)]
         for other, plugins in self.at.items():
+            was_there = any(one.name == choice.name for one in plugins)
             plugins[:] = [one for one in plugins if one.name != choice.name]
-            if other == point:
-                plugins[:] = [one for one in plugins if not _is_choice(self._registry.get(one.name))]
-            if self._runs_at(choice.name, other) and (other == point or other not in _CHOSEN):
+            chosen_apart = other != point and _serves(self._registry.get(choice.name), other)
+            if was_there or (self._runs_at(choice.name, other) and not chosen_apart):
                 plugins.append(plugin)
         self.weights.setdefault(choice.name, 1)
 
     def _kept(self, weights: dict[str, int], point: str) -> dict[str, int]:
         disabled = [one.name for one in getattr(self._given.plugins, point).disabled]
         for index, name in enumerate(disabled):
-            if name != "*":
+            if name != "*" and name not in _RETIRED:
                 self._class(name, self._refuser("plugins", to_camel(point), "disabled", index))
         return {} if "*" in disabled else {name: one for name, one in weights.items() if name not in disabled}
 
@@ -134,6 +149,10 @@ class Profile:
 
     def _runs_at(self, name: str, point: str) -> bool:
         return overrides(self._registry.get(name), *POINTS[point])
+
+    def _may_be_named_at(self, name: str, point: str) -> bool:
+        folded = name in BUILT_IN and self._runs_at(name, _FOLDED_INTO.get(point, point))
+        return folded or self._runs_at(name, point) or point in _IDLE_AT.get(name, ())
 
     def _class(self, name: str, refuse: Refuse) -> type[Plugin]:
         try:
@@ -164,17 +183,10 @@ class Profile:
     def _arguments(self, kind: type[Plugin], name: str, refuse: Refuse) -> object:
         given, refuse = self._args.get(name, ({}, refuse))
         try:
-            return kind.Args.model_validate(
-                {key: given[key] for key in given if key not in ("apiVersion", "kind")}
-            )
-        except ValidationError as error:
-            first = error.errors()[0]
-            message = first["msg"].removeprefix("Value error, ")
-            if first["type"] == "literal_error":
-                options = str(first["ctx"]["expected"]).replace(" or ", ", ").replace("'", "").split(", ")
-                message = f"unknown value {first['input']!r}. {suggest(str(first['input']), options)}"
-            path = ".".join(map(str, first["loc"]))
-            raise refuse(f"arguments of {name}{f', {path}' if path else ''}: {message}") from None
+            return parse_arguments(kind.Args, given)
+        except FieldError as error:
+            path = ".".join(map(str, error.path))
+            raise refuse(f"arguments of {name}{f', {path}' if path else ''}: {error}") from None
 
     def _refuser(self, *path: str | int) -> Refuse:
         def refuse(message: str) -> InputError:
@@ -190,6 +202,8 @@ def _enabled_names(config: api.KubeSchedulerConfiguration) -> list[str]:
     return [one.name for profile in config.profiles for _, point in profile.plugins for one in point.enabled]
 
 
-def _is_choice(plugin: type[Plugin]) -> bool:
-    """Whether only one of its kind can run: a queue order or a preemption policy."""
-    return issubclass(plugin, PreemptionPolicy) or overrides(plugin, "queue_key")
+def _serves(plugin: type[Plugin], point: str) -> bool:
+    """Whether it is what a Scenario chooses for this point: a queue order or a preemption policy."""
+    if point == "queue_sort":
+        return overrides(plugin, "queue_key")
+    return point == "post_filter" and issubclass(plugin, PreemptionPolicy)

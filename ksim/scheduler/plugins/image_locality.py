@@ -25,11 +25,8 @@ class ImageLocality(BuiltIn):
                 worth = int(snapshot.image_sizes[image] * (spread / len(snapshot.nodes)))
                 held += worth * self._holders(nodes, image)
         most = _MOST_BYTES_PER_CONTAINER * len(images)
-        return (
-            MAX_NODE_SCORE
-            * (np.minimum(np.maximum(held, _LEAST_BYTES), most) - _LEAST_BYTES)
-            // (most - _LEAST_BYTES)
-        )
+        clamped: Scores = np.minimum(np.maximum(held, _LEAST_BYTES), most)
+        return MAX_NODE_SCORE * (clamped - _LEAST_BYTES) // (most - _LEAST_BYTES)
 
     @staticmethod
     def _holders(nodes: Nodes, image: str) -> Scores:
