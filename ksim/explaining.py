@@ -4,18 +4,29 @@ from collections.abc import Iterable
 
 from ksim.api.errors import InputError, suggest
 from ksim.api.loaded import Scenario
+from ksim.api.units import parse_duration
 from ksim.cluster import bootstrap
+from ksim.cluster.apiserver.quota import Quotas
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.peers import Ints
-from ksim.cluster.records import Pod
+from ksim.cluster.records import Pod, Record, Subject
+from ksim.cluster.volumes import claims_of, is_bound
 from ksim.programs import Programs
 from ksim.scheduler import PluginSource, Scheduler
 from ksim.scheduler.explain import Explainer
-from ksim.scheduler.explanation import Explanation
+from ksim.scheduler.explanation import Explanation, roughly, some_of
+from ksim.scheduler.loading import listed
 from ksim.simulation import Simulation
 from ksim.world import PoolCloud
 
 _NAMES_OFFERED = 2000
+_SHORT_KINDS = {
+    "po": "pod",
+    "deploy": "deployment",
+    "sts": "statefulset",
+    "ds": "daemonset",
+    "rs": "replicaset",
+}
 
 
 def explain(
@@ -28,92 +39,193 @@ def explain(
 ) -> Explanation:
     """Say why a pod is Pending, or why it got its node.
 
-    `pod` is `name`, `namespace/name`, an owner such as `Deployment/web`, or `Node/name`. Without `at`, a pod of
-    the input is judged on the objects as given, and no controller runs. Any other is looked at after time 0.
+    `pod` is `name`, `namespace/name`, an owner such as `Deployment/web`, or `Node/name`. Without `at`, a pod
+    of the input is judged on the objects as given, and no controller runs. Any other is seen after time 0.
     """
-    plugins = list(plugins)
-    if at is None:
-        cluster = Cluster(
-            scenario, scenario.spec.seed if seed is None else seed, bootstrap.epoch_of(scenario)
-        )
-        cluster.budgets.as_given = True
-        scheduler = Scheduler(cluster, plugins, Programs(cluster))
-        cloud = PoolCloud(cluster)
-        bootstrap.add_nodes(cluster, cloud.adopt)
-        cloud.populate()
-        bootstrap.add_objects(cluster, as_given=True)
-        if given := _choose(pod, cluster.pods.values()):
-            return Explainer(scheduler, None).explain(given)
+    target, plugins = _Target(pod), listed(plugins)
+    if at is None and (answer := _as_given(scenario, target, seed, plugins)):
+        return answer
+    try:
+        until = 0.0 if at is None else parse_duration(at)
+    except ValueError as error:
+        raise InputError(f"at: {error}") from None
     first = _Inquiry(scenario, seed=seed, plugins=plugins)
-    found = first.find(pod, at or 0)
-    if isinstance(found, Explanation):
-        return found
-    # The run is deterministic, so a second one can look on while this pod is placed.
-    return _Inquiry(scenario, seed=seed, plugins=plugins).decision(found) or first.judge(found)
+    found = first.find(target, until)
+    if isinstance(found, Pod):
+        # The run is deterministic, so a second one can look on while this pod is placed.
+        placing = found.node_name and _Inquiry(scenario, seed=seed, plugins=plugins).decision(found)
+        found = placing or first.judge(found)
+    return first.completed(found, target, until)
+
+
+class _Target:
+    """What the user typed. Kinds may be written as kubectl takes them."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        kind, _, self.name = text.partition("/")
+        self.kind = _SHORT_KINDS.get(kind, kind.lower())
+
+    def names(self, namespace: str, label: str) -> bool:
+        kind, _, name = label.partition("/")
+        return self.name in (name, f"{namespace}/{name}") and self.kind == kind.lower()
+
+    def covers(self, pod: Pod) -> bool:
+        labels = [f"Pod/{pod.name}", pod.top.label]
+        if pod.owner is not None:
+            labels.append(f"{pod.owner.kind}/{pod.owner.name}")
+        return self.text in (pod.name, str(pod)) or any(self.names(pod.namespace, one) for one in labels)
+
+    def choose(self, pods: Iterable[Pod]) -> Pod | None:
+        """Of an owner's pods, take the one that has been Pending longest, or else the newest."""
+        found = list(filter(self.covers, pods))
+        if len(namespaces := sorted({pod.namespace for pod in found})) > 1:
+            raise InputError(f"{self.text!r} is in several namespaces: {', '.join(namespaces)}. Name one.")
+        return next(filter(_is_pending, found), found[-1] if found else None)
+
+    def census(self, pods: Iterable[Pod]) -> list[str]:
+        found = [pod for pod in pods if pod.ended is None and self.covers(pod)]
+        if len(found) < 2:
+            return []
+        if pending := sum(map(_is_pending, found)):
+            return [f"Pods of {self.text}: {pending} of {len(found)} Pending. This one has waited longest."]
+        return [f"Pods of {self.text}: all {len(found)} have a node. This one is the newest."]
+
+
+def _is_pending(pod: Pod) -> bool:
+    return not pod.node_name and pod.ended is None
+
+
+def _as_given(
+    scenario: Scenario, target: _Target, seed: int | None, plugins: list[PluginSource]
+) -> Explanation | None:
+    cluster = Cluster(scenario, scenario.spec.seed if seed is None else seed, bootstrap.epoch_of(scenario))
+    cluster.budgets.as_given = True
+    Quotas(cluster)
+    scheduler = Scheduler(cluster, plugins, Programs(cluster))
+    cloud = PoolCloud(cluster)
+    bootstrap.add_nodes(cluster, cloud.adopt)
+    cloud.populate()
+    bootstrap.add_objects(cluster, as_given=True)
+    pod = target.choose(cluster.pods.values())
+    if pod is None or target.kind == "node":
+        return None
+    answer = Explainer(scheduler, None).explain(pod)
+    answer.notes += target.census(cluster.pods.values())
+    bound = sum(map(is_bound, claims_of(cluster.store, pod)))
+    if answer.message and bound < len(set(pod.template.rules.claims)):
+        answer.notes.append("No controller has made or bound a claim. To let them act first, add --at 0.")
+    elif not pod.node_name and (len(cluster.pending) > 1 or _lacks_pods(cluster)):
+        answer.notes.append("Only pods given with a node hold room here. To place the others, add --at 0.")
+    answer.warnings = list(cluster.warnings)
+    return answer
+
+
+def _lacks_pods(cluster: Cluster) -> bool:
+    kinds = ("Deployment/", "StatefulSet/", "DaemonSet/", "ReplicaSet/", "Job/")
+    return any(top.label.startswith(kinds) and not top.created_pods for top in cluster.store.tops)
 
 
 class _Inquiry(Simulation):
-    def find(self, target: str, at: str | float) -> Explanation | Pod:
-        """Play until then. Return the answer, or the pod if it was bound."""
-        cluster, gone = self._cluster, []
+    _refusal: str | None = None
+
+    def find(self, target: _Target, until: float) -> Explanation | Pod:
+        """Play until then. Return the pod that is meant, or the answer if it is about none."""
+        cluster = self._cluster
+        gone: list[Pod] = []
 
         def keep(pod: Pod) -> None:
-            if _answers_to(target, pod):
+            if target.covers(pod):
                 gone[:] = [pod]
 
-        cluster.on.pod_removed.append(keep)
-        self.run(until=at)
-        if target.startswith("Node/"):
-            return self._explainer.node(target.removeprefix("Node/"))
-        pod = _choose(target, cluster.pods.values()) or _choose(target, gone)
-        if pod is None:
-            names = [
-                *map(str, list(cluster.pods.values())[:_NAMES_OFFERED]),
-                *(top.label for top in cluster.store.tops),
-            ]
-            raise InputError(
-                f"No pod answers to {target!r} by {self.env.now:g}s. {suggest(target, dict.fromkeys(names))} "
-                "For a pod that comes later, give a time with --at."
+        def listen(subject: Subject, reason: str, message: object) -> None:
+            if reason != "FailedCreate":
+                return
+            label = (
+                subject.top.label if isinstance(subject, Record | Pod) else f"{subject.kind}/{subject.name}"
             )
-        return pod if pod.node_name else self.judge(pod)
+            if target.names(subject.namespace, label):
+                self._refusal = f"FailedCreate at {roughly(cluster.clock.now)}: {message}"
+
+        cluster.on.pod_removed.append(keep)
+        cluster.on.event.append(listen)
+        self.run(until=until)
+        if target.kind == "node" and target.name:
+            return self._explainer.node(target.name)
+        pod = target.choose(cluster.pods.values()) or target.choose(gone)
+        if pod is None and self._refusal:
+            return Explanation(target.text, self.env.now, "has no pod: the API server refuses them.")
+        if pod is None:
+            raise self._not_found(target)
+        return pod
 
     def judge(self, pod: Pod) -> Explanation:
-        return self._explainer.explain(pod)
+        answer = self._explainer.explain(pod)
+        if _is_pending(pod) and self.env.now > pod.created:
+            waited = roughly(self.env.now - pod.created)
+            answer.notes.append(f"At {roughly(self.env.now)} it has waited for {waited}.")
+        return answer
 
     def decision(self, bound: Pod) -> Explanation | None:
         """Return how the scheduler placed the pod that had this uid in an earlier run, if it did."""
-        answers = []
+        answers: list[Explanation] = []
+        failures: list[str] = []
+        victims: list[str] = []
 
         def look(pod: Pod, rows: Ints) -> None:
             if pod.uid == bound.uid:
                 answers.append(self._explainer.decision(pod, rows))
 
+        def listen(subject: Subject, reason: str, message: object) -> None:
+            if isinstance(subject, Pod):
+                if reason == "FailedScheduling" and subject.uid == bound.uid:
+                    failures[:] = [f"Its last failure: {message}"]
+                elif reason == "Preempted" and subject.preempted_by == str(bound):
+                    victims.extend([str(subject)] * (self.env.now >= bound.created))
+
         self._scheduler.attempts.on_selecting = look
+        self._cluster.on.event.append(listen)
         self.run(until=bound.scheduled)
-        if not answers:
+        if not answers or bound.scheduled is None:
             return None
-        answer = answers[-1]
-        answer.node, answer.status = bound.node_name, f"was placed on {bound.node_name} at {answer.time:g}s."
-        best = sum(answer.scores[bound.node_name].values())
-        if (ties := sum(sum(scores.values()) == best for scores in answer.scores.values())) > 1:
-            answer.notes.append(f"{ties} nodes had the best total, and the seed settled the tie.")
+        answer, waited = answers[-1], bound.scheduled - bound.created
+        answer.node = bound.node_name
+        answer.status = f"was placed on {bound.node_name} at {roughly(bound.scheduled)}" + (
+            f", after {roughly(waited)} of waiting." if waited else "."
+        )
+        answer.notes += _tie(answer) + failures + [f"It preempted {some_of(victims)}."] * bool(victims)
         if bound.ended is not None or bound.started is None:
-            state = f"ended at {bound.ended:g}s" if bound.ended is not None else "has not started there"
+            state = "has not started there" if bound.ended is None else f"ended at {roughly(bound.ended)}"
             answer.notes.append(f"It {state}{f': {bound.reason}' if bound.reason else ''}.")
         return answer
 
+    def completed(self, answer: Explanation, target: _Target, until: float) -> Explanation:
+        if target.kind != "node":
+            answer.notes += target.census(self._cluster.pods.values())
+        if self._refusal:
+            answer.notes.append(self._refusal)
+        if until - self.env.now > 1e-6:
+            answer.notes.append(f"The scenario's `duration` ends the run at {roughly(self.env.now)}.")
+        answer.warnings = list(self._cluster.warnings)
+        return answer
 
-def _answers_to(target: str, pod: Pod) -> bool:
-    if target in (pod.name, str(pod), f"Pod/{pod}", f"Pod/{pod.name}", f"pod/{pod.name}"):
-        return True
-    owners = [pod.top.label, *([f"{pod.owner.kind}/{pod.owner.name}"] if pod.owner else [])]
-    return any(target in (owner, owner.replace("/", f"/{pod.namespace}/", 1)) for owner in owners)
+    def _not_found(self, target: _Target) -> InputError:
+        cluster, now = self._cluster, roughly(self.env.now)
+        tops = cluster.store.tops
+        if any(target.names(top.namespace, top.label) for top in tops):
+            return InputError(f"{target.text} has had no pod by {now}. Give a later time with --at.")
+        if refusals := [one for one in cluster.warnings if f"/{target.text.rpartition('/')[2]}: " in one]:
+            return InputError(refusals[0])
+        pods = list(cluster.pods.values())[:_NAMES_OFFERED]
+        owners = [top.label for top in tops if top.created_pods]
+        names = [*owners, *(str(pod) if "/" in target.text else pod.name for pod in pods)]
+        return InputError(
+            f"There is no pod or owner {target.text!r} at {now}. {suggest(target.text, set(names))} "
+            "For a pod that comes later, give a time with --at."
+        )
 
 
-def _choose(target: str, pods: Iterable[Pod]) -> Pod | None:
-    """Of an owner's pods, take the one that has been Pending longest, or else the newest."""
-    found = [pod for pod in pods if _answers_to(target, pod)]
-    if len(namespaces := sorted({pod.namespace for pod in found})) > 1:
-        raise InputError(f"{target!r} is in several namespaces: {', '.join(namespaces)}. Name one.")
-    pending = [pod for pod in found if not pod.node_name and pod.ended is None]
-    return pending[0] if pending else found[-1] if found else None
+def _tie(answer: Explanation) -> list[str]:
+    totals = [sum(scores.values()) for scores in answer.scores.values()]
+    ties = totals.count(max(totals))
+    return [f"{ties} nodes had the best total, and the seed settled the tie."] if ties > 1 else []

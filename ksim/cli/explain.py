@@ -26,9 +26,9 @@ def explain(
 ) -> None:
     """Say why a pod is Pending, or why it got its node."""
     scenario = ksim.load(*inputs, set=settings or (), seed=seed, strict=strict)
-    for warning in scenario.warnings:
-        warn(warning)
     answer = ksim.explain(scenario, pod, at=at, plugins=plugins or ())
+    for warning in answer.warnings:
+        warn(warning)
     if as_json:
         say_json(answer.to_dict())
     else:

@@ -6,20 +6,20 @@ from contextlib import contextmanager
 import numpy as np
 
 from ksim.api.errors import InputError, suggest
-from ksim.api.quantity import CPU, MEMORY, PODS, format_amount
 from ksim.cluster.hypothesis import Hypothesis
 from ksim.cluster.peers import Ints
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Pod, Stuck
 from ksim.scheduler.cycle import Search
-from ksim.scheduler.explanation import Exclusion, Explanation
+from ksim.scheduler.explanation import Exclusion, Explanation, counted, roughly, some_of
 from ksim.scheduler.filtering import Finding, findings
+from ksim.scheduler.guarded import Guarded
 from ksim.scheduler.nodes import NodeInfo, Nodes
 from ksim.scheduler.plan import Plan
 from ksim.scheduler.scheduler import Scheduler
+from ksim.scheduler.shortage import nearest_first, shortage_notes
 
 _GROUPS_DIAGNOSED = 25
-_IDLE = 0.5
 
 
 class Explainer:
@@ -34,17 +34,19 @@ class Explainer:
             if node := pod.assumed or pod.node:
                 hypothesis.remove_pod(pod, node)
             answer.status = self._attempt(pod, answer)
+        as_if = answer.status.replace("is Pending", "would be Pending").replace("fits on", "would fit on")
         if pod.node_name:
-            answer.status = (
-                f"was given on {pod.node_name}, so no scheduler placed it. This is how it would judge now."
-            )
+            answer.status = f"came with {pod.node_name} as its node. As a new pod it {as_if}"
+        elif pod.ended is not None:
+            answer.status = f"was deleted at {roughly(pod.ended)}, never placed. Now it {as_if}"
         elif hold := self._scheduler.binder.holds.get(pod):
             waits_for = f" for {hold.waits_for.name}" if hold.waits_for else ""
-            answer.status = (
-                f"is Pending: it holds room on {hold.node}, and waits{waits_for} before it is bound."
-            )
+            status = f"is Pending: it holds room on {hold.node}, and waits{waits_for} before it is bound."
+            answer = Explanation(answer.pod, answer.time, status)
         elif pod.nominated is not None:
-            answer.notes.append(f"It has preempted, and room is kept for it on {pod.nominated}.")
+            leaving = [str(one) for one in pod.nominated.pods if one.terminating is not None]
+            until = f" It waits for {some_of(leaving)} to stop." if leaving else ""
+            answer.notes.insert(0, f"It has preempted, and room is kept for it on {pod.nominated}.{until}")
         answer.notes += [note for ask in self._cluster.on.notes for note in ask(pod)]
         return answer
 
@@ -57,10 +59,15 @@ class Explainer:
         shares = [
             f"{requested[one] / whole:.0%} of its {one}"
             for one, whole in node.allocatable.items()
-            if whole and requested[one]
+            if whole and requested[one] and one != "pods"
         ]
-        status = f"has {', '.join(shares)} requested." if shares else "is empty."
-        notes = [note for ask in self._cluster.on.notes for note in ask(node)]
+        status = f"has {', '.join(shares)} requested." if shares else "has nothing requested."
+        notes = ["It is not Ready."] * (node.ready != "True") + ["It is cordoned."] * node.unschedulable
+        if node.taints:
+            notes.append(f"Its taints: {', '.join(map(str, node.taints))}.")
+        if node.pods:
+            notes.append(f"It holds {counted(len(node.pods), 'pod')}: {some_of(list(map(str, node.pods)))}.")
+        notes += [note for ask in self._cluster.on.notes for note in ask(node)]
         return Explanation(f"Node/{name}", self._cluster.clock.now, status, node=name, notes=notes)
 
     def decision(self, pod: Pod, rows: Ints) -> Explanation:
@@ -85,13 +92,26 @@ class Explainer:
                     f"{rest} more Pending pods", first.created, "ask `ksim explain` about any of them"
                 )
                 return
-            answer = self.explain(first)
             what = (
                 f"pod {first}"
                 if len(pods) == 1
                 else f"{len(pods)} pods of {first.top.label}, such as {first}"
             )
-            yield Stuck(what, first.created, answer.message or answer.status.removeprefix("is Pending: "))
+            yield Stuck(what, first.created, self._why(first))
+
+    def _why(self, pod: Pod) -> str:
+        scheduler = self._scheduler
+        plan = scheduler.plan(pod)
+        if plan is None or not any(isinstance(one, Guarded) for one in plan.profile.plugins.values()):
+            answer = self.explain(pod)
+            return answer.message or answer.status.removeprefix("is Pending: ")
+        # A user's plugin may keep count of its calls, so its last answer must do.
+        for batch in scheduler.queue.unschedulable:
+            cohort = batch.cohorts.get(pod.template)
+            if cohort is not None and any(member is pod for _, member in cohort.members):
+                return cohort.failure.message
+        waits = f"it holds room on {pod.assumed}" if pod.assumed else "it waits for its turn"
+        return scheduler.gated.get(pod, waits)
 
     def _attempt(self, pod: Pod, answer: Explanation) -> str:
         scheduler = self._scheduler
@@ -106,14 +126,17 @@ class Explainer:
         rows = scheduler.cycle.feasible(plan, pod, search)
         if len(rows):
             self._describe_choice(plan, pod, search, rows, answer)
-            return f"fits on {len(rows)} of {len(self._snapshot.nodes)} nodes."
+            size = len(self._snapshot.nodes)
+            return (
+                f"fits on {size - sum(len(one.nodes) for one in answer.excluded)} of {counted(size, 'node')}."
+            )
         diagnosis = scheduler.attempts.diagnose(plan, pod, search)
         answer.message = diagnosis.failure.message
         if preemption := diagnosis.preemption:
             answer.preemption = {"node": preemption.node.name, "victims": list(map(str, preemption.victims))}
         answer.excluded = self._exclusions(pod, search, diagnosis.findings)
-        answer.notes += self._room_notes(pod, search.nodes, diagnosis.findings)
-        return "is Pending: no node can take it."
+        answer.notes += shortage_notes(pod, search.nodes, diagnosis.findings, self._meter)
+        return f"is Pending: no node can take it{' as things are' if preemption else ''}."
 
     def _describe_choice(self, plan: Plan, pod: Pod, search: Search, rows: Ints, answer: Explanation) -> None:
         nodes, profile = Nodes(self._snapshot, rows), plan.profile
@@ -130,25 +153,27 @@ class Explainer:
         if unscored := len(self._snapshot.nodes) - len(rows) - sum(len(one.nodes) for one in answer.excluded):
             cause = (
                 "it tries its nominated node first"
-                if pod.nominated
+                if pod.nominated and len(rows) == 1
                 else "the search stops when it has enough"
             )
-            answer.notes.append(f"{unscored} more nodes pass the filters and are not scored: {cause}.")
+            answer.notes.append(
+                f"Not scored: {counted(unscored, 'more node')} on which it fits, since {cause}."
+            )
 
     def _exclusions(self, pod: Pod, search: Search, found: list[Finding]) -> list[Exclusion]:
         causes: dict[tuple[str, str], list[str]] = {}
         if search.by:
             searched = {node.name for node in search.nodes}
-            cause = (
-                search.refusal
-                or f"the pod is pinned to {', '.join(sorted(searched)) or 'a node that is gone'}"
-            )
+            cause = f"the pod is pinned to {', '.join(sorted(searched)) or 'a node that is gone'}"
+            if search.refusal and self._snapshot.nodes:
+                any_node = NodeInfo.of(self._snapshot, self._snapshot.nodes[0])
+                cause = search.by[0].describe(pod, any_node) or search.refusal
             left_out = [node.name for node in self._snapshot.nodes if node.name not in searched]
             causes[search.by[0].name, cause] = left_out
         ahead = self._scheduler.cycle.ahead_of(pod) or {}
         described = np.zeros(len(search.nodes), np.bool_)
         for finding in found:
-            for position in (finding.mask & ~described).nonzero()[0].tolist():
+            for position in nearest_first(pod, search.nodes, finding, finding.mask & ~described):
                 node = search.nodes[position]
                 cause = finding.plugin.describe(pod, node) or finding.reason
                 if nominated := ahead.get(node.record.row):
@@ -158,32 +183,6 @@ class Explainer:
                 causes.setdefault((finding.plugin.name, cause), []).append(node.name)
             described |= finding.mask
         return [Exclusion(plugin, cause, nodes) for (plugin, cause), nodes in causes.items() if nodes]
-
-    def _room_notes(self, pod: Pod, nodes: Nodes, found: list[Finding]) -> Iterator[str]:
-        for finding in found:
-            resource = finding.reason.removeprefix("Insufficient ")
-            if finding.plugin.name != "NodeResourcesFit" or resource not in pod.requests or resource == PODS:
-                continue
-            need, free = pod.requests[resource], np.maximum(nodes.free[resource][finding.mask], 0)
-            if free.max() < need <= free.sum():
-                total, most = (format_amount(resource, int(amount)) for amount in (free.sum(), free.max()))
-                yield (
-                    f"There is room in total but on no one node: {len(free)} nodes have {total} {resource} free "
-                    f"between them, at most {most} on one, and the pod needs {format_amount(resource, need)}."
-                )
-            if resource in (CPU, MEMORY) and self._meter is not None:
-                yield from self._idle_note(self._meter, resource, nodes.subset(finding.mask.nonzero()[0]))
-
-    @staticmethod
-    def _idle_note(meter: Meter, resource: str, nodes: Nodes) -> Iterator[str]:
-        uses = [use for node in nodes for pod in node.record.pods for use in meter.use(pod).values()]
-        used = sum(use.cpu if resource == CPU else use.memory for use in uses)
-        requested, whole = nodes.requested[resource].sum(), nodes.allocatable[resource].sum()
-        if uses and used < _IDLE * requested:
-            yield (
-                f"These nodes are full by request and idle in fact: {requested / whole:.0%} of their {resource} is "
-                f"requested and {used / whole:.0%} is used. The scheduler counts only requests."
-            )
 
     @contextmanager
     def _unobserved(self) -> Iterator[None]:

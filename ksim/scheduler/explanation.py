@@ -3,9 +3,25 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ksim.api.units import format_duration
+
 _NODES_NAMED = 3
 _CAUSES_SHOWN = 12
 _SCORES_SHOWN = 10
+_MINUTE = 60
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def roughly(seconds: float) -> str:
+    return format_duration(round(seconds, 3 if seconds < _MINUTE else 0))
+
+
+def some_of(names: list[str]) -> str:
+    more = f" and {len(names) - _NODES_NAMED} more" if len(names) > _NODES_NAMED else ""
+    return ", ".join(names[:_NODES_NAMED]) + more
 
 
 @dataclass
@@ -15,10 +31,6 @@ class Exclusion:
     plugin: str
     cause: str
     nodes: list[str]
-
-    def __str__(self) -> str:
-        more = f" and {len(self.nodes) - _NODES_NAMED} more" if len(self.nodes) > _NODES_NAMED else ""
-        return f"{', '.join(self.nodes[:_NODES_NAMED])}{more}: {self.cause}"
 
 
 @dataclass
@@ -40,6 +52,8 @@ class Explanation:
     preemption: dict[str, Any] | None = None
     excluded: list[Exclusion] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """What in the input is not modelled."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -48,9 +62,9 @@ class Explanation:
         parts = [f"{self.pod} {self.status}", self.message or ""]
         if self.preemption:
             victims = ", ".join(self.preemption["victims"]) or "nothing"
-            parts.append(f"It preempts {victims}, to make room on {self.preemption['node']}.")
+            parts.append(f"It would preempt {victims}, to make room on {self.preemption['node']}.")
         if self.scores:
-            parts.append(f"Scores at {self.time:g}s, best first:\n{self._score_table()}")
+            parts.append(f"Scores at {roughly(self.time)}, best first:\n{self._score_table()}")
         if self.excluded:
             parts.append(f"Excluded nodes:\n{self._exclusions()}")
         return "\n\n".join(filter(None, [*parts, "\n".join(self.notes)]))
@@ -59,13 +73,17 @@ class Explanation:
         lines = []
         for plugin in dict.fromkeys(one.plugin for one in self.excluded):
             own = [one for one in self.excluded if one.plugin == plugin]
-            lines += [f"  {plugin}", *(f"    {one}" for one in own[:_CAUSES_SHOWN])]
+            lines.append(f"  {plugin}, {counted(sum(len(one.nodes) for one in own), 'node')}")
+            lines += [f"    {some_of(one.nodes)}: {one.cause}" for one in own[:_CAUSES_SHOWN]]
             if rest := sum(len(one.nodes) for one in own[_CAUSES_SHOWN:]):
-                lines.append(f"    and {rest} more nodes")
+                lines.append(f"    and {counted(rest, 'more node')}")
         return "\n".join(lines)
 
     def _score_table(self) -> str:
         plugins = list(dict.fromkeys(plugin for scores in self.scores.values() for plugin in scores))
+        values = {name: {scores.get(name, 0) for scores in self.scores.values()} for name in plugins}
+        level = [name for name in plugins if len(values[name]) == 1 and len(self.scores) > 1]
+        plugins = [name for name in plugins if name not in level]
         ranked = sorted(self.scores, key=lambda node: (-sum(self.scores[node].values()), node != self.node))
         rows = [["node", "total", *(name.replace("NodeResourcesBalanced", "Balanced") for name in plugins)]]
         for node in ranked[:_SCORES_SHOWN]:
@@ -76,5 +94,7 @@ class Explanation:
             "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
         ]
         if len(ranked) > _SCORES_SHOWN:
-            lines.append(f"  and {len(ranked) - _SCORES_SHOWN} more nodes")
+            lines.append(f"  and {counted(len(ranked) - _SCORES_SHOWN, 'more node')}")
+        if level:
+            lines.append(f"  Equal on all: {', '.join(f'{name} {min(values[name])}' for name in level)}")
         return "\n".join(lines)

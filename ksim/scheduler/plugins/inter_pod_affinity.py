@@ -78,10 +78,11 @@ class InterPodAffinity(BuiltIn):
         if self._lacks_company(rules, here)[0]:
             terms = _required(rules.terms, anti=False)
             keys = " and ".join(dict.fromkeys(term.topology_key for term in terms))
-            return f"the pod must share its {keys} with a pod that has {_query(terms).selector}, and there is none"
+            wanted = _query(terms).selector
+            return f"the pod must share its {keys} with a pod that has {wanted}, and there is none"
         for term in _required(rules.terms, anti=True):
             if self._in_domain(peers.matching(_query([term])), term.topology_key, here)[0]:
-                return f"the pod may not share its {term.topology_key} with a pod that has {term.selector}"
+                return f"anti-affinity: a pod with {term.selector} is in the same {term.topology_key}"
         for term in _required(self._others_terms(rules), anti=True):
             if self._in_domain(peers.carrying(term), term.topology_key, here)[0]:
                 return f"a pod in the same {term.topology_key} has anti-affinity to pods with {term.selector}"

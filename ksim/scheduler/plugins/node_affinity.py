@@ -79,8 +79,8 @@ class NodeAffinity(BuiltIn):
             return f"the scheduler's addedAffinity needs {self.args.added_affinity.required}"
         for requirement in rules.selector:
             if not requirement.matches(node.labels):
-                value = node.labels.get(requirement.key)
-                return f"nodeSelector needs {requirement}, but the label is {'missing' if value is None else value}"
+                value = node.labels.get(requirement.key, "missing")
+                return f"nodeSelector needs {requirement}, but the label is {value}"
         return f"the required node affinity needs {rules.affinity and rules.affinity.required}"
 
     def _enforced(self, name: str, labels: Mapping[str, str]) -> bool:
