@@ -111,17 +111,16 @@ def draw_workload(plot: Axes, table: pl.DataFrame) -> None:
     curve = table.filter(pl.col("policy").str.starts_with(OURS)).sort("lost_ratio")
     plot.plot(curve["lost_ratio"], curve["wait_ratio"], "o-", color="black", markersize=4, label=OURS)
     for policy, lost, wait in curve.select("policy", "lost_ratio", "wait_ratio").iter_rows():
-        text = policy.removeprefix(OURS) or " default"
-        plot.annotate(text, (lost, wait), xytext=(1, 4), textcoords="offset points", fontsize=8)
+        text = policy.removeprefix(OURS) or " 100m"
+        offset = (1, -10) if policy.endswith(BOUNDS[-1]) else (1, 4)
+        plot.annotate(text, (lost, wait), xytext=offset, textcoords="offset points", fontsize=8)
     colours = (*style.COLOURS[:6], style.GREY)
     for policy, marker, colour in zip((BASELINE, *RIVALS), "sXD^vP*", colours, strict=True):
         row = table.filter(policy=policy)
         plot.plot(row["lost_ratio"], row["wait_ratio"], marker, color=colour, markersize=7, label=policy)
     plot.set_title(table["workload"][0])
     plot.set_yscale("log", base=2)
-    plot.set_xscale("symlog", base=2, linthresh=1, linscale=2)
-    plot.set_xlim(left=-0.05)
-    plot.set_xticks([tick for tick in (0, 0.5, 1, 2, 4, 8, 16) if tick <= plot.get_xlim()[1]])
+    plot.margins(x=0.06)
     style.unit_axis(plot.xaxis, "number", "GPU time lost, times the default's")
     style.unit_axis(plot.yaxis, "number", "p95 wait of the high class, times the default's")
 
