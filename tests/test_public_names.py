@@ -9,8 +9,10 @@ import typer
 
 import ksim
 import ksim.figures
+from ksim.api.events import NodeChoice
 from ksim.api.scenario import ScenarioSpec
 from ksim.cli.app import app
+from ksim.cluster.records import Work
 from ksim.scheduler.framework import Handle
 from ksim.studies.study import Run
 from tests.build import pod, pool, scenario
@@ -43,7 +45,8 @@ PARTLY_PUBLIC = {
     ksim.Wait: "timeout",
     ksim.Delay: "seconds",
     ksim.Preemption: "node victims",
-    ksim.Pod: "name namespace labels annotations priority requests created work",
+    ksim.Pod: "name namespace labels annotations priority requests created node_name work",
+    Work: "submitted attempts preemptions members",
     ksim.NodeInfo: "name labels taints allocatable requested free pods",
     ksim.Nodes: "allocatable requested free label",
     ksim.ClusterView: "candidates nodes evictable fits stopped now age grace unsaved gpus "
@@ -107,7 +110,8 @@ def contents(result):
 
 def public_names(result):
     schema = ScenarioSpec.model_json_schema()
-    return [*python_names(), *commands(), *fields(schema, schema["$defs"]), *contents(result)]
+    nodes = fields(NodeChoice.model_json_schema(), {}, "Scenario.events.nodes")
+    return [*python_names(), *commands(), *fields(schema, schema["$defs"]), *nodes, *contents(result)]
 
 
 def test_names_signatures_flags_fields_and_columns_are_the_pinned_ones(instances):
