@@ -44,8 +44,19 @@ class Binder:
         self.holds: dict[Pod, Hold] = {}
         self._cluster, self._bind, self._on_released = cluster, bind, on_released
         self._due = WorkQueue(cluster.clock, self._resume)
+        self._allowed: list[Hold] | None = None
+        """During an attempt, the waiting pods that it has let go."""
 
     def start(self, hold: Hold) -> None:
+        """The pods that this one lets go follow it at once, or the next attempt could preempt some."""
+        outer, allowed = self._allowed, list[Hold]()
+        self._allowed = allowed
+        self._reserve(hold)
+        self._allowed = outer
+        for other in allowed:
+            self._resume(other)
+
+    def _reserve(self, hold: Hold) -> None:
         self.holds[hold.pod] = hold
         self._cluster.assume(hold.pod, hold.node)
         for plugin in hold.plan.reservers:
@@ -62,7 +73,10 @@ class Binder:
             # With no timer running, the plugin is still answering for this very pod.
             if hold.timer is not None and hold.timer.pending:
                 hold.timer.cancel()
-                self._due.add(hold)
+                if self._allowed is None:
+                    self._due.add(hold)
+                else:
+                    self._allowed.append(hold)
 
     def reject(self, pod: Pod, reason: str) -> None:
         """Send it back later in this instant."""

@@ -3,7 +3,7 @@
 import pytest
 
 import ksim
-from tests.build import applied, budget, deployment, job, pod, pool, run, scenario, template
+from tests.build import applied, budget, deployment, job, pod, pool, priority_class, run, scenario, template
 
 
 def gang(size):
@@ -89,6 +89,19 @@ def test_a_gang_that_has_finished_is_not_run_again_for_a_member_that_is_cut_off(
     )
     assert len(result.pods) == 2
     assert result.jobs.select("finished", "attempts", "lost_cpu_seconds").rows() == [(100, 1, 0)]
+
+
+def test_a_gang_is_bound_whole_before_the_next_pod_can_preempt_it():
+    urgent = {"kind": "Pod", **template(4, priorityClassName="high")}
+    result = run(
+        priority_class("high", 10),
+        nodePools=[pool(count=2)],
+        arrivals=[gang(2), {"name": "urgent", "every": 1, "from": 10, "count": 1, "template": urgent}],
+        behaviors=[{"runtime": 100, "shutdown": 0}],
+        scheduler={"queueSort": "FIFO"},
+        events=[{"at": 0, "do": "cordon", "nodes": {}, "for": 20}],
+    )
+    assert result.pods["scheduled"].to_list()[:3] == [20, 20, 20]
 
 
 def test_a_pause_in_the_last_round_of_retries_does_not_move_the_end():
