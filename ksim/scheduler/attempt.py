@@ -15,6 +15,7 @@ from ksim.scheduler.filtering import Finding, counted, findings, unavailable
 from ksim.scheduler.framework import Preemption
 from ksim.scheduler.guarded import plugin_error
 from ksim.scheduler.plan import Plan
+from ksim.scheduler.plugins import DEFAULT_WEIGHTS
 from ksim.scheduler.preemption.policy import HOPELESS
 from ksim.scheduler.preemption.view import ClusterView
 from ksim.scheduler.profile import Profile
@@ -97,8 +98,9 @@ class Attempts:
         if not size:
             return Diagnosis(Failure(_NO_NODES, ()), [], drop_nomination=True)
         if search.refusal is not None:
-            # DynamicResources runs first in PostFilter, and trips over the state that it never got to write.
-            tail = " not found" if any(one.name == "DynamicResources" for one in plan.post_filters) else ""
+            # After an earlier plugin's refusal, DynamicResources trips over the state that it never wrote.
+            trips = any(one.name == "DynamicResources" for one in plan.post_filters)
+            tail = " not found" if trips and search.by[0].name in DEFAULT_WEIGHTS else ""
             return Diagnosis(Failure(f"0/{size} nodes are available: {search.refusal}.{tail}", search.by), [])
         ahead, found = self._cycle.ahead_of(pod), []
 
