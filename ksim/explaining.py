@@ -153,14 +153,12 @@ class _Inquiry(Simulation):
         if target.kind == "node" and target.name:
             return self._explainer.node(target.name)
         pod = target.choose(cluster.pods.values()) or target.choose(gone)
-        if pod is None and self._refusal:
-            return Explanation(target.text, self.env.now, "has no pod: the API server refuses them.")
-        if pod is None:
-            raise self._not_found(target)
-        return pod
+        return pod or self._without_pods(target)
 
     def judge(self, pod: Pod) -> Explanation:
         answer = self._explainer.explain(pod)
+        if pod.node_name:
+            answer.notes += _fate(pod)
         if _is_pending(pod) and self.env.now > pod.created:
             waited = roughly(self.env.now - pod.created)
             answer.notes.append(f"At {roughly(self.env.now)} it has waited for {waited}.")
@@ -177,11 +175,12 @@ class _Inquiry(Simulation):
                 answers.append(self._explainer.decision(pod, rows))
 
         def listen(subject: Subject, reason: str, message: object) -> None:
-            if isinstance(subject, Pod):
+            # An earlier pod of a StatefulSet had the same name.
+            if isinstance(subject, Pod) and self.env.now >= bound.created:
                 if reason == "FailedScheduling" and subject.uid == bound.uid:
                     failures[:] = [f"Its last failure: {message}"]
                 elif reason == "Preempted" and subject.preempted_by == str(bound):
-                    victims.extend([str(subject)] * (self.env.now >= bound.created))
+                    victims.append(str(subject))
 
         self._scheduler.attempts.on_selecting = look
         self._cluster.on.event.append(listen)
@@ -193,10 +192,10 @@ class _Inquiry(Simulation):
         answer.status = f"was placed on {bound.node_name} at {roughly(bound.scheduled)}" + (
             f", after {roughly(waited)} of waiting." if waited else "."
         )
-        answer.notes += _tie(answer) + failures + [f"It preempted {some_of(victims)}."] * bool(victims)
-        if bound.ended is not None or bound.started is None:
-            state = "has not started there" if bound.ended is None else f"ended at {roughly(bound.ended)}"
-            answer.notes.append(f"It {state}{f': {bound.reason}' if bound.reason else ''}.")
+        answer.notes += _tie(answer) + failures
+        if victims:
+            answer.notes.append(f"It preempted {some_of(victims)}.")
+        answer.notes += _fate(bound)
         return answer
 
     def completed(self, answer: Explanation, target: _Target, until: float) -> Explanation:
@@ -209,20 +208,37 @@ class _Inquiry(Simulation):
         answer.warnings = list(self._cluster.warnings)
         return answer
 
+    def _without_pods(self, target: _Target) -> Explanation:
+        """Say what keeps an owner from having any, such as a quota or Kueue."""
+        cluster, now = self._cluster, roughly(self.env.now)
+        top = next((top for top in cluster.store.tops if target.names(top.namespace, top.label)), None)
+        if top is None:
+            raise self._not_found(target)
+        kind, _, name = top.label.partition("/")
+        records = cluster.store.find(kind, top.namespace, name)
+        notes = [note for record in records for ask in cluster.on.notes for note in ask(record)]
+        if not (notes or self._refusal):
+            raise InputError(f"{target.text} has had no pod by {now}. Give a later time with --at.")
+        return Explanation(top.label, self.env.now, f"has had no pod by {now}.", notes=notes)
+
     def _not_found(self, target: _Target) -> InputError:
         cluster, now = self._cluster, roughly(self.env.now)
-        tops = cluster.store.tops
-        if any(target.names(top.namespace, top.label) for top in tops):
-            return InputError(f"{target.text} has had no pod by {now}. Give a later time with --at.")
         if refusals := [one for one in cluster.warnings if f"/{target.text.rpartition('/')[2]}: " in one]:
             return InputError(refusals[0])
         pods = list(cluster.pods.values())[:_NAMES_OFFERED]
-        owners = [top.label for top in tops if top.created_pods]
+        owners = [top.label for top in cluster.store.tops if top.created_pods]
         names = [*owners, *(str(pod) if "/" in target.text else pod.name for pod in pods)]
         return InputError(
             f"There is no pod or owner {target.text!r} at {now}. {suggest(target.text, set(names))} "
             "For a pod that comes later, give a time with --at."
         )
+
+
+def _fate(pod: Pod) -> list[str]:
+    if pod.ended is None and pod.started is not None:
+        return []
+    state = "has not started there" if pod.ended is None else f"ended at {roughly(pod.ended)}"
+    return [f"It {state}{f': {pod.reason}' if pod.reason else ''}."]
 
 
 def _tie(answer: Explanation) -> list[str]:

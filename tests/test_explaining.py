@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 
 import ksim
 from ksim.cli import main
-from tests.build import applied, container, deployment, node, pod, pool, scenario, template
+from tests.build import applied, container, deployment, job, node, pod, pool, scenario, template
 from tests.scheduler.parts import CLASSES, ZONE, behaving, claim, explain, near, ranked, storage_class, user
 
 PORT = [container(cpu=2, ports=[{"containerPort": 80, "hostPort": 80}])]
@@ -114,6 +114,7 @@ def test_a_preemption_is_told_from_each_side(target, at, words):
     [
         ([pod("p", schedulingGates=[{"name": "quota"}])], {}, "waiting for scheduling gates: [quota]"),
         ([pod("p", nodeName="a")], {}, "came with a as its node. As a new pod it would fit on 1 of 1 node."),
+        ([pod("p", 9, nodeName="a")], {}, "It ended at 1s: OutOfcpu."),
         ([pod("p", 9)], {"events": [{"at": 2, "do": "delete", "target": "Pod/p"}]}, "was deleted at 2s"),
         ([pod("p")], {"behaviors": [behaving("p", runtime=3)]}, "It ended at 3s"),
         (
@@ -152,6 +153,13 @@ def test_an_owner_whose_pods_are_refused_says_why(target):
     stream = {"name": "batch", "every": 10, "count": 1, "template": pod("batch")}
 
     assert "exceeded quota: q" in str(explain(target, node("a"), QUOTA, deployment("web"), arrivals=[stream]))
+
+
+def test_a_job_that_kueue_holds_back_says_so():
+    held = job("train") | {"metadata": {"name": "train", "labels": {"kueue.x-k8s.io/queue-name": "missing"}}}
+    flavor = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor", "metadata": {"name": "any"}}
+
+    assert "Kueue keeps Job/default/train suspended" in str(explain("Job/train", node("a"), flavor, held))
 
 
 @pytest.mark.parametrize(

@@ -57,12 +57,14 @@ class Explainer:
             raise InputError(f"There is no node {name!r} at that time. {suggest(name, self._cluster.nodes)}")
         requested = NodeInfo.of(self._snapshot, node).requested
         shares = [
-            f"{requested[one] / whole:.0%} of its {one}"
+            f"{100 * requested[one] / whole:.3g}% of its {one}"
             for one, whole in node.allocatable.items()
             if whole and requested[one] and one != "pods"
         ]
         status = f"has {', '.join(shares)} requested." if shares else "has nothing requested."
-        notes = ["It is not Ready."] * (node.ready != "True") + ["It is cordoned."] * node.unschedulable
+        notes = [] if node.ready == "True" else ["It is not Ready."]
+        if node.unschedulable:
+            notes.append("It is cordoned.")
         if node.taints:
             notes.append(f"Its taints: {', '.join(map(str, node.taints))}.")
         if node.pods:
