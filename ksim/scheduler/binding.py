@@ -108,8 +108,12 @@ class Binder:
             hold.step += 1
             hold.waits_for = plugin
             answer = getattr(plugin, point)(pod, self._info(hold))
-            if isinstance(answer, Wait) and hold.waits_for is not None:
-                hold.timer = clock.at(clock.now + answer.timeout, self._on_timeout, hold)
+            if isinstance(answer, Wait):
+                if hold.waits_for is None:
+                    # It is allowed already, and goes on after this round, with those allowed beside it.
+                    self._due.add(hold)
+                else:
+                    hold.timer = clock.at(clock.now + answer.timeout, self._on_timeout, hold)
                 return
             hold.waits_for = None
             if isinstance(answer, Delay):
