@@ -72,6 +72,11 @@ class Scheduler:
             self._waker.wake()
         self.queue.activate(pod)
 
+    def requeue(self, pod: Pod) -> None:
+        """Queue a pod again that a plugin had the queue forget."""
+        self.queue.add(pod)
+        self._waker.wake()
+
     def place(self, pod: Pod, node: Node) -> None:
         """Let a queued pod take its room out of turn, as the rest of a gang does."""
         plan = self.plan(pod)

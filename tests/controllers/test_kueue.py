@@ -210,6 +210,17 @@ def test_a_borrower_may_evict_another(borrowing, start):
     assert starts(result)["j"] == [start]
 
 
+def test_a_preemptor_gets_the_quota_that_it_freed():
+    """By priority alone `other` would take it, `low` would reclaim it, and so on for ever."""
+    rules = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
+    queues = [*queue("a", 2, cohortName="c", preemption=rules), *queue("b", 1, cohortName="c")]
+    running = [queued("small", "a", 1, 2), queued("low", "a", 1, 0)]
+    later = [(5, queued("other", "b", 2, 3)), (10, queued("mid", "a", 2, 1))]
+    result = play(*queues, *running, later=later)
+    assert starts(result)["mid"] == [10]
+    assert preempted(result) == ["low"]
+
+
 def test_an_evicted_pod_holds_its_quota_until_it_has_stopped():
     web = deployment("web")
     web["metadata"]["labels"] = labels("q")
@@ -281,6 +292,7 @@ def test_what_waits_for_quota_is_stuck_and_explained():
     loaded = ksim.load([*objects, scenario(nodePools=[pool()])])
     too_large = "it needs 3 cpu of flavor plain, and the queue can never have more than 2"
     assert too_large in why(ksim.run(loaded))
+    assert too_large in str(ksim.explain(loaded, "Job/huge"))
     assert "no quota for memory" in str(ksim.explain(loaded, "p", at=0))
 
 

@@ -56,6 +56,14 @@ def test_a_waiting_gang_holds_no_room():
     assert starts(result) == {"first": [0], "narrow": [2, 2], "wide": [62] * 4}
 
 
+def test_a_backlog_is_served_in_order_though_its_first_gang_is_deleted():
+    arrivals = [gang(name, 2, at) for at, name in enumerate("abcdef")]
+    events = [{"at": 30, "do": "delete", "target": "Job/c-0"}]
+    result = run(nodePools=[pool(cpu=4)], arrivals=arrivals, events=events, behaviors=MINUTE)
+    first = {name: times[0] for name, times in starts(result).items()}
+    assert first == {"a": 0, "b": 1, "c": None, "d": 60, "e": 61, "f": 120}
+
+
 def test_a_gang_takes_one_cycle():
     result = run(
         nodePools=[pool(cpu=4)], arrivals=[gang("a", 3)], behaviors=MINUTE, scheduler={"cycleTime": "1s"}
@@ -133,6 +141,22 @@ def test_a_victims_whole_gang_counts_as_room():
     result = preempting(3, arrivals=[gang("lowly", 3, priorityClassName="low")])
     assert starts(result) == {"lowly": [0] * 3 + [115] * 3, "urgent": [15] * 3}
     assert result.jobs["preemptions"].sum() == 1
+
+
+def test_a_gang_that_is_preempted_in_the_round_that_placed_it_stops_whole():
+    arrivals = [gang("lowly", 3, at=1, priorityClassName="low")]
+    later = [applied(2, pod("urgent", priorityClassName="high", nodeSelector={"n": "1"}))]
+    nodes = [node("a", 2), node("b", 1, labels={"n": "1"}, unschedulable=True)]
+    opened = applied(5, node("b", 1, labels={"n": "1"}))
+    result = run(
+        *CLASSES,
+        *nodes,
+        arrivals=arrivals,
+        events=[*later, opened],
+        behaviors=MINUTE,
+        scheduler={"queueSort": "FIFO"},
+    )
+    assert starts(result) == {"lowly": [5] * 3 + [65] * 3, "urgent": [5]}
 
 
 def test_a_gang_that_can_never_fit_is_reported_and_the_run_ends():

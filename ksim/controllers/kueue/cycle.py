@@ -23,7 +23,7 @@ class _Entry(NamedTuple):
 def run_cycle(cohort: list[Queue], admit: Admit, preempt: Preempt) -> bool:
     """Return whether any queue has a new head, so that another cycle is due."""
     entries = [_nominate(head, queue) for queue in cohort if (head := queue.backlog.head())]
-    entries.sort(key=lambda entry: (entry.assignment.borrows, -entry.workload.priority, entry.workload.age))
+    entries.sort(key=_turn)
     reserved: list[tuple[Queue, Usage]] = []
     doomed: dict[Target, None] = {}
     moved = False
@@ -34,6 +34,7 @@ def run_cycle(cohort: list[Queue], admit: Admit, preempt: Preempt) -> bool:
 
     for workload, queue, assignment, targets in entries:
         if assignment.mode is not Mode.FIT and not targets:
+            workload.has_preempted = False
             # A queue that cannot be sure to win its quota back does not let borrowers take it meanwhile.
             if queue.spec.preemption.reclaim_within_cohort != "Any":
                 reserve(queue, _claim(queue, assignment))
@@ -51,6 +52,7 @@ def run_cycle(cohort: list[Queue], admit: Admit, preempt: Preempt) -> bool:
             continue
         doomed.update(dict.fromkeys(targets))
         reserve(queue, assignment.usage)
+        workload.has_preempted = True
         if queue.spec.queueing_strategy == "BestEffortFIFO":
             queue.backlog.preemptor = workload
         for target in targets:
@@ -64,6 +66,12 @@ def _nominate(workload: Workload, queue: Queue) -> _Entry:
     assignment = assign(workload, queue)
     targets = find_targets(workload, queue, assignment.usage, assignment.short) if assignment.short else []
     return _Entry(workload, queue, assignment, targets)
+
+
+def _turn(entry: _Entry) -> tuple[bool, bool, int, tuple[float, int]]:
+    """One that has preempted goes first. Else a borrower could take what it freed, again and again."""
+    workload = entry.workload
+    return not workload.has_preempted, entry.assignment.borrows, -workload.priority, workload.age
 
 
 def _claim(queue: Queue, assignment: Assignment) -> Usage:

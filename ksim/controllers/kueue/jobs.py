@@ -133,7 +133,7 @@ class JobWorkload(Workload):
         return template
 
     def _write(self, job: Job, role: Role, *, suspend: bool) -> None:
-        admission = 0 if suspend else self.admission
+        admission = 0 if suspend else self.admission[1]
         if (job.spec.suspend, self._written_for) == (
             suspend,
             admission,

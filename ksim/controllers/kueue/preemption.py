@@ -58,7 +58,7 @@ def _is_below(victim: Workload, workload: Workload, policy: str) -> bool:
 
 def _turn(target: Target, queue: Queue) -> tuple[int, ...]:
     victim = target.workload
-    return not victim.evicted, target.queue is queue, victim.priority, -victim.admission
+    return not victim.evicted, target.queue is queue, victim.priority, -victim.admission[1]
 
 
 def _yields(victim: Workload, workload: Workload, queue: Queue) -> bool:

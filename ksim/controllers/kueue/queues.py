@@ -6,7 +6,7 @@ from itertools import count, islice
 from ksim.api.batch import QUEUE_NAME
 from ksim.api.kueue import DEFAULT_QUEUE, ClusterQueue, LocalQueue, ResourceFlavor, WorkloadPriorityClass
 from ksim.api.scheduling import Namespace
-from ksim.cluster.clock import Phase
+from ksim.cluster.clock import Hold, Phase
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Stuck, TopOwner
 from ksim.cluster.workqueue import WorkQueue
@@ -16,6 +16,8 @@ from ksim.controllers.kueue.quota import Queue
 from ksim.controllers.kueue.workload import Flavors, Role, Usage, Workload
 
 _MOST_REPORTED = 25
+_MOST_ROUNDS = 3
+_CIRCLE_PAUSE = 10.0
 _HELD = "is held by its stopPolicy"
 
 
@@ -30,6 +32,8 @@ class Queues:
         self._holders: dict[Workload, Queue] = {}
         self._numbers = count(1)
         self._outdated = True
+        self._instant_evictions = (0.0, 0)
+        """A time, and how many that were admitted then were evicted then too."""
         # After the controllers, so that all that is submitted in one instant competes.
         self._due = WorkQueue[Queue | None](cluster.clock, self._schedule, Phase.SCHEDULER)
         for kind in (ClusterQueue, LocalQueue, ResourceFlavor, WorkloadPriorityClass, Namespace):
@@ -182,12 +186,13 @@ class Queues:
         self.stale.add(workload)
 
     def _hold(self, workload: Workload, queue: Queue, flavors: Flavors) -> None:
-        workload.flavors, workload.admission = flavors, next(self._numbers)
+        workload.flavors, workload.has_preempted = flavors, False
+        workload.admission = self._cluster.clock.now, next(self._numbers)
         self._holders[workload], queue.admitted[workload] = queue, None
         self._charge(workload, queue)
 
     def _preempt(self, victim: Workload, workload: Workload) -> None:
-        if victim.evicted:
+        if victim.evicted or self._goes_in_circles(victim):
             return
         running = [pod for pod in victim.pods if pod.active and pod.node_name]
         for pod in running:
@@ -195,6 +200,21 @@ class Queues:
         for work in dict.fromkeys(pod.work for pod in running if pod.work):
             work.preemptions += 1
         self._evict(victim, "Preempted", f"Preempted by Kueue to make room for {workload}")
+
+    def _goes_in_circles(self, victim: Workload) -> bool:
+        """Policies can make workloads evict each other for ever, which must then take time."""
+        now, queue = self._cluster.clock.now, self._holders[victim]
+        time, evictions = self._instant_evictions
+        if victim.admission[0] < now:
+            return False
+        self._instant_evictions = now, evictions + 1 if time == now else 1
+        if self._instant_evictions[1] <= _MOST_ROUNDS * (len(self._holders) + len(self._waiting)):
+            return False
+        self._cluster.warn(
+            f"The preemption policies in the cohort of {queue} make workloads evict each other in a circle."
+        )
+        self._due.add_at(queue.cohort[0], now + _CIRCLE_PAUSE, Hold.RETRY)
+        return True
 
     def _evict(self, workload: Workload, reason: str, message: str) -> None:
         if not workload.evicted:

@@ -47,8 +47,10 @@ class Workload(ABC):
         self.flavors: Flavors | None = None
         """Set while it holds quota."""
         self.usage = Usage()
-        self.admission = 0
-        """Grows with each admission in the cluster."""
+        self.admission = (0.0, 0)
+        """The time of its last admission, and a number that grows with each one in the cluster."""
+        self.has_preempted = False
+        """Others were evicted for it, and it has not been admitted since."""
         self.evicted = False
         """It was told to stop, and still holds its quota."""
 

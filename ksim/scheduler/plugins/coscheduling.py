@@ -15,7 +15,8 @@ from ksim.cluster.peers import Ints
 from ksim.cluster.records import Node, Pod, Stuck, Subject
 from ksim.cluster.rules import Rules
 from ksim.scheduler.builtin import BuiltIn, Change, On
-from ksim.scheduler.framework import Only, PluginArgs, Preemption, Reads, Wait
+from ksim.scheduler.framework import Answer, Only, PluginArgs, Preemption, Reads, Wait
+from ksim.scheduler.gangs.lines import Lines
 from ksim.scheduler.gangs.room import most_that_fit, shortfall
 from ksim.scheduler.gangs.roster import Gang, Roster, is_in_gang
 from ksim.scheduler.gangs.trial import Layout, Trial
@@ -67,7 +68,7 @@ class GangScheduling(BuiltIn):
         self._trying = False
 
     def attach(self, scheduler: "Scheduler") -> None:
-        self._core = scheduler
+        self._core, self._lines = scheduler, Lines(scheduler)
 
     @cached_property
     def _roster(self) -> Roster:
@@ -100,14 +101,20 @@ class GangScheduling(BuiltIn):
     def _judge(self, pod: Pod, gang: Gang) -> str | Only | None:
         waiting = self._waiting(gang, pod)
         needed = gang.missing(len(waiting))
-        if reason := self._unready(gang, len(waiting), needed):
+        reason, alone = self._unready(gang, len(waiting), needed), needed <= 0 or len(waiting) == 1
+        crowded = not (reason or alone or self._core.dry_run or self._may_fit(waiting, needed))
+        if crowded:
+            self._lines.join(gang, waiting, needed, pod)
+        elif not self._core.dry_run:
+            self._lines.leave(gang, pod)
+        if reason:
             return self._refuse(gang, reason)
-        if needed <= 0 or len(waiting) == 1:
+        if alone:
             if not self._core.dry_run and gang.refusal is not None:
                 gang.refusal = None
                 self._wake(gang)
             return None
-        if gang.refusal and not (self._core.dry_run or self._may_fit(waiting, needed)):
+        if crowded and gang.refusal:
             return self._refuse(gang, None)
         trial = Trial(self._core, waiting, needed)
         layout = trial.in_free_room()
@@ -201,7 +208,7 @@ class GangScheduling(BuiltIn):
 
     # Placing
 
-    def permit(self, pod: Pod, node: NodeInfo) -> str | Wait | None:
+    def permit(self, pod: Pod, node: NodeInfo) -> Answer:
         gang, chosen, self._chosen = self._roster.of(pod), self._chosen, None
         if gang is None or chosen is None or chosen[0] is not pod:
             return self._wait(pod, gang) if gang and pod in self._joining else None
@@ -214,9 +221,10 @@ class GangScheduling(BuiltIn):
         if self.scheduler.now < gang.not_before:
             return f"other pod of {gang} was turned away"
         for member in chosen[1].nodes:
-            self.scheduler.allow(member)
+            if member is not pod:
+                self.scheduler.allow(member)
         self._wake(gang)
-        return self._wait(pod, gang)
+        return None
 
     def _wait(self, pod: Pod, gang: Gang) -> Wait:
         given = gang.spec.schedule_timeout_seconds if gang.spec else None
@@ -255,6 +263,7 @@ class GangScheduling(BuiltIn):
 
     def _wake(self, gang: Gang) -> None:
         gang.refused_at = None
+        self._lines.leave(gang)
         for member in gang.waiting:
             self.scheduler.activate(member)
 
