@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ksim.api.errors import InputError, suggest
 from ksim.api.loaded import Scenario
+from ksim.api.phrases import some_of
 from ksim.api.units import parse_duration
 from ksim.cluster import bootstrap
 from ksim.cluster.apiserver.quota import Quotas
@@ -14,7 +15,7 @@ from ksim.cluster.volumes import claims_of, is_bound
 from ksim.programs import Programs
 from ksim.scheduler import PluginSource, Scheduler
 from ksim.scheduler.explain import Explainer
-from ksim.scheduler.explanation import Explanation, roughly, some_of
+from ksim.scheduler.explanation import Explanation, roughly
 from ksim.scheduler.loading import listed
 from ksim.simulation import Simulation
 from ksim.world import PoolCloud

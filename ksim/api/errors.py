@@ -1,7 +1,8 @@
 """The errors that users see, and the words that they share."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+
+from ksim.api.phrases import nearest
 
 _MOST_LISTED = 12
 
@@ -21,9 +22,8 @@ class SimulationError(Exception):
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the nearest known name, or else lists some."""
     names = sorted(known)
-    by_folded = {candidate.casefold(): candidate for candidate in names}
-    if nearest := get_close_matches(name.casefold(), by_folded, n=1):
-        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    if meant := nearest(name, names):
+        return f"Did you mean {meant!r}?"
     if not names:
         return "There are none."
     more = ", ..." if len(names) > _MOST_LISTED else "."

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ksim.api.node import MEMORY_PRESSURE, Taint
 from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, GPU, MEMORY, PODS, is_extended
+from ksim.api.workloads import MIRROR
 from ksim.cluster.records import Pod
 from ksim.kubelet.pod_worker import PodWorker
 
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from ksim.kubelet.kubelet import Kubelet
 
 _CRITICAL_PRIORITY = 2_000_000_000
-_MIRROR = "kubernetes.io/config.mirror"
 _UNEXPECTED = "UnexpectedAdmissionError"
 
 Shortfall = dict[str, int]
@@ -24,7 +24,7 @@ class Rejection(NamedTuple):
 
 
 def is_critical(pod: Pod) -> bool:
-    return pod.priority >= _CRITICAL_PRIORITY or _MIRROR in pod.annotations
+    return pod.priority >= _CRITICAL_PRIORITY or MIRROR in pod.annotations
 
 
 def _request(pod: Pod, resource: str) -> int:
@@ -68,7 +68,7 @@ def _misplaced(kubelet: "Kubelet", pod: Pod, others: Sequence[PodWorker]) -> Rej
         reason, cause = "NodeAffinity", "didn't match Pod's node affinity/selector"
     elif any(port.conflicts_with(own) for port in taken for own in rules.host_ports):
         reason, cause = "NodePorts", "didn't have free ports for the requested pod ports"
-    elif rules.nodes.untolerated(node.taints, "NoExecute") and _MIRROR not in pod.annotations:
+    elif rules.nodes.untolerated(node.taints, "NoExecute") and MIRROR not in pod.annotations:
         reason, cause = "TaintToleration", "had taints that the pod didn't tolerate"
     else:
         return None

@@ -140,6 +140,15 @@ class Batch:
         self.heard |= failure.wakes_on | failure.hints_on
         self.lasting &= failure.lasting
 
+    def admits(self, template: Template, failure: Failure) -> bool:
+        """Whether the same changes would wake a pod that failed so, and its like in this batch."""
+        cohort = self.cohorts.get(template)
+        return cohort is None or cohort.failure is failure or cohort.failure.plugins == failure.plugins
+
+    def can_join(self, other: "Batch") -> bool:
+        few, many = (self, other) if len(self.cohorts) < len(other.cohorts) else (other, self)
+        return all(many.admits(template, cohort.failure) for template, cohort in few.cohorts.items())
+
     def append(self, pod: Pod, failure: Failure, snapshot: Snapshot) -> None:
         self.high += 1
         self.size += 1

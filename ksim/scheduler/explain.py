@@ -6,12 +6,13 @@ from contextlib import contextmanager
 import numpy as np
 
 from ksim.api.errors import InputError, suggest
+from ksim.api.phrases import counted, some_of
 from ksim.cluster.hypothesis import Hypothesis
 from ksim.cluster.peers import Ints
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Pod, Stuck
 from ksim.scheduler.cycle import Search
-from ksim.scheduler.explanation import Exclusion, Explanation, counted, roughly, some_of
+from ksim.scheduler.explanation import Exclusion, Explanation, roughly
 from ksim.scheduler.filtering import Finding, findings
 from ksim.scheduler.guarded import Guarded
 from ksim.scheduler.nodes import NodeInfo, Nodes

@@ -3,25 +3,16 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ksim.api.phrases import counted, some_of
 from ksim.api.units import format_duration
 
-_NODES_NAMED = 3
 _CAUSES_SHOWN = 12
 _SCORES_SHOWN = 10
 _MINUTE = 60
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
 def roughly(seconds: float) -> str:
     return format_duration(round(seconds, 3 if seconds < _MINUTE else 0))
-
-
-def some_of(names: list[str]) -> str:
-    more = f" and {len(names) - _NODES_NAMED} more" if len(names) > _NODES_NAMED else ""
-    return ", ".join(names[:_NODES_NAMED]) + more
 
 
 @dataclass

@@ -74,7 +74,7 @@ class SchedulingQueue:
         attempts = min(attempts + 1, self._most_attempts)
         shared = failure.shared and self._batching
         batch = self._neighbour(key, priority, attempts) if shared else None
-        if batch is not None:
+        if batch is not None and batch.admits(pod.template, failure):
             batch.append(pod, failure, self._snapshot)
             return
         batch = Batch(key, priority, attempts)
@@ -92,7 +92,7 @@ class SchedulingQueue:
         batch.attempts = min(batch.attempts + 1, self._most_attempts)
         self._stamp(batch)
         earlier = self._neighbour(batch.key, batch.priority, batch.attempts)
-        if earlier is not None:
+        if earlier is not None and earlier.can_join(batch):
             del self.unschedulable[earlier]
             batch = earlier.joined(batch, self._snapshot)
         self._park(batch)

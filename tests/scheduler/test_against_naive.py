@@ -142,3 +142,24 @@ def test_a_backlog_of_many_shapes(pools, streams, seed):
 )
 def test_the_window_above_100_nodes(pools, streams, seed):
     assert_agreement(pools, streams, seed, 45)
+
+
+def test_like_pods_that_fail_for_different_reasons_in_one_instant_are_woken_apart():
+    node_fields = ("count", "cpu", "memory", "slots", "zones", "taint")
+    nodes = [(4, 2, 8, 3, ["a"], "NoSchedule"), (4, 2, 8, 3, ["b", "c", "a"], "PreferNoSchedule")]
+    fields = "count from every cpu memory priority runtime grace pool tolerant spread shuns"
+    pods = [
+        (12, 5.5, 1, 1000, 3, 0, 30, 0, None, True, False, "s1"),
+        (7, 0, 0.25, 2000, 3, 2, 90, 30, "p1", False, False, "s0"),
+        (4, 40, 0.25, 3000, 3, 2, 400, 0, "p0", False, True, None),
+        (7, 20, 7, 2000, 1, 1, 90, 3, None, True, False, None),
+        (10, 20, 1, 1000, 3, 0, 11.5, 3, "p1", True, True, "s0"),
+        (5, 0, 1, 1000, 1, 0, 400, 0, None, False, True, "s0"),
+    ]
+
+    assert_agreement(
+        [dict(zip(node_fields, row, strict=True)) for row in nodes],
+        [dict(zip(fields.split(), row, strict=True)) for row in pods],
+        seed=52,
+        duration=200,
+    )

@@ -149,3 +149,20 @@ def test_budgets_steer_preemption_by_the_pods_that_are_ready_then(budgets, victi
     result = run(*CLASSES, node("a"), node("b"), *owners, *budgets, events=events, duration=12)
 
     assert [name.split("-")[0] for name, by in preempted(result).items() if by == "default/p"] == [victim]
+
+
+def test_a_pod_that_has_been_waiting_for_its_victims_preempts_again_once_its_nomination_is_lost():
+    pods = [ranked("on-a", "low", nodeName="a"), ranked("on-b", "low", nodeName="b")]
+    brief = ranked("brief", "high", 0, nodeName="b")
+    # The younger victim goes first, so `waiting` is nominated to b. The end of `brief` has it tried in vain.
+    events = [
+        applied(1, pods[1], brief),
+        applied(10, ranked("waiting", "mid")),
+        applied(20, ranked("usurper", "high", nodeSelector={HOST: "b"})),
+    ]
+    behaviors = [{"match": {"owner": "Pod/brief"}, "runtime": 14}]
+
+    result = run(*CLASSES, node("a"), node("b"), pods[0], events=events, behaviors=behaviors, duration=60)
+
+    assert by_name(result, "terminating")["on-a"] == 20
+    assert by_name(result, "scheduled")["waiting"] == 20 + 30

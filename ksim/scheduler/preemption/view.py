@@ -157,7 +157,16 @@ class ClusterView:
         else:
             return None
         snapshot = self._snapshot
-        return Vigil(self._cluster, self._pod, ahead_of, until, spared, snapshot.version, snapshot.layout)
+        return Vigil(
+            self._cluster,
+            self._pod,
+            ahead_of,
+            until,
+            spared,
+            snapshot.version,
+            snapshot.layout,
+            self._pod.nominated,
+        )
 
     def why_impossible(self) -> str:
         """Return upstream's text for a search that found no candidate."""

@@ -20,15 +20,18 @@ class Vigil:
     """The pods that its policy will not evict, or None if it may evict none."""
     version: int
     layout: int
+    nominated: Node | None = None
 
     def holds(self) -> bool:
         snapshot = self.cluster.snapshot
         if self.layout != snapshot.layout or self.cluster.clock.now >= self.until:
             return False
+        if self.pod.nominated is not self.nominated:
+            return False
         if self.version != snapshot.version:
             for row in (snapshot.load_stamps[: len(snapshot.nodes)] > self.version).nonzero()[0].tolist():
                 node = snapshot.nodes[row]
-                if node is self.pod.nominated or self._may_take(node):
+                if node is self.nominated or self._may_take(node):
                     return False
             self.version = snapshot.version
         return True
