@@ -130,6 +130,29 @@ def test_flavors_are_tried_in_order_and_steer_the_pods():
     assert nodes_of(result) == {"Job/picky": "spot", "Job/a": "fixed", "Job/b": "spot", "Pod/bare": "spot"}
 
 
+def test_a_tainted_flavor_is_only_for_pods_that_tolerate_it():
+    taints = [{"key": "rare", "effect": "NoSchedule"}]
+    rare = kueue("ResourceFlavor", "rare", spec={"nodeTaints": taints})
+    tolerant = queued("tolerant", "q", tolerations=[{"key": "rare", "operator": "Exists"}])
+    result = play(rare, *queue("q", {"rare": 2}), queued("other", "q"), tolerant)
+    assert starts(result) == {"tolerant": [0]}
+    assert "do not tolerate the taint" in why(result)
+
+
+def test_the_gangs_of_a_trace_go_through_the_default_queue(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text("name,arrival,runtime,cpu,pods\na,0,60,1,3\nb,1,60,1,3\nc,2,60,1,1\n")
+    arrivals = [{"name": "log", "gang": True, "trace": {"format": "csv", "file": str(path)}}]
+    result = play(*queue("default", 4, queueingStrategy="StrictFIFO"), arrivals=arrivals)
+    assert starts(result) == {"log": [0] * 3 + [60] * 4}
+
+
+def test_a_running_job_of_a_dump_is_not_suspended():
+    dumped = queued("old", "q", 2)
+    dumped["metadata"]["uid"] = "1"
+    assert starts(play(*queue("q", 1), dumped, queued("new", "q"))) == {"old": [0], "new": [61]}
+
+
 def test_a_job_that_is_applied_again_keeps_its_flavor():
     given = queued("j", "q", completions=2)
     result = play(*FLAVORS, *queue("q", {"spot": 1}), given, later=[(10, given)])
