@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ksim.api.batch import QUEUE_NAME, Job
 from ksim.api.errors import InputError, suggest
 from ksim.api.loaded import Scenario
 from ksim.api.phrases import some_of
@@ -109,7 +110,8 @@ def _as_given(
     cloud.populate()
     bootstrap.add_objects(cluster, as_given=True)
     pod = target.choose(cluster.pods.values())
-    if pod is None or target.kind == "node":
+    # Whether Kueue lets a pod through is known only once its controller runs.
+    if pod is None or target.kind == "node" or (QUEUE_NAME in pod.labels and not pod.node_name):
         return None
     answer = Explainer(scheduler, None).explain(pod)
     answer.notes += target.census(cluster.pods.values())
@@ -216,7 +218,8 @@ class _Inquiry(Simulation):
         if top is None:
             raise self._not_found(target)
         kind, _, name = top.label.partition("/")
-        records = cluster.store.find(kind, top.namespace, name)
+        jobs = [job for job in cluster.store.all(Job) if job.top is top]
+        records = dict.fromkeys([*cluster.store.find(kind, top.namespace, name), *jobs[:1]])
         notes = [note for record in records for ask in cluster.on.notes for note in ask(record)]
         if not (notes or self._refusal):
             raise InputError(f"{target.text} has had no pod by {now}. Give a later time with --at.")

@@ -203,9 +203,8 @@ class Scheduler:
         plan = self.plan(pod)
         if plan is None:
             self.cluster.warn(
-                f"{pod.top.label} names the scheduler {pod.template.rules.spec.scheduler_name!r}, which "
-                "is not running, so its pods stay Pending. "
-                "Add a profile of that name to a KubeSchedulerConfiguration."
+                f"Some pods name the scheduler {pod.template.rules.spec.scheduler_name!r}, which is not "
+                "running, so they stay Pending. Add a profile of that name to a KubeSchedulerConfiguration."
             )
             return
         for plugin in plan.gatekeepers:

@@ -316,7 +316,10 @@ def test_what_waits_for_quota_is_stuck_and_explained():
     too_large = "it needs 3 cpu of flavor plain, and the queue can never have more than 2"
     assert too_large in why(ksim.run(loaded))
     assert too_large in str(ksim.explain(loaded, "Job/huge"))
-    assert "no quota for memory" in str(ksim.explain(loaded, "p", at=0))
+    assert "no quota for memory" in str(ksim.explain(loaded, "p"))
+    stream = {"name": "s", "every": "1s", "count": 1, "template": queued("s", "q", 3)}
+    loaded = ksim.load([*objects, scenario(nodePools=[pool()], arrivals=[stream])])
+    assert too_large in str(ksim.explain(loaded, "Arrivals/s"))
 
 
 def test_what_is_not_modelled_is_named():
