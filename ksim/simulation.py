@@ -43,7 +43,7 @@ class Simulation:
         self._cluster = cluster = Cluster(scenario, seed, bootstrap.epoch_of(scenario))
         self._over = False
         self._retries_end, self._before_retries = 0.0, -1
-        """When the latest round of retries is over, and the cluster's progress before it. A pause keeps both."""
+        """The end of the latest round of retries, and the progress before it. A pause keeps both."""
         with _rare_collections():
             programs = Programs(cluster)
             self._meter = Kubelets(cluster, programs).meter
