@@ -11,6 +11,8 @@ from ksim.cluster.records import Node, Pod
 from ksim.cluster.workqueue import WorkQueue
 
 _REASON = "TaintManagerEviction"
+_SHORTEST_STAY = 1.0
+"""For a pod that was only just made, whose replacement could come to the same node without end."""
 
 
 class TaintEvictionController:
@@ -58,6 +60,9 @@ class TaintEvictionController:
         if pod.removed or pod.terminating is not None or pod.node is None:
             return
         seconds = _tolerated_for(pod.template.rules.nodes.tolerations, self._taints.get(pod.node, []))
+        clock = self._cluster.clock
+        if not seconds and pod.born == clock.now:
+            seconds = _SHORTEST_STAY
         if seconds is None:
             self._evict(pod)
         elif seconds > LONGEST_DURATION:
@@ -65,7 +70,6 @@ class TaintEvictionController:
                 self._cluster.record(pod, _REASON, f"Cancelling deletion of Pod {pod}")
         elif pod not in self._timers:
             # As upstream, a count that has begun stands, whichever tolerated taints come and go.
-            clock = self._cluster.clock
             self._timers[pod] = clock.at(clock.now + seconds, self._evict, pod, Phase.CONTROLLERS)
 
     def _cancel(self, pod: Pod) -> bool:

@@ -73,10 +73,13 @@ class Binder:
             # With no timer running, the plugin is still answering for this very pod.
             if hold.timer is not None and hold.timer.pending:
                 hold.timer.cancel()
-                if self._allowed is None:
-                    self._due.add(hold)
-                else:
-                    self._allowed.append(hold)
+                self._let_go(hold)
+
+    def _let_go(self, hold: Hold) -> None:
+        if self._allowed is None:
+            self._due.add(hold)
+        else:
+            self._allowed.append(hold)
 
     def reject(self, pod: Pod, reason: str) -> None:
         """Send it back later in this instant."""
@@ -110,8 +113,8 @@ class Binder:
             answer = getattr(plugin, point)(pod, self._info(hold))
             if isinstance(answer, Wait):
                 if hold.waits_for is None:
-                    # It is allowed already, and goes on after this round, with those allowed beside it.
-                    self._due.add(hold)
+                    # It is allowed already, and goes on with those allowed beside it.
+                    self._let_go(hold)
                 else:
                     hold.timer = clock.at(clock.now + answer.timeout, self._on_timeout, hold)
                 return

@@ -131,17 +131,22 @@ def _account(books, job, ran, width, wanted):
     books.seen["of them gangs"] += width > 1
 
 
-def _autoscaler_chases_a_gang(books):
-    """It judges pods one by one, so it can add and remove nodes for ever for a gang that never fits whole."""
+def _autoscaler_is_misled(books):
+    """Its trials can differ from what the scheduler then does, and it then adds and removes nodes for ever.
+
+    It judges a gang's pods one by one, and it does not know where the pods that it evicts will land.
+    """
     lately = books.clock.now - 7200
-    return any(map(in_gang, books.waiting.values())) and any(node.added > lately for node in books.lives)
+    evicts = any(pod.reason == "EvictionByEvictionAPI" and pod.terminating > lately for pod in books.all)
+    adds = any(node.added > lately for node in books.lives)
+    return adds and (evicts or any(map(in_gang, books.waiting.values())))
 
 
 def has_settled(books, result):
     """All faults are over, so what is not whole must be waiting for room or for quota."""
     warnings, cluster = result.summary["warnings"], books.cluster
     if any("not quiet" in warning for warning in warnings):
-        require(_autoscaler_chases_a_gang(books), "settling", "the run had to be stopped")
+        require(_autoscaler_is_misled(books), "settling", "the run had to be stopped")
         books.seen["autoscaler loops"] += 1
         return
     for node in books.nodes.values():

@@ -104,6 +104,23 @@ def test_a_gang_is_bound_whole_before_the_next_pod_can_preempt_it():
     assert result.pods["scheduled"].to_list()[:3] == [20, 20, 20]
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"tolerations": [{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 0}]},
+        {"nodeName": "main-0"},
+    ],
+)
+def test_time_passes_for_pods_that_are_evicted_as_they_come(spec):
+    result = run(
+        deployment("web", 1, template(**spec)),
+        nodePools=[pool()],
+        behaviors=[{"shutdown": 0}],
+        events=[{"at": 10, "do": "taint", "nodes": {}, "taint": "repair:NoExecute", "for": 2.5}],
+    )
+    assert result.pods["created"].to_list()[:4] == [0, 10, 11, 12]
+
+
 def test_a_pause_in_the_last_round_of_retries_does_not_move_the_end():
     given = ksim.load([pod("large", 8), scenario(nodePools=[pool()])])
     simulation = ksim.Simulation(given)
