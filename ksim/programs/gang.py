@@ -146,12 +146,10 @@ class Gangs:
         work.members[pod] = None
         if work not in self._gangs:
             self._gangs[work] = Gang(work, self._ledger, self._interrupt)
-        elif work.closed is None:  # Nobody heard of a success, so the work is done again.
-            self._gangs[work].finishers = {}
 
-    def took_part_in_success(self, pod: Pod, work: Work) -> bool:
-        """Whether it did its part of the work that another member has reported."""
-        return work.finished is not None and pod in self._gangs[work].finishers
+    def has_finished(self, pod: Pod, work: Work) -> bool:
+        """Whether it did its part in a round that succeeded and has not been given up."""
+        return pod in self._gangs[work].finishers
 
     def remove(self, pod: Pod, work: Work) -> None:
         if pod.phase != SUCCEEDED:
@@ -167,6 +165,8 @@ class Gangs:
 
     def _on_leaving(self, pod: Pod) -> None:
         if gang := self.of(pod.work):
+            if gang.work.retried and gang.work.closed is None and pod in gang.finishers:
+                gang.finishers = {}  # Nobody has heard of the success, so the work is done again.
             gang.lose(pod, graceful=pod.node is not None and pod.node.health is Health.UP)
 
     def _interrupt(self, pod: Pod, cause: Pod) -> None:

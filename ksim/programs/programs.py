@@ -9,7 +9,7 @@ from ksim.api.quantity import CPU, MEMORY
 from ksim.cluster.clock import FOREGROUND, Hold
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.program import Conduct, Host, Load, Process, Shape
-from ksim.cluster.records import SUCCEEDED, Health, Pod, TopOwner, Work
+from ksim.cluster.records import SUCCEEDED, Health, Node, Pod, TopOwner, Work
 from ksim.cluster.size import Container, Role, Size
 from ksim.programs.attempt import Attempt, Ledger
 from ksim.programs.gang import Gangs, Member
@@ -191,8 +191,9 @@ class Programs:
 
     # Work
 
-    def _on_health(self, _: object) -> None:
+    def _on_health(self, node: Node) -> None:
         self._strays = self._strays or Strays(self._cluster, self._attempts)
+        self._strays.on_health(node)
 
     def _on_created(self, pod: Pod) -> None:
         if pod.ended is not None:
@@ -220,7 +221,7 @@ class Programs:
         # A pod that was given up while its node was cut off has been replaced, whatever became of it.
         counts = pod.phase == SUCCEEDED and (pod.terminating is None or work.awaited or not work.retried)
         if work.gang and self._gangs:
-            counts = counts or self._gangs.took_part_in_success(pod, work)
+            counts = (counts or work.finished is not None) and self._gangs.has_finished(pod, work)
             self._gangs.remove(pod, work)
         if counts:
             self._attempts.pop(pod, None)

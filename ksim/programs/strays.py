@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.records import Health, Pod, Work
+from ksim.cluster.records import Health, Node, Pod, Work
 from ksim.programs.attempt import Attempt
 
 
@@ -26,6 +26,12 @@ class Strays:
             if isinstance(attempt := self._attempts.get(stray), Attempt):
                 attempt.abandon()
         return True
+
+    def on_health(self, node: Node) -> None:
+        """A deletion of this very instant has not reached the kubelet."""
+        for pod in node.pods:
+            if pod.terminating is not None:
+                self._on_terminating(pod)
 
     def _on_terminating(self, pod: Pod) -> None:
         node = pod.node

@@ -49,7 +49,8 @@ def test_a_deleted_pod_whose_success_counts_has_lost_nothing():
     assert result.jobs.select("finished", "attempts", "lost_cpu_seconds").rows() == [(120, 1, 0)]
 
 
-def test_a_replacement_resumes_from_the_checkpoints_of_a_pod_behind_a_partition():
+@pytest.mark.parametrize("cut", [100, 105])
+def test_a_replacement_resumes_from_the_checkpoints_of_a_pod_behind_a_partition(cut):
     """It is deleted at 105 s, and the Job waits 10 s. So 100 s are kept, and it is held until 630 s."""
     result = run(
         job("work"),
@@ -57,8 +58,8 @@ def test_a_replacement_resumes_from_the_checkpoints_of_a_pod_behind_a_partition(
         behaviors=[{"runtime": 1000, "checkpoint": {"every": 50}}],
         events=[
             {"at": 0, "do": "cordon", "nodes": "main-1", "for": 1},
-            {"at": 100, "do": "partition", "nodes": "main-0", "for": 500},
             {"at": 105, "do": "drain", "nodes": "main-0"},
+            {"at": cut, "do": "partition", "nodes": "main-0", "for": 600 - cut},
         ],
     )
     assert result.jobs.select("finished", "lost_cpu_seconds").rows() == [(115 + 900, 630 - 100)]
@@ -89,6 +90,22 @@ def test_a_gang_that_has_finished_is_not_run_again_for_a_member_that_is_cut_off(
     )
     assert len(result.pods) == 2
     assert result.jobs.select("finished", "attempts", "lost_cpu_seconds").rows() == [(100, 1, 0)]
+
+
+def test_a_gang_that_is_given_up_before_its_success_is_heard_has_lost_that_round():
+    """Both pods finish at 100 s, cut off. One is evicted at 110 s, just as the other is heard from."""
+    result = run(
+        nodePools=[pool(count=2)],
+        arrivals=[gang(2)],
+        behaviors=[{"runtime": 100}],
+        events=[
+            {"at": 90, "do": "partition", "nodes": "main-0", "for": 25},
+            {"name": "cut", "at": 90, "do": "partition", "nodes": "main-1", "for": 20},
+            {"at": 110, "do": "delete", "target": "Pod/gang-0-w2sxv"},
+        ],
+    )
+    assert result.jobs["finished"].to_list() == [result.pods["ended"].max()]
+    assert result.jobs["attempts"].to_list() == [2]
 
 
 def test_a_gang_is_bound_whole_before_the_next_pod_can_preempt_it():
