@@ -235,12 +235,14 @@ class Scheduler:
     def _act(self, pod: Pod, outcome: Choice | Diagnosis, attempts: int) -> None:
         if not isinstance(outcome, Diagnosis):
             node, plan = outcome
-            if pod.nominated is not None:
+            nominated = pod.nominated is not None
+            if nominated:
                 self.nominator.nominate(pod, None, placed_on=node)
             if plan.binds_at_once:
                 self._bind(pod, node)
             else:
-                self.binder.start(Hold(pod, node, plan, attempts, self.queue.stamp))
+                # Room that was kept for it may have turned away pods that failed before now.
+                self.binder.start(Hold(pod, node, plan, attempts, -1 if nominated else self.queue.stamp))
             return
         if outcome.repeat:
             self.queue.fail(pod, outcome.failure, attempts)

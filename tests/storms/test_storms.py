@@ -12,8 +12,11 @@ from tests.storms.books import Violation
 from tests.storms.generator import generate
 from tests.storms.play import play
 
+LOST_WAKE_UP = 13998
+"""A pod is turned away by a nomination, whose pod then loses the room while it waits for its volume."""
 
-@pytest.mark.parametrize("seed", range(40))
+
+@pytest.mark.parametrize("seed", [*range(40), LOST_WAKE_UP])
 def test_a_storm_breaks_no_rule(seed):
     play(generate(seed), twice=seed % 10 == 0)
 
