@@ -19,6 +19,7 @@ _MOST_ROUNDS = 200_000
 _PRUNE_AT = 4096
 _CROWDED = 256
 _SHELF_SPAN = 512.0
+_allocate = object.__new__
 _step = simpy.Environment.step
 
 
@@ -53,7 +54,7 @@ def rounded(time: float) -> float:
 
 
 class Timer(simpy.Event):
-    """Calls `action(argument)` at `due`. A process may also yield it."""
+    """Calls `action(argument)` at `due`. A process may also yield it. `Clock.at` makes it."""
 
     __slots__ = ("action", "argument", "callbacks", "due", "env", "hold")
 
@@ -64,9 +65,6 @@ class Timer(simpy.Event):
     hold: Hold
     _ok = True
     _value = None
-
-    def __init__(self) -> None:
-        """`Clock.at` fills it in, which saves a call on the per-pod path."""
 
     @property
     def pending(self) -> bool:
@@ -146,7 +144,7 @@ class Clock(simpy.Environment):
         hold: Hold = FOREGROUND,
     ) -> Timer:
         """Call `action(argument)` at a finite `time`, or in this instant if that has passed."""
-        timer = Timer()
+        timer = _allocate(Timer)
         timer.env = self
         timer.callbacks = [_fire]
         timer.action = action

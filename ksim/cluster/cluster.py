@@ -204,14 +204,16 @@ class Cluster:
         pod.phase = RUNNING
         if pod.started is None:
             pod.started = self.clock.now
-        self._tell(self.on.pod_started, pod)
+        if self.on.pod_started or pod.owner:
+            self._tell(self.on.pod_started, pod)
 
     def set_ready(self, pod: Pod, ready: bool) -> None:
         if ready != pod.ready:
             pod.ready, pod.ready_changed = ready, self.clock.now
             if pod.first_ready is None:
                 pod.first_ready = pod.ready_changed
-            self._tell(self.on.pod_ready, pod)
+            if self.on.pod_ready or pod.owner:
+                self._tell(self.on.pod_ready, pod)
 
     def set_serving(self, pod: Pod, serving: bool) -> None:
         if serving != pod.serving:

@@ -36,8 +36,10 @@ class Stream:
         return block[index & (_BLOCK - 1)]
 
     def next(self) -> float:
-        self.position += 1
-        return self.at(self.position - 1)
+        index = self.position
+        self.position = index + 1
+        block = self._blocks.get(index >> _BLOCK_BITS)
+        return self.at(index) if block is None else block[index & (_BLOCK - 1)]
 
     def many(self, start: int, count: int) -> Floats:
         """Return the draws from `start` on: uniform in (0, 1), or passed through the quantile function."""

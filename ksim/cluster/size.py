@@ -90,13 +90,14 @@ class Size:
             self.requests if complete and not pod_requests else self._total(_SCORED_IF_MISSING, _NONE)
         )
         """What NodeResourcesFit scores an incoming pod by. It ignores pod-level resources."""
-        self.non_zero = self.scored
-        """What a bound pod adds to the load that NodeResourcesFit scores."""
+        non_zero = self.scored
         if pod_requests:
             missing = {
                 name: amount for name, amount in _SCORED_IF_MISSING.items() if name not in self.requests
             }
-            self.non_zero = self._total(missing, pod_requests)
+            non_zero = self._total(missing, pod_requests)
+        self.non_zero = (non_zero[CPU], non_zero[MEMORY])
+        """The CPU and memory that a bound pod adds to the load that NodeResourcesFit scores."""
         self.qos = self._qos()
         self.columns: tuple[tuple[int, int], ...] | None = None
         """The requests by the snapshot's resource index, filled in there."""

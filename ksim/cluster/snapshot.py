@@ -140,18 +140,18 @@ class Snapshot:
         self._count(pod, node, 1)
 
     def _count(self, pod: Pod, node: Node, sign: int) -> None:
-        template, row = pod.template, node.row
+        template, row, free = pod.template, node.row, self._free
         size, rules = template.size, template.rules
         for index, amount in size.columns or self.columns_of(size):
-            self._free[index][row] -= sign * amount
-        self._non_zero_cpu[row] += sign * size.non_zero[CPU]
-        self._non_zero_memory[row] += sign * size.non_zero[MEMORY]
+            free[index][row] -= sign * amount
+        cpu, memory = size.non_zero
+        self._non_zero_cpu[row] += sign * cpu
+        self._non_zero_memory[row] += sign * memory
         self._load_stamps[row] = self.version = self.version + 1
-        held = self.priorities.get(rules.priority, 0) + sign
-        if held:
-            self.priorities[rules.priority] = held
-        else:
-            del self.priorities[rules.priority]
+        priorities, priority = self.priorities, rules.priority
+        priorities[priority] = held = priorities.get(priority, 0) + sign
+        if not held:
+            del priorities[priority]
         if rules.marks or self.peers.indexed:
             if rules.marks and sign > 0 and self.peers.learn(rules):
                 self.relayout()

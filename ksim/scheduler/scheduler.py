@@ -184,7 +184,7 @@ class Scheduler:
     def _end_round(self) -> None:
         self._busy = False
         self.queue.settle()
-        if not (self.queue.unschedulable or self.gated):
+        if self._changes and not (self.queue.unschedulable or self.gated):
             self._changes.clear()
         if self._changes or self._arrived:
             self._waker.wake()

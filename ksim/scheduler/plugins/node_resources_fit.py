@@ -20,6 +20,8 @@ from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.nodes import NodeInfo, Nodes
 from ksim.scheduler.plugins.resource_scoring import DEFAULT_RESOURCES, Resources, scored_resources
 
+# Every attempt passes here, so it is spared a look-up of the type and a NamedTuple's constructor.
+_BOOL, _rejection = np.dtype(np.bool_), tuple.__new__
 _LEAST, _MOST, _RATIO = 0, 1, 2
 _STRATEGIES = {"LeastAllocated": _LEAST, "MostAllocated": _MOST, "RequestedToCapacityRatio": _RATIO}
 
@@ -63,6 +65,7 @@ class ScoringStrategy(StrictModel):
 @Kernel
 def _mark_insufficient(free: Ints, needs: Ints, short: Mask) -> None:
     """`needs` has a line of index and amount for each resource."""
+    short[:] = False
     for line in range(len(needs)):
         column, amount = free[needs[line, 0]], needs[line, 1]
         for position in range(len(short)):
@@ -123,9 +126,10 @@ class NodeResourcesFit(BuiltIn):
         self._rule = np.array([*shape, _STRATEGIES[strategy.type]], np.int64)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
-        needs, short = self._tables(pod.template)[0], np.zeros(len(nodes), np.bool_)
+        needs, short = self._tables(pod.template)[0], np.empty(len(nodes), _BOOL)
         _mark_insufficient.run(nodes.free_matrix(), needs, short)
-        return (Rejection(short, "Insufficient resources", True, partial(self._by_resource, nodes, needs)),)
+        parts = partial(self._by_resource, nodes, needs)
+        return (_rejection(Rejection, (short, "Insufficient resources", True, parts)),)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
         asks, snapshot, rows = self._tables(pod.template)[1], self.snapshot, nodes.rows
@@ -184,7 +188,7 @@ class NodeResourcesFit(BuiltIn):
     def _by_resource(self, nodes: Nodes, needs: Ints) -> Iterable[Rejection]:
         names, free, size = list(self.snapshot.resources), nodes.free_matrix(), len(nodes)
         for line, (index, amount) in enumerate(needs.tolist()):
-            short = np.zeros(size, np.bool_)
+            short = np.empty(size, _BOOL)
             _mark_insufficient.run(free, needs[line : line + 1], short)
             if not np.count_nonzero(short):
                 continue
