@@ -140,10 +140,10 @@ class Snapshot:
         self._count(pod, node, 1)
 
     def _count(self, pod: Pod, node: Node, sign: int) -> None:
-        template, row, free = pod.template, node.row, self._free
+        template, row = pod.template, node.row
         size, rules = template.size, template.rules
         for index, amount in size.columns or self.columns_of(size):
-            free[index][row] -= sign * amount
+            self._free[index][row] -= sign * amount
         cpu, memory = size.non_zero
         self._non_zero_cpu[row] += sign * cpu
         self._non_zero_memory[row] += sign * memory
