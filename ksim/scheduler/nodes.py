@@ -43,8 +43,8 @@ class Layer:
         self._slots, self._signs, self._lines = slots, signs, lines
 
     @classmethod
-    def of(cls, lines: list[list[Pod]], sign: int) -> "Layer":
-        slots = Slots(lambda: grid_of(lines))
+    def of(cls, lines: Callable[[], list[list[Pod]]], sign: int) -> "Layer":
+        slots = Slots(lambda: _grid_of(lines()))
         return cls(slots, lambda: sign * slots.pods.astype(np.bool_).astype(np.int64))
 
     def subset(self, positions: Ints) -> "Layer":
@@ -64,7 +64,7 @@ class Layer:
         return self._signs()
 
 
-def grid_of(lines: list[list[Pod]]) -> Grid:
+def _grid_of(lines: list[list[Pod]]) -> Grid:
     grid = np.full((len(lines), max(map(len, lines), default=0)), None, np.object_)
     for position, pods in enumerate(lines):
         grid[position, : len(pods)] = pods
@@ -166,7 +166,7 @@ class Nodes:
         """Return the view with each line's pods put on (+1) or taken off (-1) its row."""
         demand = _demand_of(self.snapshot, lines, sign)
         free = self.free_matrix()[:, : len(self)] - demand
-        return Nodes(self.snapshot, self.rows, free, (*self.layers, Layer.of(lines, sign)))
+        return Nodes(self.snapshot, self.rows, free, (*self.layers, Layer.of(lambda: lines, sign)))
 
 
 class ByResource:

@@ -17,7 +17,7 @@ from ksim.cluster.records import Pod
 from ksim.scheduler.builtin import BuiltIn
 from ksim.scheduler.filtering import Ahead, counted, findings, rejected, unavailable
 from ksim.scheduler.framework import Preemption
-from ksim.scheduler.nodes import Layer, NodeInfo, Nodes, Slots, grid_of
+from ksim.scheduler.nodes import Layer, NodeInfo, Nodes
 from ksim.scheduler.preemption.residents import any_below, by_importance, room_below, start_of
 from ksim.scheduler.preemption.victims import Victims, guarding
 from ksim.scheduler.preemption.vigil import Vigil
@@ -221,6 +221,5 @@ class ClusterView:
         def lower(row: int) -> list[Pod]:
             return [pod for pod in by_importance(snapshot.nodes[row]) if pod.priority < priority]
 
-        slots = Slots(lambda: grid_of([lower(row) for row in rows.tolist()]))
-        layer = Layer(slots, lambda: -slots.pods.astype(np.bool_).astype(np.int64))
+        layer = Layer.of(lambda: [lower(row) for row in rows.tolist()], -1)
         return Nodes(snapshot, rows, room_below(snapshot, priority).take(rows, axis=1), (layer,))
