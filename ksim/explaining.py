@@ -185,7 +185,7 @@ class _Inquiry(Simulation):
                 elif reason == "Preempted" and subject.preempted_by == str(bound):
                     victims.append(str(subject))
 
-        self._scheduler.attempts.on_selecting = look
+        self._scheduler.cycle.on_selecting = look
         self._cluster.on.event.append(listen)
         self.run(until=bound.scheduled)
         if not answers or bound.scheduled is None:

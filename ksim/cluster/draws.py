@@ -1,7 +1,8 @@
 """Random numbers keyed by the seed and by what they are for, so that one stream never shifts another."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain, count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,10 @@ class Stream:
             start = index >> _BLOCK_BITS << _BLOCK_BITS
             block = self._blocks[index >> _BLOCK_BITS] = self.many(start, _BLOCK).tolist()
         return block[index & (_BLOCK - 1)]
+
+    def __iter__(self) -> Iterator[float]:
+        """Go through them from the first, apart from `next`."""
+        return chain.from_iterable(self.many(start, _BLOCK).tolist() for start in count(0, _BLOCK))
 
     def next(self) -> float:
         index = self.position

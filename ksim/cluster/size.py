@@ -66,6 +66,8 @@ class Size:
     __slots__ = (
         "columns",
         "containers",
+        "cpu",
+        "memory",
         "non_zero",
         "overhead",
         "pod_limits",
@@ -73,6 +75,7 @@ class Size:
         "qos",
         "requests",
         "scored",
+        "unusual",
     )
 
     def __init__(
@@ -98,6 +101,9 @@ class Size:
             non_zero = self._total(missing, pod_requests)
         self.non_zero = (non_zero[CPU], non_zero[MEMORY])
         """The CPU and memory that a bound pod adds to the load that NodeResourcesFit scores."""
+        self.cpu, self.memory = cpu, memory = self.requests[CPU], self.requests[MEMORY]
+        self.unusual = self.non_zero != (cpu, memory) or len(self.requests) > (cpu > 0) + (memory > 0)
+        """Whether there is more to count than these two."""
         self.qos = self._qos()
         self.columns: tuple[tuple[int, int], ...] | None = None
         """The requests by the snapshot's resource index, filled in there."""

@@ -31,8 +31,8 @@ class Snapshot:
         self.allocatable: Ints = np.zeros((3, 0), np.int64)
         """Resource by row. Like the other arrays, it may have spare rows at its end."""
         self.free: Ints = self.allocatable.copy()
-        self.non_zero: Ints = np.zeros((2, 0), np.int64)
-        """CPU and memory requested, with a default for containers that request none."""
+        self.defaults: Ints = np.zeros((2, 0), np.int64)
+        """The CPU and memory that scoring adds to the requests, for containers that request none."""
         self.layout_stamps: Ints = np.zeros(0, np.int64)
         """The version at which each row's node last changed."""
         self.load_stamps: Ints = self.layout_stamps.copy()
@@ -142,11 +142,11 @@ class Snapshot:
     def _count(self, pod: Pod, node: Node, sign: int) -> None:
         template, row = pod.template, node.row
         size, rules = template.size, template.rules
-        for index, amount in size.columns or self.columns_of(size):
-            self._free[index][row] -= sign * amount
-        cpu, memory = size.non_zero
-        self._non_zero_cpu[row] += sign * cpu
-        self._non_zero_memory[row] += sign * memory
+        self._free_cpu[row] -= sign * size.cpu
+        self._free_memory[row] -= sign * size.memory
+        self._free_pods[row] -= sign
+        if size.unusual:
+            self._count_unusual(size, row, sign)
         self._load_stamps[row] = self.version = self.version + 1
         priorities, priority = self.priorities, rules.priority
         priorities[priority] = held = priorities.get(priority, 0) + sign
@@ -156,6 +156,14 @@ class Snapshot:
             if rules.marks and sign > 0 and self.peers.learn(rules):
                 self.relayout()
             self.peers.count(pod, node, sign)
+
+    def _count_unusual(self, size: Size, row: int, sign: int) -> None:
+        for index, amount in self.columns_of(size)[:-1]:
+            if index > 1:
+                self._free[index][row] -= sign * amount
+        if size.non_zero != (size.cpu, size.memory):
+            self.defaults[0, row] += sign * (size.non_zero[0] - size.cpu)
+            self.defaults[1, row] += sign * (size.non_zero[1] - size.memory)
 
     # Nodes
 
@@ -244,13 +252,13 @@ class Snapshot:
     def _resize(self, resources: int, rows: int) -> None:
         self.allocatable = _grown(self.allocatable, resources, rows)
         self.free = _grown(self.free, resources, rows)
-        self.non_zero = _grown(self.non_zero, 2, rows)
+        self.defaults = _grown(self.defaults, 2, rows)
         self.layout_stamps = _grown(self.layout_stamps, rows)
         self.load_stamps = _grown(self.load_stamps, rows)
         self.peers.resize(rows)
         # A memoryview sets one element in half the time that NumPy takes.
         self._free = [column.data for column in self.free]
-        self._non_zero_cpu, self._non_zero_memory = (column.data for column in self.non_zero)
+        self._free_cpu, self._free_memory, self._free_pods = self._free[:3]
         self._load_stamps = self.load_stamps.data
 
 

@@ -1,7 +1,5 @@
 """One try at placing one pod. It decides, and changes nothing in the cluster."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ksim.api.pod import DEFAULT_SCHEDULER
@@ -29,8 +27,6 @@ class Attempts:
     def __init__(
         self, cluster: Cluster, progress: Progress, cycle: Cycle, profiles: dict[str, Profile]
     ) -> None:
-        self.on_selecting: Callable[[Pod, Ints], object] | None = None
-        """Told of the feasible rows before a node is picked."""
         self.trying: Pod | None = None
         """The pod in PreFilter, if this is a real attempt and no what-if."""
         self._cluster, self._snapshot, self._progress = cluster, cluster.snapshot, progress
@@ -69,11 +65,9 @@ class Attempts:
             self.trying = pod
             search = cycle.pre_filter(plan, pod)
             self.trying = None
-        rows = cycle.feasible(plan, pod, search)
-        if len(rows):
-            if self.on_selecting is not None:
-                self.on_selecting(pod, rows)
-            return cycle.select(plan, pod, rows), plan
+        node = cycle.choose(plan, pod, search)
+        if node is not None:
+            return node, plan
         diagnosis = self.diagnose(plan, pod, search, earlier)
         if diagnosis.failure.shared:
             pod.template.cache[self] = diagnosis._replace(findings=[])

@@ -1,5 +1,6 @@
 """The scheduling cycle: find feasible nodes, score them, pick one."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,15 +8,18 @@ import numpy as np
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Node, Pod
+from ksim.scheduler import search_kernels
 from ksim.scheduler.builtin import BuiltIn
 from ksim.scheduler.filtering import Ahead, rejected
-from ksim.scheduler.framework import Only, Scores
-from ksim.scheduler.kernel import Kernel
+from ksim.scheduler.framework import Only
 from ksim.scheduler.nodes import Nodes
 from ksim.scheduler.nominator import Nominator
 from ksim.scheduler.plan import Plan
+from ksim.scheduler.ratings import Ratings
 
 _NO_ROWS: Ints = np.zeros(0, np.int64)
+_NO_MASK: Mask = np.zeros(0, np.bool_)
+_search, _draw_best = search_kernels.search, search_kernels.draw_best
 
 
 class Search(NamedTuple):
@@ -27,48 +31,21 @@ class Search(NamedTuple):
     refusal: str | None = None
 
 
-@Kernel
-def _window(failed: Mask, order: Ints, start: int, wanted: int, found: Ints) -> tuple[int, int]:
-    """Find the first feasible nodes from `start` on. Return how many, and how many count as processed.
-
-    Upstream stops on meeting one feasible node too many, and that one is the next search's first.
-    """
-    size = len(order)
-    if failed.all():
-        return 0, size
-    count, position = 0, start % size
-    for processed in range(size):
-        found[count] = order[position]
-        count += 0 if failed[order[position]] else 1
-        if count > wanted:
-            return wanted, processed
-        position = position + 1 if position + 1 < size else 0
-    return count, size
-
-
-@Kernel
-def _draw_best(totals: Scores, draw: float) -> int:
-    """Return the position of one of the highest totals, each as likely as the others."""
-    best, ties = totals.max(), 0
-    for total in totals:
-        ties += 1 if total == best else 0
-    skip = int(draw * ties)
-    for position in range(len(totals)):
-        if totals[position] == best:
-            if skip == 0:
-                return position
-            skip -= 1
-    return 0
-
-
 class Cycle:
     def __init__(self, cluster: Cluster, nominator: Nominator) -> None:
         self.cursor = 0
         """Where the next search starts, in upstream's order of nodes."""
+        self.on_selecting: Callable[[Pod, Ints], object] | None = None
+        """Told of the feasible rows before a node is picked."""
         self._cluster, self._snapshot, self._nominator = cluster, cluster.snapshot, nominator
         self.everywhere = Search(Nodes(cluster.snapshot))
         self._ties = cluster.stream("scheduler", "ties")
         self._fixed = cluster.scenario.spec.scheduler.tie_break == "fixed"
+        self._draws = iter(self._ties)
+        self._draw = next(self._draws)
+        """What settles the next tie."""
+        self._window: Ints = np.zeros((3, 0), np.int64)
+        """The rows that the last search found, their totals, and room for the kernel to work in."""
 
     def pre_filter(self, plan: Plan, pod: Pod) -> Search:
         by: list[BuiltIn] = []
@@ -91,41 +68,93 @@ class Cycle:
         return self._nominator.ahead_of(pod) if self._nominator.by_node else None
 
     def feasible(self, plan: Plan, pod: Pod, search: Search) -> Ints:
-        """Return the rows in this attempt's window, and move the cursor past them."""
-        nodes, snapshot = search.nodes, self._snapshot
-        ahead = self._nominator.ahead_of(pod) if self._nominator.by_node else None
-        if nodes.rows is None:
+        """Return the rows in this attempt's window. It neither draws nor moves the cursor."""
+        cursor = self.cursor
+        count, row = self._find(plan, pod, search)
+        self.cursor = cursor
+        return self._rows(count, row)
+
+    def choose(self, plan: Plan, pod: Pod, search: Search) -> Node | None:
+        """Return the best node in the window, and move the cursor past it. A single one is not scored."""
+        count, row = self._find(plan, pod, search)
+        if self.on_selecting is not None and count:
+            self.on_selecting(pod, self._rows(count, row))
+        if count > 1:
+            if plan.scorers or self._fixed:
+                row = self._best(plan, pod, count)
+            self._draw = next(self._draws)
+        return self._snapshot.nodes[row] if count else None
+
+    def _find(self, plan: Plan, pod: Pod, search: Search) -> tuple[int, int]:
+        """Return how many nodes the window has, and the best row by the scores of the rater."""
+        snapshot = self._snapshot
+        size = len(snapshot.nodes)
+        if search is self.everywhere:
             order, wanted = snapshot.order, plan.full_window
         else:
-            order, wanted = np.arange(len(nodes)), plan.window(len(nodes))
+            assert search.nodes.rows is not None
+            order, wanted = search.nodes.rows, plan.window(len(search.nodes))
         if not len(order):
-            return _NO_ROWS
-        if pod.nominated is not None and pod.nominated.row >= 0:
-            rows = np.array([pod.nominated.row])
-            if not rejected(plan.filters, pod, Nodes(snapshot, rows), ahead)[0]:
-                return rows
-        failed, found = rejected(plan.filters, pod, nodes, ahead), np.empty(wanted + 1, np.int64)
-        count, processed = _window.run(failed, order, self.cursor, wanted, found)
-        self.cursor = (self.cursor + processed) % len(snapshot.nodes)
-        return found[:count] if nodes.rows is None else nodes.rows[found[:count]]
+            return 0, 0
+        failed = _NO_MASK
+        if plan.other_filters or self._nominator.by_node or pod.nominated is not None:
+            ahead = self.ahead_of(pod)
+            if (nominated := pod.nominated) is not None and nominated.row >= 0:
+                if not rejected(plan.filters, pod, Nodes(snapshot, np.array([nominated.row])), ahead)[0]:
+                    return 1, nominated.row
+            failed = _failed_rows(plan.filters if ahead else plan.other_filters, pod, search.nodes, ahead)
+        ratings = pod.template.cache.get(plan.rater)
+        if type(ratings) is not Ratings or len(ratings.by_row) < size:
+            ratings = plan.rater.of(pod.template)
+        if self._window.shape[1] <= size:
+            self._window = np.zeros((3, 2 * size), np.int64)
+        count, processed, row = _search.run(
+            order,
+            self.cursor,
+            wanted,
+            failed,
+            snapshot.load_stamps,
+            snapshot.allocatable,
+            snapshot.free,
+            snapshot.defaults,
+            ratings.needs,
+            ratings.fit_asks,
+            ratings.rule,
+            ratings.balance_asks,
+            ratings.weights,
+            ratings.by_row,
+            self._window,
+            self._draw,
+        )
+        self.cursor = (self.cursor + processed) % size
+        return count, row
 
-    def select(self, plan: Plan, pod: Pod, rows: Ints) -> Node:
-        """Score the feasible nodes and return the best. A single one is not scored."""
-        if len(rows) == 1:
-            return self._snapshot.nodes[int(rows[0])]
-        nodes, totals = Nodes(self._snapshot, rows), None
+    def _rows(self, count: int, best: int) -> Ints:
+        return np.array([best]) if count == 1 else self._window[0, :count].copy()
+
+    def _best(self, plan: Plan, pod: Pod, count: int) -> int:
+        rows, totals = self._window[0, :count].copy(), self._window[1, :count]
+        nodes = Nodes(self._snapshot, rows)
         for plugin, weight in plan.scorers:
             scores = plugin.score_nodes(pod, nodes)
             if scores is not None:
-                scores = scores if weight == 1 else scores * weight
-                totals = scores if totals is None else totals + scores
-        if totals is None:
-            totals = np.zeros(len(rows), np.int64)
+                totals += scores if weight == 1 else scores * weight
         if self._fixed:
             best = rows[totals == totals.max()]
             ranks = self._snapshot.column("fixed order", self._rank, np.float64).values(best)
-            return self._snapshot.nodes[int(best[ranks.argmin()])]
-        return self._snapshot.nodes[rows.item(_draw_best.run(totals, self._ties.next()))]
+            return int(best[ranks.argmin()])
+        return int(rows.item(_draw_best.run(totals, self._draw)))
 
     def _rank(self, node: Node) -> float:
         return self._ties.at(node.id)
+
+
+def _failed_rows(filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Ahead | None) -> Mask:
+    if not filters:
+        return _NO_MASK
+    failed = rejected(filters, pod, nodes, ahead)
+    if nodes.rows is None:
+        return failed
+    by_row = np.zeros(len(nodes.snapshot.nodes), np.bool_)
+    by_row[nodes.rows] = failed
+    return by_row

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from time import perf_counter
-from typing import ClassVar, Generic, ParamSpec, TypeVar
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -15,18 +15,22 @@ class Kernel(Generic[P, R]):
     """Decorates a function that Numba can compile. Call it through `run`. Both ways give the same answer.
 
     Hand it the arrays that it fills: returning one from compiled code costs several microseconds.
+    The functions that it `calls` must be in its own file, as Numba's cache notices changes to no other.
     """
 
     _spent: ClassVar[float] = 0.0
 
-    def __init__(self, function: Callable[P, R]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[P, R], *, calls: tuple[Callable[..., Any], ...] = ()) -> None:
+        self._function, self._calls = function, calls
         self.run: Callable[P, R] = self._interpret
 
     def _interpret(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if Kernel._spent > _INTERPRETED_SECONDS:
             from numba import njit
+            from numba.extending import register_jitable
 
+            for function in self._calls:
+                register_jitable(error_model="numpy")(function)
             self.run = njit(cache=True, error_model="numpy")(self._function)
             return self.run(*args, **kwargs)
         start = perf_counter()

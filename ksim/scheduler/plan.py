@@ -26,7 +26,14 @@ class Plan:
         self.pre_filters = at("pre_filter")
         self.filters = at("filter")
         self.post_filters = at("post_filter")
-        self.scorers = [(one, profile.weights[one.name]) for one in profile.at["score"] if one.scores(rules)]
+        self.rater = rater = profile.rater
+        self.other_filters = [one for one in self.filters if one is not rater.filter]
+        self.scorers = [
+            (one, profile.weights[one.name])
+            for one in profile.at["score"]
+            if one not in (rater.fit, rater.balance) and one.scores(rules)
+        ]
+        """Like `other_filters`, without those that the rater stands in for."""
         self.scorers += [(one, 0) for one in profile.at["pre_score"] if one not in profile.at["score"]]
         self.reservers = at("reserve")
         self.binders = [(plugin, point) for point in _BINDING for plugin in at(point)]

@@ -15,6 +15,7 @@ from ksim.scheduler.guarded import Guarded, raised
 from ksim.scheduler.loading import Registry
 from ksim.scheduler.plugins import BUILT_IN, DEFAULT_WEIGHTS, extra_plugins
 from ksim.scheduler.preemption.policy import PreemptionPolicy
+from ksim.scheduler.ratings import Rater
 
 Refuse = Callable[[str], InputError]
 
@@ -61,6 +62,7 @@ class Profile:
         self.at = {point: self._plugins_at(point, everywhere) for point in POINTS}
         for point, setting in _CHOSEN.items():
             self._apply_choice(point, setting)
+        self.rater = Rater(cluster.snapshot, self.at, self.weights)
         if len(self.at["queue_sort"]) != 1:
             names = " and ".join(plugin.name for plugin in self.at["queue_sort"])
             advice = f"{names} are. Disable all but one" if names else "none is. Enable PrioritySort"

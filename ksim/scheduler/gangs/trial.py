@@ -85,17 +85,15 @@ class Trial:
 
     def _place(self, pod: Pod, layout: Layout, hypothesis: Hypothesis, *, scored: bool) -> bool:
         plan, cycle = self._plan(pod), self._cycle
-        cursor = cycle.cursor
-        rows = cycle.feasible(plan, pod, cycle.pre_filter(plan, pod))
-        if not len(rows):
-            return False
-        # Selecting draws a random number, which `explain` must not.
+        search = cycle.pre_filter(plan, pod)
+        # Choosing draws a random number, which `explain` must not.
         if scored and not self._scheduler.dry_run:
-            if self._scheduler.attempts.on_selecting is not None:
-                self._scheduler.attempts.on_selecting(pod, rows)
-            node = cycle.select(plan, pod, rows)
+            node = cycle.choose(plan, pod, search)
         else:
-            node, cycle.cursor = self._snapshot.nodes[rows[0]], cursor
+            rows = cycle.feasible(plan, pod, search)
+            node = self._snapshot.nodes[rows[0]] if len(rows) else None
+        if node is None:
+            return False
         layout.nodes[pod] = node
         hypothesis.add_pod(pod, node)
         return True

@@ -10,20 +10,19 @@ from pydantic import Field, model_validator
 
 from ksim.api.base import StrictModel
 from ksim.api.quantity import PODS, format_amount, is_extended
-from ksim.cluster.peers import Ints, Mask
+from ksim.cluster.peers import Ints
 from ksim.cluster.records import Pod
 from ksim.cluster.size import Amounts
 from ksim.cluster.template import Template
 from ksim.scheduler.builtin import BuiltIn, Change, On
 from ksim.scheduler.framework import PluginArgs, Reads, Rejection, Scores
-from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.nodes import NodeInfo, Nodes
 from ksim.scheduler.plugins.resource_scoring import DEFAULT_RESOURCES, Resources, scored_resources
+from ksim.scheduler.search_kernels import LEAST, MOST, RATIO, fit_scores, insufficient
 
 # Every attempt passes here, so it is spared a look-up of the type and a NamedTuple's constructor.
 _BOOL, _rejection = np.dtype(np.bool_), tuple.__new__
-_LEAST, _MOST, _RATIO = 0, 1, 2
-_STRATEGIES = {"LeastAllocated": _LEAST, "MostAllocated": _MOST, "RequestedToCapacityRatio": _RATIO}
+_STRATEGIES = {"LeastAllocated": LEAST, "MostAllocated": MOST, "RequestedToCapacityRatio": RATIO}
 
 
 class ShapePoint(StrictModel):
@@ -62,50 +61,6 @@ class ScoringStrategy(StrictModel):
         return self
 
 
-@Kernel
-def _mark_insufficient(free: Ints, needs: Ints, short: Mask) -> None:
-    """`needs` has a line of index and amount for each resource."""
-    short[:] = False
-    for line in range(len(needs)):
-        column, amount = free[needs[line, 0]], needs[line, 1]
-        for position in range(len(short)):
-            short[position] |= column[position] < amount
-
-
-@Kernel
-def _score(
-    allocatable: Ints, free: Ints, non_zero: Ints, rows: Ints, asks: Ints, rule: Ints, scores: Scores
-) -> None:
-    """`rule` is the ratio's score for each utilization, and then the strategy."""
-    strategy, size = rule[-1], len(rows)
-    scratch = np.zeros((4, size))
-    capacities, parts, totals, weights = scratch[0], scratch[1], scratch[2], scratch[3]
-    # One short loop after another, on floats, so that the compiler works on several nodes at once.
-    # The floor is that of upstream's integer division for every capacity up to 64 TiB.
-    for line in range(len(asks)):
-        index, amount, weight = asks[line, 0], asks[line, 1], float(asks[line, 2])
-        whole, load = allocatable[index], non_zero[index] if index < 2 else free[index]
-        for position in range(size):
-            row = np.uint64(rows[position])
-            requested = min((load[row] if index < 2 else whole[row] - load[row]) + amount, whole[row])
-            capacities[position] = whole[row]
-            parts[position] = whole[row] - requested if strategy == _LEAST else requested
-        for position in range(size):
-            parts[position] = np.floor(parts[position] * 100 / max(capacities[position], 1.0))
-        if strategy == _RATIO:
-            for position in range(size):
-                parts[position] = rule[int(parts[position])]
-                capacities[position] *= parts[position]
-        for position in range(size):
-            counted = weight if capacities[position] else 0.0
-            totals[position] += parts[position] * counted
-            weights[position] += counted
-    # Only the ratio's mean is rounded to the nearest.
-    half = 0.5 if strategy == _RATIO else 0.0
-    for position in range(size):
-        scores[position] = int(totals[position] / max(weights[position], 1.0) + half)
-
-
 class NodeResourcesFit(BuiltIn):
     reads = Reads.NODE_LOAD
     wakes_on = On.POD_GONE
@@ -123,19 +78,19 @@ class NodeResourcesFit(BuiltIn):
         ratio = strategy.requested_to_capacity_ratio
         self.asks_for_room = not (self.args.ignored_resources or self.args.ignored_resource_groups)
         shape = [ratio.at(utilization) if ratio else 0 for utilization in range(101)]
-        self._rule = np.array([*shape, _STRATEGIES[strategy.type]], np.int64)
+        self.rule = np.array([*shape, _STRATEGIES[strategy.type]], np.int64)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
-        needs, short = self._tables(pod.template)[0], np.empty(len(nodes), _BOOL)
-        _mark_insufficient.run(nodes.free_matrix(), needs, short)
+        needs, short = self.tables(pod.template)[0], np.empty(len(nodes), _BOOL)
+        insufficient.run(nodes.free_matrix(), needs, short)
         parts = partial(self._by_resource, nodes, needs)
         return (_rejection(Rejection, (short, "Insufficient resources", True, parts)),)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
-        asks, snapshot, rows = self._tables(pod.template)[1], self.snapshot, nodes.rows
+        asks, snapshot, rows = self.tables(pod.template)[1], self.snapshot, nodes.rows
         assert rows is not None
         scores = np.empty(len(rows), np.int64)
-        _score.run(snapshot.allocatable, snapshot.free, snapshot.non_zero, rows, asks, self._rule, scores)
+        fit_scores.run(snapshot.allocatable, snapshot.free, snapshot.defaults, rows, asks, self.rule, scores)
         return scores
 
     def hint(self, pod: Pod, change: Change) -> bool:
@@ -174,7 +129,8 @@ class NodeResourcesFit(BuiltIn):
         needs[PODS] = 1
         return needs
 
-    def _tables(self, template: Template) -> tuple[Ints, Ints]:
+    def tables(self, template: Template) -> tuple[Ints, Ints]:
+        """Return what must fit and what is scored, as the kernels take them."""
         tables = template.cache.get(self)
         if not isinstance(tables, tuple):
             index = self.snapshot.index
@@ -189,7 +145,7 @@ class NodeResourcesFit(BuiltIn):
         names, free, size = list(self.snapshot.resources), nodes.free_matrix(), len(nodes)
         for line, (index, amount) in enumerate(needs.tolist()):
             short = np.empty(size, _BOOL)
-            _mark_insufficient.run(free, needs[line : line + 1], short)
+            insufficient.run(free, needs[line : line + 1], short)
             if not np.count_nonzero(short):
                 continue
             if names[index] == PODS:

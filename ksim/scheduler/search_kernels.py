@@ -1,0 +1,170 @@
+"""The search for a node, and the arithmetic of NodeResourcesFit and BalancedAllocation that it runs."""
+
+import math
+
+import numpy as np
+
+from ksim.cluster.peers import Ints, Mask
+from ksim.scheduler.framework import Scores
+from ksim.scheduler.kernel import Kernel
+
+LEAST, MOST, RATIO = 0, 1, 2
+# A rating is one integer: the node's stamp at the time, the two scores, and whether the pod fits.
+_STAMP, _FIT, _BALANCE, _SCORE = 15, 8, 1, 127
+
+
+def _insufficient(free: Ints, needs: Ints, short: Mask) -> None:
+    """`needs` has a line of index and amount for each resource."""
+    short[:] = False
+    for line in range(len(needs)):
+        column, amount = free[needs[line, 0]], needs[line, 1]
+        for position in range(len(short)):
+            short[position] |= column[position] < amount
+
+
+def _fit_scores(
+    allocatable: Ints, free: Ints, defaults: Ints, rows: Ints, asks: Ints, rule: Ints, scores: Scores
+) -> None:
+    """`rule` is the ratio's score for each utilization, and then the strategy."""
+    strategy, size = rule[-1], len(rows)
+    scratch = np.zeros((4, size))
+    capacities, parts, totals, weights = scratch[0], scratch[1], scratch[2], scratch[3]
+    # One short loop after another, on floats, so that the compiler works on several nodes at once.
+    # The floor is that of upstream's integer division for every capacity up to 64 TiB.
+    for line in range(len(asks)):
+        index, amount, weight = asks[line, 0], asks[line, 1], float(asks[line, 2])
+        whole, left, more = allocatable[index], free[index], defaults[min(index, 1)]
+        for position in range(size):
+            row = np.uint64(rows[position])
+            requested = min(whole[row] - left[row] + (more[row] if index < 2 else 0) + amount, whole[row])
+            capacities[position] = whole[row]
+            parts[position] = whole[row] - requested if strategy == LEAST else requested
+        for position in range(size):
+            parts[position] = np.floor(parts[position] * 100 / max(capacities[position], 1.0))
+        if strategy == RATIO:
+            for position in range(size):
+                parts[position] = rule[int(parts[position])]
+                capacities[position] *= parts[position]
+        for position in range(size):
+            counted = weight if capacities[position] else 0.0
+            totals[position] += parts[position] * counted
+            weights[position] += counted
+    # Only the ratio's mean is rounded to the nearest.
+    half = 0.5 if strategy == RATIO else 0.0
+    for position in range(size):
+        scores[position] = int(totals[position] / max(weights[position], 1.0) + half)
+
+
+def _balance_scores(allocatable: Ints, free: Ints, rows: Ints, asks: Ints, scores: Scores) -> None:
+    size = len(rows)
+    capacities, shares = np.empty((len(asks), size)), np.empty((len(asks), size))
+    for line in range(len(asks)):
+        whole, left, amount = allocatable[asks[line, 0]], free[asks[line, 0]], asks[line, 1]
+        capacity, share = capacities[line], shares[line]
+        for position in range(size):
+            row = np.uint64(rows[position])
+            capacity[position], share[position] = whole[row], whole[row] - left[row] + amount
+        for position in range(size):
+            share[position] = min(share[position] / max(capacity[position], 1.0), 1.0)
+    if len(asks) == 2:
+        for position in range(size):
+            both = capacities[0, position] * capacities[1, position] > 0
+            deviation = abs((shares[0, position] - shares[1, position]) / 2) if both else 0.0
+            scores[position] = int((1 - deviation) * 100)
+        return
+    own = np.empty(len(asks))
+    for position in range(size):
+        count, total, squares = 0, 0.0, 0.0
+        for line in range(len(asks)):
+            if capacities[line, position]:
+                own[count] = shares[line, position]
+                count, total = count + 1, total + own[count]
+        for line in range(count):
+            squares += (own[line] - total / count) * (own[line] - total / count)
+        deviation = abs((own[0] - own[1]) / 2) if count == 2 else math.sqrt(squares / max(count, 1))
+        scores[position] = int((1 - deviation) * 100)
+
+
+def _draw_best(totals: Scores, draw: float) -> int:
+    """Return the position of one of the highest totals, each as likely as the others."""
+    best, ties = totals.max(), 0
+    for total in totals:
+        ties += 1 if total == best else 0
+    skip = int(draw * ties)
+    for position in range(len(totals)):
+        if totals[position] == best:
+            if skip == 0:
+                return position
+            skip -= 1
+    return 0
+
+
+def _search(
+    order: Ints,
+    start: int,
+    wanted: int,
+    failed: Mask,
+    stamps: Ints,
+    allocatable: Ints,
+    free: Ints,
+    defaults: Ints,
+    needs: Ints,
+    fit_asks: Ints,
+    rule: Ints,
+    balance_asks: Ints,
+    weights: Ints,
+    ratings: Ints,
+    window: Ints,
+    draw: float,
+) -> tuple[int, int, int]:
+    """Fill `window` with the first feasible rows from `start` on, and with their totals of the two scores.
+
+    Return how many there are, how many nodes count as processed, and one of the best rows.
+    `failed` is what the other filters say, or empty. Only nodes that changed since their rating are judged.
+    """
+    found, totals, unscored = window[0], window[1], window[2]
+    size, count, fresh, masked = len(order), 0, 0, len(failed) > 0
+    processed, position = size, start % size
+    for step in range(size):
+        row = np.uint64(order[np.uint64(position)])
+        position = position + 1 if position + 1 < size else 0
+        if masked and failed[row]:
+            continue
+        rating = ratings[row]
+        if rating >> _STAMP != stamps[row]:
+            fits = 1
+            for line in range(len(needs)):
+                fits &= free[needs[line, 0], row] >= needs[line, 1]
+            ratings[row] = rating = stamps[row] << _STAMP | fits
+            unscored[fresh] = row
+            fresh += fits
+        found[np.uint64(count)] = row
+        count += rating & 1
+        if count > wanted:
+            # Upstream stops on meeting one feasible node too many, and that one is the next search's first.
+            count, processed = wanted, step
+            break
+    if fresh:
+        rows, scores = unscored[:fresh], totals[:fresh]
+        if weights[0]:
+            _fit_scores(allocatable, free, defaults, rows, fit_asks, rule, scores)
+            for at in range(fresh):
+                ratings[rows[at]] |= scores[at] << _FIT
+        if weights[1]:
+            _balance_scores(allocatable, free, rows, balance_asks, scores)
+            for at in range(fresh):
+                ratings[rows[at]] |= scores[at] << _BALANCE
+    if not count:
+        return 0, processed, 0
+    of_fit, of_balance = weights[0], weights[1]
+    for at in range(count):
+        rating = ratings[np.uint64(found[at])]
+        totals[at] = (rating >> _FIT & _SCORE) * of_fit + (rating >> _BALANCE & _SCORE) * of_balance
+    return count, processed, found[_draw_best(totals[:count], draw)]
+
+
+insufficient = Kernel(_insufficient)
+fit_scores = Kernel(_fit_scores)
+balance_scores = Kernel(_balance_scores)
+draw_best = Kernel(_draw_best)
+search = Kernel(_search, calls=(_fit_scores, _balance_scores, _draw_best))
