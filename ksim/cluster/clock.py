@@ -3,23 +3,23 @@
 from collections.abc import Callable
 from enum import IntEnum
 from heapq import heapify, heappop, heappush
-from itertools import chain
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Final, TypeVar
+from itertools import chain, repeat
+from math import floor, inf
+from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
 
 import simpy
+from simpy.core import EmptySchedule
 from simpy.events import NORMAL, URGENT, EventPriority
 
 from ksim.api.errors import SimulationError
 
 T = TypeVar("T")
-_Entry = tuple[float, EventPriority, int, simpy.Event]
+_Entry = tuple[float, EventPriority, int, Any]
 
 _MOST_ROUNDS = 200_000
 _PRUNE_AT = 4096
 _CROWDED = 256
 _SHELF_SPAN = 512.0
-_allocate = object.__new__
 _step = simpy.Environment.step
 
 
@@ -53,18 +53,19 @@ def rounded(time: float) -> float:
     return (time * 1e6 + 0.5) // 1.0 / 1e6
 
 
-class Timer(simpy.Event):
-    """Calls `action(argument)` at `due`. A process may also yield it. `Clock.at` makes it."""
+class Timer:
+    """Calls `action(argument)` at `due`. It has just what SimPy needs to play it. `Clock.at` makes it."""
 
-    __slots__ = ("action", "argument", "callbacks", "due", "env", "hold")
+    __slots__ = ("_ok", "action", "argument", "callbacks", "due", "env", "hold")
 
     env: "Clock"
-    action: Callable[[Any], object] | None
+    action: Any
+    """None once it has fired or is cancelled."""
     argument: object
+    callbacks: "tuple[Callable[[Timer], None], ...]"
     due: float
     hold: Hold
-    _ok = True
-    _value = None
+    _ok: bool
 
     @property
     def pending(self) -> bool:
@@ -74,7 +75,7 @@ class Timer(simpy.Event):
         """Do nothing if it has fired or is cancelled already."""
         if self.action is not None:
             self.action = self.argument = None
-            self.callbacks.clear()
+            self.callbacks = ()
             self.env.forget(self)
 
 
@@ -83,17 +84,29 @@ def _fire(timer: Timer) -> None:
     timer.action = timer.argument = None
     if timer.hold is FOREGROUND:
         timer.env.foreground -= 1
-    if action is not None:
-        action(argument)
+    action(argument)
 
 
-def _nothing(_: object) -> None:
-    pass
+_FIRE = (_fire,)
 
 
-class Clock(simpy.Environment):
+def _trigger(event: simpy.Event) -> None:
+    """Resume those who wait for it now, in the timer's own phase."""
+    event._ok, event._value = True, None
+    callbacks, event.callbacks = event.callbacks, cast(Any, None)
+    for callback in callbacks:
+        callback(event)
+
+
+class _Environment(simpy.Environment):
+    __slots__ = ("_now",)
+
+
+class Clock(_Environment):
     if not TYPE_CHECKING:
-        now = property(attrgetter("_now"))  # read a dozen times for each pod, so without a Python call
+        now = _Environment._now  # read a dozen times for each pod, so the slot itself and no property
+
+    _queue: list[_Entry]
 
     def __init__(self) -> None:
         super().__init__(0.0)
@@ -101,39 +114,23 @@ class Clock(simpy.Environment):
         """How many foreground timers are pending."""
         self.horizon = 0.0
         """The latest moment given to `expect`."""
-        self._woken: list[tuple[float, EventPriority, int, Any]] = []
+        self.woken: list[_Entry] = []
         """The rest of this instant's queue. Kept apart, it spares each pod two trips through a large heap."""
-        self._shelves: dict[float, list[_Entry]] = {}
-        """Distant timers, by when their span starts. They join the queue then, which keeps it small."""
+        self._shelves: dict[int, list[_Entry]] = {}
+        """Distant timers, by the number of their span. They join the queue then, which keeps it small."""
         self._cancelled, self._prune_at = 0, _PRUNE_AT
-        self._instant = 0.0
         self._rounds = 0
+        """How many wakers have run in this instant."""
 
     def schedule(self, event: simpy.Event, priority: EventPriority = NORMAL, delay: float = 0) -> None:
         heappush(self._queue, (rounded(self._now + delay), priority, next(self._eid), event))
 
-    def call_soon(self, waker: "Waker", phase: EventPriority) -> None:
-        heappush(self._woken, (self._now, phase, next(self._eid), waker))
-
     def peek(self) -> float:
-        return self._now if self._woken else super().peek()
+        return self._now if self.woken else super().peek()
 
     def step(self) -> None:
-        woken, queue = self._woken, self._queue
-        if not woken or (queue and queue[0] < woken[0]):
-            _step(self)
-            return
-        waker = heappop(woken)[3]
-        if self._now != self._instant:
-            self._instant, self._rounds = self._now, 0
-        self._rounds += 1
-        if self._rounds > _MOST_ROUNDS:
-            raise SimulationError(
-                f"At {self._now:g}s the cluster never settles: {waker.describe()} keeps changing while no "
-                "time passes. Give the pods involved a `startup`, `runtime` or `shutdown` above 0s."
-            )
-        waker.awake = False
-        waker.action()
+        if self.play(inf, 1, stop_when_quiet=False):
+            raise EmptySchedule
 
     def at(
         self,
@@ -144,41 +141,44 @@ class Clock(simpy.Environment):
         hold: Hold = FOREGROUND,
     ) -> Timer:
         """Call `action(argument)` at a finite `time`, or in this instant if that has passed."""
-        timer = _allocate(Timer)
+        timer = Timer()
         timer.env = self
-        timer.callbacks = [_fire]
+        timer.callbacks = _FIRE
+        timer._ok = True
         timer.action = action
         timer.argument = argument
         timer.hold = hold
-        due = (time * 1e6 + 0.5) // 1.0 / 1e6  # `rounded`, without the call
-        timer.due = due = due if due > self._now else self._now
         if hold is FOREGROUND:
             self.foreground += 1
-        entry = (due, phase, next(self._eid), timer)
-        if len(self._queue) > _CROWDED and due - self._now > _SHELF_SPAN:
-            start = due // _SHELF_SPAN * _SHELF_SPAN
-            shelf = self._shelves.get(start)
-            (self._new_shelf(start) if shelf is None else shelf).append(entry)
-        else:
-            heappush(self._queue, entry)
+        timer.due = due = floor(time * 1e6 + 0.5) / 1e6  # `rounded`, without the call
+        if due <= self._now:
+            timer.due = due = self._now
+        elif len(self._queue) > _CROWDED and due - self._now > _SHELF_SPAN:
+            shelf = self._shelves.get(span := floor(due / _SHELF_SPAN)) or self._new_shelf(span)
+            shelf.append((due, phase, next(self._eid), timer))
+            return timer
+        heappush(self._queue, (due, phase, next(self._eid), timer))
         return timer
 
-    def _new_shelf(self, start: float) -> list[_Entry]:
-        shelf = self._shelves.setdefault(start, [])
-        opener = simpy.Event(self)
-        opener.callbacks.append(lambda _: self._unshelve(start))
-        opener._ok = True
-        heappush(self._queue, (start, URGENT, next(self._eid), opener))
-        return shelf
+    def _new_shelf(self, span: int) -> list[_Entry]:
+        if span not in self._shelves:
+            self._shelves[span] = []
+            opener = simpy.Event(self)
+            opener.callbacks.append(lambda _: self._unshelve(span))
+            opener._ok = True
+            heappush(self._queue, (span * _SHELF_SPAN, URGENT, next(self._eid), opener))
+        return self._shelves[span]
 
-    def _unshelve(self, start: float) -> None:
-        for entry in self._shelves.pop(start):
-            if not _is_cancelled(entry[3]):
+    def _unshelve(self, span: int) -> None:
+        for entry in self._shelves.pop(span):
+            if entry[3].action is not None:
                 heappush(self._queue, entry)
 
-    def sleep(self, seconds: float, phase: EventPriority = NORMAL, hold: Hold = FOREGROUND) -> Timer:
-        """Return a timer for a process to yield."""
-        return self.at(self._now + seconds, _nothing, None, phase, hold)
+    def sleep(self, seconds: float, phase: EventPriority = NORMAL, hold: Hold = FOREGROUND) -> simpy.Event:
+        """Return an event for a process to yield."""
+        event = simpy.Event(self)
+        self.at(self._now + seconds, _trigger, event, phase, hold)
+        return event
 
     def expect(self, time: float) -> None:
         """Note that something that cannot go on for ever is due then, such as the end of a job.
@@ -207,24 +207,38 @@ class Clock(simpy.Environment):
 
     def play(self, until: float, most_events: int, *, stop_when_quiet: bool) -> bool:
         """Play events up to and including `until`. Return whether there is none left to play now."""
-        queue, woken, step = self._queue, self._woken, self.step
-        for _ in range(most_events):
-            if woken:
-                step()
+        queue, woken = self._queue, self.woken
+        for _ in repeat(None, most_events):
+            if woken and not (queue and queue[0] < woken[0]):
+                waker = heappop(woken)[3]
+                self._rounds += 1
+                if self._rounds > _MOST_ROUNDS:
+                    raise self._unsettled(waker)
+                waker.awake = False
+                waker.action()
                 continue
-            if not queue or (due := queue[0][0]) > until:
+            if not queue:
                 return True
-            if stop_when_quiet and not self.foreground and due > self._now:
-                return True
+            if (due := queue[0][0]) > self._now:
+                if due > until or (stop_when_quiet and not self.foreground):
+                    return True
+                self._rounds = 0
             _step(self)
         return False
 
+    def _unsettled(self, waker: "Waker") -> SimulationError:
+        return SimulationError(
+            f"At {self._now:g}s the cluster never settles: {waker.describe()} keeps changing while no "
+            "time passes. Give the pods involved a `startup`, `runtime` or `shutdown` above 0s."
+        )
+
     def skip_to(self, time: float) -> None:
         """Move on to a moment before which no event is left."""
-        self._now = max(self._now, time)
+        if time > self._now:
+            self._now, self._rounds = time, 0
 
 
-def _is_cancelled(event: simpy.Event) -> bool:
+def _is_cancelled(event: object) -> bool:
     return isinstance(event, Timer) and not event.pending
 
 
@@ -242,4 +256,5 @@ class Waker:
     def wake(self) -> None:
         if not self.awake:
             self.awake = True
-            self._clock.call_soon(self, self._phase)
+            clock = self._clock
+            heappush(clock.woken, (clock.now, self._phase, next(clock._eid), self))

@@ -207,6 +207,14 @@ class Cluster:
         if self.on.pod_started or pod.owner:
             self._tell(self.on.pod_started, pod)
 
+    def start_ready(self, pod: Pod) -> None:
+        """The kubelet accepts it, and at once it is Running, Ready and serving."""
+        pod.phase, pod.ready, pod.serving = RUNNING, True, True
+        pod.start_time = pod.started = pod.first_ready = pod.ready_changed = self.clock.now
+        on = self.on
+        if on.pod_started or on.pod_ready or on.pod_serving or pod.owner:
+            self._tell(on.pod_started + on.pod_ready + on.pod_serving, pod)
+
     def set_ready(self, pod: Pod, ready: bool) -> None:
         if ready != pod.ready:
             pod.ready, pod.ready_changed = ready, self.clock.now

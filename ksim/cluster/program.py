@@ -9,6 +9,7 @@ from ksim.api.curves import Curve
 from ksim.api.quantity import CPU, MEMORY
 from ksim.cluster.records import Pod, TopOwner
 from ksim.cluster.size import Container, Size
+from ksim.cluster.template import Template
 
 MAY_CROSS = 2**62
 """The peak of a container that may cross a limit of its own. No node has that much, so it keeps watch."""
@@ -91,6 +92,7 @@ class Conduct:
         "cpu_limit",
         "cpu_peak",
         "cpu_shape",
+        "ends_pod",
         "launch",
         "load",
         "memory",
@@ -100,12 +102,13 @@ class Conduct:
         "shutdown",
         "spec",
         "startup",
+        "steady",
     )
 
     def __init__(
         self,
         spec: Container,
-        size: Size,
+        template: Template,
         cpu: tuple[float, Shape | None],
         memory: tuple[float, Shape | None],
         load: Load | None,
@@ -113,7 +116,7 @@ class Conduct:
         shutdown: float,
         launch: Callable[[Pod, Host], Process | None],
     ) -> None:
-        self.spec = spec
+        self.spec, size, pod = spec, template.size, template.rules.spec
         self.cpu, self.cpu_shape = cpu
         self.memory, self.memory_shape = memory
         self.cpu_limit = spec.limits.get(CPU) or inf
@@ -125,6 +128,14 @@ class Conduct:
         self.startup, self.shutdown = startup, shutdown
         self.launch = launch
         """Starts the program. It returns None for one that runs for ever."""
+        self.ends_pod = pod.restart_policy != "Always"
+        self.steady = (
+            len(size.containers) == 1
+            and not (startup or load or self.cpu_shape or self.memory_shape)
+            and MAY_CROSS not in (self.cpu_peak, self.memory_peak)
+            and pod.active_deadline_seconds is None
+        )
+        """Whether the kubelet has nothing to do for its pod but start it and see it end."""
 
 
 class Repertoire(Protocol):

@@ -122,7 +122,7 @@ class Cgroups:
 
     def _memory_pools(self) -> list[tuple[float, list[Container]]]:
         """Return each limit with the containers under it: their own, their pods', and last the node's."""
-        pods = [(pod.template.size.pod_limits, one.running) for pod, one in self._kubelet.workers.items()]
+        pods = [(one.pod.template.size.pod_limits, one.running) for one in self._kubelet.workers()]
         everyone = [one for _, running in pods for one in running]
         pools = [
             (one.conduct.memory_limit, [one])
@@ -135,7 +135,7 @@ class Cgroups:
     def _divide_cpu(self, now: float) -> float:
         """Give each container its CPU. Return until when that holds."""
         workers = [
-            one for one in self._kubelet.workers.values() if one.holds_room or one.throttled_since is not None
+            one for one in self._kubelet.workers() if one.holds_room or one.throttled_since is not None
         ]
         claims, breaks = [], inf
         for worker in workers:

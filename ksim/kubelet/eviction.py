@@ -61,7 +61,7 @@ class EvictionManager:
         shared, room = self._kubelet.shared, self._kubelet.cgroups.room
         now, period = shared.clock.now, shared.settings.eviction_pressure_transition_period
         self._cleaning_up = False
-        used = {one: total([c.memory(now)[0] for c in one.running]) for one in self._kubelet.workers.values()}
+        used = {one: total([c.memory(now)[0] for c in one.running]) for one in self._kubelet.workers()}
         line = total(used.values())
         self._met_since = {
             name: self._met_since.get(name, now)
@@ -84,7 +84,7 @@ class EvictionManager:
         self.watch(line)
 
     def _candidates(self) -> list[PodWorker]:
-        return [one for one in self._kubelet.workers.values() if one.running and not is_critical(one.pod)]
+        return [one for one in self._kubelet.workers() if one.running and not is_critical(one.pod)]
 
     def _evict(self, worker: PodWorker, used: float) -> None:
         shared, room, hard = self._kubelet.shared, self._kubelet.cgroups.room, "hard" in self._met_since

@@ -15,6 +15,7 @@ from ksim.kubelet.eviction import EvictionManager
 from ksim.kubelet.images import ImageManager, Registry
 from ksim.kubelet.load import Balancer
 from ksim.kubelet.pod_worker import PodWorker
+from ksim.kubelet.steady import SteadyPod
 from ksim.kubelet.use_log import UseLog
 
 
@@ -33,6 +34,8 @@ class Shared:
         self.stale = WorkQueue[Cgroups](cluster.clock, Cgroups.settle, Phase.KUBELET)
         self.trusts_scheduler = cluster.scenario.scheduler_configuration is None
         """The default filters include all of admission's, so what they have just passed needs no check."""
+        self.needs_workers = self.registry is not None
+        """Whether no pod can be steady."""
 
 
 class Kubelet:
@@ -46,15 +49,15 @@ class Kubelet:
         "id",
         "images",
         "node",
+        "pods",
         "powered",
         "pressure",
         "shared",
-        "workers",
     )
 
     def __init__(self, shared: Shared, node: Node) -> None:
         self.shared, self.node, self.id = shared, node, node.id
-        self.workers: dict[Pod, PodWorker] = {}
+        self.pods: dict[Pod, PodWorker | SteadyPod] = {}
         self.connected = True
         self.powered = True
         self.pressure = False
@@ -75,30 +78,44 @@ class Kubelet:
     def measure_room(self) -> Room:
         return Room.of(self.node, self.shared.pools.get(self.node.pool or ""), self.shared.settings)
 
+    def worker(self, pod: Pod) -> PodWorker | None:
+        one = self.pods.get(pod)
+        return one.hand_over() if type(one) is SteadyPod else one
+
+    def workers(self) -> list[PodWorker]:
+        return [one.hand_over() if type(one) is SteadyPod else one for one in self.pods.values()]
+
     def add_pod(self, pod: Pod, *, fresh: bool = True) -> None:
         if self._making_room or not self.connected:
             self._backlog.append(pod)
             return
-        worker = PodWorker(self, pod)
+        shared, spec = self.shared, pod.template.rules.spec
+        conducts = shared.programs.conducts(pod)
+        passed = fresh and shared.trusts_scheduler and not (spec.node_name or self.pressure)
+        if (
+            passed
+            and conducts[0].steady
+            and pod.terminating is None
+            and not (shared.needs_workers or shared.use_watchers)
+        ):
+            SteadyPod(self, pod, conducts[0])
+            return
+        worker = PodWorker(self, pod, conducts)
         if pod.started is not None:
-            self.workers[pod] = worker
+            self.pods[pod] = worker
             worker.resume()
         elif pod.terminating is not None:
-            self.workers[pod] = worker
+            self.pods[pod] = worker
             worker.stop(0.0)
-        elif (
-            fresh
-            and self.shared.trusts_scheduler
-            and not (pod.template.rules.spec.node_name or self.pressure)
-        ):
-            self.workers[pod] = worker
+        elif passed:
+            self.pods[pod] = worker
             worker.start()
         else:
             self._admit(worker)
 
     def _admit(self, worker: PodWorker) -> None:
-        others = [one for one in self.workers.values() if one.holds_room]
-        self.workers[worker.pod] = worker
+        others = [one for one in self.workers() if one.holds_room]
+        self.pods[worker.pod] = worker
         verdict = admission.judge(self, worker.pod, others)
         if isinstance(verdict, admission.Rejection):
             worker.reject(*verdict)
@@ -123,9 +140,14 @@ class Kubelet:
             self._catch_up()
 
     def terminate(self, pod: Pod) -> None:
-        worker = self.workers.get(pod)
+        worker = self.worker(pod)
         if worker is not None and self.connected:
             worker.stop(pod.grace)
+
+    def discard(self, pod: Pod) -> None:
+        if worker := self.worker(pod):
+            del self.pods[pod]
+            worker.discard()
 
     def note_health(self) -> None:
         """Reports stop at once. The rest waits for `sync_health`, since a watcher calls no verb."""
@@ -138,14 +160,15 @@ class Kubelet:
             self.powered = False
             if self.images:
                 self.images.abort()
-            for worker in list(self.workers.values()):
+            for worker in self.workers():
                 worker.crash()
         self._crashed = False
         if self.node.removed is not None or self.node.health is Health.FAILED:
             return
         self.connected = self.node.health is Health.UP
         rebooted, self.powered = not self.powered, True
-        for pod, worker in list(self.workers.items()):
+        for worker in self.workers():
+            pod = worker.pod
             if self.connected and pod.terminating is not None:
                 worker.stop(pod.grace)
             if rebooted and pod.ended is None:

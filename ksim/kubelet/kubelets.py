@@ -10,6 +10,7 @@ from ksim.cluster.watches import NodeBefore
 from ksim.cluster.workqueue import WorkQueue
 from ksim.kubelet.kubelet import Kubelet, Shared
 from ksim.kubelet.meter import Meter
+from ksim.kubelet.steady import SteadyPod
 
 
 class Kubelets:
@@ -65,15 +66,15 @@ class Kubelets:
             self._kubelets[pod.node.id].terminate(pod)
 
     def _on_ended(self, pod: Pod) -> None:
-        if pod.node is not None:
-            worker = self._kubelets[pod.node.id].workers.pop(pod, None)
-            if worker is not None:
-                worker.discard()
+        if pod.node is not None and pod in (kubelet := self._kubelets[pod.node.id]).pods:
+            kubelet.discard(pod)
 
     def _stuck(self) -> Iterator[Stuck]:
         waiting: dict[tuple[TopOwner, str, str], list[Pod]] = {}
         for kubelet in self._kubelets:
-            for pod, worker in kubelet.workers.items():
+            for pod, worker in kubelet.pods.items():
+                if type(worker) is SteadyPod:
+                    continue
                 for container in worker.containers:
                     if container.waits_in and kubelet.powered and worker.outcome is None:
                         waiting.setdefault((pod.top, container.name, container.waits_in), []).append(pod)

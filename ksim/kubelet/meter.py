@@ -17,6 +17,7 @@ from ksim.cluster.series import Series
 from ksim.kubelet.kubelet import Kubelet
 from ksim.kubelet.pod_worker import PodWorker
 from ksim.kubelet.spans import Pieces, Unrolled, add_flat, add_moving, series
+from ksim.kubelet.steady import SteadyPod
 from ksim.kubelet.use_log import END, FIRST, OWNER, SECOND, START, UseLog
 
 _BEYOND = 1e-6
@@ -48,9 +49,12 @@ class Reading:
         self.now = now
         live = UseLog()
         for kubelet in kubelets:
-            for worker in kubelet.workers.values():
-                for container in worker.running:
-                    live.add(container, now + _BEYOND)
+            for one in kubelet.pods.values():
+                if type(one) is SteadyPod:
+                    one.write_use(live, now + _BEYOND)
+                else:
+                    for container in one.running:
+                        live.add(container, now + _BEYOND)
         shapes = dict.fromkeys([*log.curved, *live.curved])
         curved = {one: _table(log.curved.get(one, array("d")), live.curved[one]) for one in shapes}
         self.rows = Rows(_table(log.flat, live.flat), _table(log.short, live.short), curved)
@@ -103,7 +107,7 @@ class Meter:
         self._latest: tuple[tuple[float, int], Reading] | None = None
 
     def _worker(self, pod: Pod) -> PodWorker | None:
-        return None if pod.node is None else self._kubelets[pod.node.id].workers.get(pod)
+        return None if pod.node is None else self._kubelets[pod.node.id].worker(pod)
 
     def use(self, pod: Pod) -> Mapping[str, Use]:
         worker, now = self._worker(pod), self._clock.now
@@ -115,8 +119,8 @@ class Meter:
         return {one.name: one.trend(resource, now) for one in (worker.running if worker else ())}
 
     def throttled(self, pod: Pod) -> float:
-        worker = self._worker(pod)
-        since = worker.throttled_since if worker else None
+        one = None if pod.node is None else self._kubelets[pod.node.id].pods.get(pod)
+        since = one.throttled_since if isinstance(one, PodWorker) else None
         return pod.throttled_seconds + (0.0 if since is None else self._clock.now - since)
 
     def _reading(self) -> Reading:

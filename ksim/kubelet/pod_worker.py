@@ -5,6 +5,7 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from ksim.cluster.clock import Phase, Timer
+from ksim.cluster.program import Conduct, Process
 from ksim.cluster.records import FAILED, PENDING, RUNNING, SUCCEEDED, Pod
 from ksim.cluster.size import Role
 from ksim.kubelet.container import KILLED, Container
@@ -34,7 +35,7 @@ class PodWorker:
         "unready",
     )
 
-    def __init__(self, kubelet: "Kubelet", pod: Pod) -> None:
+    def __init__(self, kubelet: "Kubelet", pod: Pod, conducts: Sequence[Conduct]) -> None:
         self.kubelet, self.pod = kubelet, pod
         self.phase = PENDING
         self.outcome: str | None = None
@@ -48,7 +49,7 @@ class PodWorker:
         self.throttled_since: float | None = None
         self.timer: Timer | None = None
         containers, apps, unready = [], 0, 0
-        for conduct in kubelet.shared.programs.conducts(pod):
+        for conduct in conducts:
             containers.append(Container(self, conduct))
             role = conduct.spec.role
             apps += role is _APP
@@ -95,6 +96,15 @@ class PodWorker:
         self.start()
         if pod.terminating is not None:
             self.stop(pod.grace, since=pod.terminating)
+
+    def take_over(self, process: Process | None) -> Container:
+        """Go on with a pod that was steady until now. Return its one container."""
+        [container] = self.containers
+        self.phase, self.unready = RUNNING, 0
+        container.begun = container.running = container.ready = container.passed = True
+        container.started = container.since = self.pod.started or 0.0
+        container.process = process
+        return container
 
     def proceed(self) -> None:
         """Start, in order, whatever may start now."""

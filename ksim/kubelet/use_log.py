@@ -39,7 +39,10 @@ class UseLog:
         if (shape := conduct.memory_shape) is not None:
             self.curved[shape].frombytes(_row(node, owner, since, now, memory, container.origin(shape)))
             memory = 0.0
-        if cpu or memory:
+        self.add_flat(node, owner, since, now, cpu, memory)
+
+    def add_flat(self, node: int, owner: int, since: float, now: float, cpu: float, memory: float) -> None:
+        if since != now and (cpu or memory):
             self.flat.frombytes(_row(node, owner, since, now, cpu, memory))
 
     def add_shortfall(self, container: Container, now: float) -> None:

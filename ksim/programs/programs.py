@@ -122,7 +122,7 @@ class Programs:
                 cpu *= _first_request(container, size, CPU)
         return Conduct(
             container,
-            size,
+            pod.template,
             (cpu, shape),
             (memory if lines.memory.shape else memory // 1, lines.memory.shape),
             load,
