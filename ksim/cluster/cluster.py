@@ -13,6 +13,7 @@ from ksim.cluster.apiserver.admission import Admission, Forbidden
 from ksim.cluster.apiserver.budgets import Budgets
 from ksim.cluster.clock import Clock
 from ksim.cluster.draws import Quantile, Stream
+from ksim.cluster.pod_index import PodIndex
 from ksim.cluster.records import FAILED, RUNNING, Health, Node, Pod, Record, Subject, TopOwner, Work
 from ksim.cluster.size import Amounts
 from ksim.cluster.snapshot import Snapshot
@@ -41,8 +42,7 @@ class Cluster:
         self.nodes: dict[str, Node] = {}
         self.all_nodes: list[Node] = []
         """Every node so far, by id."""
-        self.pods: dict[tuple[str, str], Pod] = {}
-        """By namespace and name, oldest first, until their objects are removed."""
+        self.pods = PodIndex()
         self.pending: dict[Pod, None] = {}
         """The unbound pods."""
         self.open_work: dict[Work, None] = {}
@@ -95,44 +95,46 @@ class Cluster:
         transient: bool = False,
     ) -> Pod:
         """Admit and create a pod, or raise Forbidden. `index` defaults to its number within `top`."""
-        if (template.rules.namespace, name) in self.pods:
+        if name in self.pods.by_namespace[template.rules.namespace]:
             raise Forbidden(f'pods "{name}" already exists')
-        template = self.admission.admit(template, name)
-        pod = self.new_pod(template, name, top, owner, index)
-        pod.work = work
-        pod.transient = transient
+        template, now = self.admission.admit(template, name), self.clock.now
+        index = top.created_pods if index is None else index
+        pod = Pod(next(self._uids), name, template, top, index, now, now, owner, work, transient)
         self.add_pod(pod, template.rules.spec.node_name)
         return pod
 
-    def new_pod(
-        self,
-        template: Template,
-        name: str,
-        top: TopOwner,
-        owner: Record[Any] | None,
-        index: int | None = None,
-    ) -> Pod:
+    def new_pod(self, template: Template, name: str, top: TopOwner, owner: Record[Any] | None) -> Pod:
         """Return a record for `add_pod`. A pod from a dump is given its status in between."""
         now = self.clock.now
-        index = top.created_pods if index is None else index
-        top.created_pods += 1
-        return Pod(next(self._uids), name, template, top, index, now, now, owner)
+        return Pod(next(self._uids), name, template, top, top.created_pods, now, now, owner)
 
     def add_pod(self, pod: Pod, node_name: str) -> None:
         """Store a pod as it is, with no admission."""
-        self.pods[pod.template.rules.namespace, pod.name] = pod
+        self.pods.by_namespace[pod.template.rules.namespace][pod.name] = pod
+        pod.top.created_pods += 1
         self.progress += 1
         if pod.owner is not None:
             pod.owner.pods[pod] = None
-        if node_name:
-            self._place(pod, node_name)
-        elif pod.ended is None:
+        if node_name or pod.ended is not None:
+            self._add_with_status(pod, node_name)
+        else:
             self.pending[pod] = None
-        self._tell(self.on.pod_created, pod)
-        if pod.ended is not None:
-            self._tell(self.on.pod_ended, pod)
-        elif node_name:
-            self._tell(self.on.pod_bound, pod)
+            self._tell(self.on.pod_created, pod)
+
+    def _add_with_status(self, pod: Pod, node_name: str) -> None:
+        on = self.on
+        if node_name:
+            pod.node_name, pod.scheduled = node_name, self.clock.now
+            pod.node = node = self.nodes.get(node_name)
+            if node is not None and pod.ended is not None:
+                node.finished[pod] = None
+            elif node is not None:
+                node.pods[pod] = None
+                self.snapshot.add_pod(pod, node)
+            elif pod.ended is None:
+                self._homeless[node_name].append(pod)
+        self._tell(on.pod_created + on.pod_prebound if node_name else on.pod_created, pod)
+        self._tell(on.pod_bound if pod.ended is None else on.pod_ended + on.pod_finished, pod)
 
     def assume(self, pod: Pod, node: Node | None) -> None:
         """Let an unbound pod hold room on a node, or with None, give it up."""
@@ -146,25 +148,15 @@ class Cluster:
         """A pod that is assumed must be bound where it is assumed."""
         del self.pending[pod]
         self.progress += 1
-        self._place(pod, node.name)
-        self._tell(self.on.pod_bound, pod)
-
-    def _place(self, pod: Pod, node_name: str) -> None:
-        pod.node_name, pod.scheduled, pod.unschedulable = node_name, self.clock.now, False
-        pod.node = node = self.nodes.get(node_name)
-        if pod.ended is not None:
-            if node is not None:
-                node.finished[pod] = None
-            return
-        if node is None:
-            self._homeless[node_name].append(pod)
-            return
+        pod.node, pod.node_name, pod.scheduled = node, node.name, self.clock.now
+        pod.unschedulable = False
         node.pods[pod] = None
         if pod.assumed is None:
             self.snapshot.add_pod(pod, node)
         else:
             pod.assumed = None
             self.snapshot.touch(node)
+        self._tell(self.on.pod_bound, pod)
 
     def mark_unschedulable(self, pod: Pod) -> None:
         if not pod.unschedulable:
@@ -242,6 +234,8 @@ class Cluster:
             self._remove(pod)
         elif pod.node is not None:
             pod.node.finished[pod] = None
+            for watch in self.on.pod_finished:
+                watch(pod)
 
     def delete_pod(
         self, pod: Pod, grace: float | None = None, reason: str | None = None, disruption: str | None = None
@@ -262,6 +256,8 @@ class Cluster:
             if pod.ended is None:
                 pod.phase = FAILED if pod.node_name else pod.phase
                 self._end(pod)
+            elif pod.node is not None:
+                pod.node.finished.pop(pod, None)
             self._remove(pod)
 
     def _mark_terminating(self, pod: Pod, grace: float, reason: str | None, disruption: str | None) -> None:
@@ -273,8 +269,12 @@ class Cluster:
         self._tell(self.on.pod_terminating, pod)
 
     def _end(self, pod: Pod) -> None:
-        pod.ended = self.clock.now
-        self._fall_silent(pod)
+        on, pod.ended = self.on, self.clock.now
+        if on.pod_ready or on.pod_serving or pod.owner or not pod.ready:
+            self._fall_silent(pod)
+        else:
+            pod.ready = pod.serving = False
+            pod.ready_changed = pod.ended
         node = pod.node
         if node is not None:
             del node.pods[pod]
@@ -282,7 +282,7 @@ class Cluster:
         elif not pod.node_name:
             del self.pending[pod]
             self.assume(pod, None)
-        self._tell(self.on.pod_ended, pod)
+        self._tell(on.pod_ended, pod)
 
     def _fall_silent(self, pod: Pod) -> None:
         if pod.ready:
@@ -292,15 +292,12 @@ class Cluster:
 
     def _remove(self, pod: Pod) -> None:
         pod.removed = True
-        del self.pods[pod.template.rules.namespace, pod.name]
+        del self.pods.by_namespace[pod.template.rules.namespace][pod.name]
         if pod.owner is not None:
             del pod.owner.pods[pod]
-        if pod.node is not None and pod.node.finished:
-            pod.node.finished.pop(pod, None)
         self._tell(self.on.pod_removed, pod)
 
-    @staticmethod
-    def _tell(watchers: PodWatchers, pod: Pod) -> None:
+    def _tell(self, watchers: PodWatchers, pod: Pod) -> None:
         for watch in watchers:
             watch(pod)
         owner = pod.owner

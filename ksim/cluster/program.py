@@ -78,6 +78,16 @@ class Process(Protocol):
         """Stop its work, as on SIGTERM or SIGKILL. Only the first call counts."""
 
 
+class SteadyProgram(Protocol):
+    """The program of a pod's only container, if it can only succeed or run for ever."""
+
+    def start(self, pod: Pod, on_success: Callable[[Pod], object]) -> bool:
+        """Start it with no Process, or return False if this pod needs one."""
+
+    def take_over(self, pod: Pod, host: Host) -> Process | None:
+        """Return the Process that `launch` would have made at the pod's start."""
+
+
 def peak_of(amount: float, shape: Shape | None, limit: float, size: Size, resource: str) -> int:
     """Return the most that a container can use, or MAY_CROSS."""
     peak = amount if shape is None else amount * shape.curve.bounds[1]
@@ -92,7 +102,6 @@ class Conduct:
         "cpu_limit",
         "cpu_peak",
         "cpu_shape",
-        "ends_pod",
         "launch",
         "load",
         "memory",
@@ -115,6 +124,7 @@ class Conduct:
         startup: float,
         shutdown: float,
         launch: Callable[[Pod, Host], Process | None],
+        steady: SteadyProgram | None,
     ) -> None:
         self.spec, size, pod = spec, template.size, template.rules.spec
         self.cpu, self.cpu_shape = cpu
@@ -128,18 +138,16 @@ class Conduct:
         self.startup, self.shutdown = startup, shutdown
         self.launch = launch
         """Starts the program. It returns None for one that runs for ever."""
-        self.ends_pod = pod.restart_policy != "Always"
-        self.steady = (
-            len(size.containers) == 1
-            and not (startup or load or self.cpu_shape or self.memory_shape)
-            and MAY_CROSS not in (self.cpu_peak, self.memory_peak)
-            and pod.active_deadline_seconds is None
-        )
-        """Whether the kubelet has nothing to do for its pod but start it and see it end."""
+        varies = load or self.cpu_shape or self.memory_shape or MAY_CROSS in (self.cpu_peak, self.memory_peak)
+        self.steady = None if varies or startup or pod.active_deadline_seconds is not None else steady
+        """Set if the kubelet has nothing to do for the pod but start it and see it end."""
 
 
 class Repertoire(Protocol):
     """All the programs of a run."""
+
+    hand_over: Callable[[Pod], object]
+    """Gives a steady pod its worker and its Process. The kubelets set it."""
 
     def conducts(self, pod: Pod) -> Sequence[Conduct]:
         """Return one for each of the pod's containers, in starting order."""

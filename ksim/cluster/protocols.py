@@ -35,6 +35,9 @@ class Meter(Protocol):
     def throttled(self, pod: Pod) -> float:
         """Return `pod.throttled_seconds`, with the stretch that is still going on."""
 
+    def refresh(self) -> None:
+        """Bring up to the present what the following methods answer from."""
+
     def of_cluster(self, resource: str) -> Series:
         """Return the use of cpu (cores) or memory (bytes) so far."""
 

@@ -3,13 +3,17 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from ksim.api import node as api
 from ksim.api.base import KubeObject
 from ksim.api.selectors import Selector
 from ksim.cluster.size import Amounts
 from ksim.cluster.template import Template
+
+if TYPE_CHECKING:
+    from ksim.cluster.clock import Timer
+    from ksim.cluster.program import Conduct
 
 K = TypeVar("K", bound=KubeObject)
 
@@ -239,6 +243,11 @@ class Pod:
     restarts: int = 0
     oom_kills: int = 0
     throttled_seconds: float = 0.0
+
+    steady: "Conduct | None" = None
+    """What its one container does, for as long as it runs without a worker: see `kubelet/steady.py`."""
+    steady_end: "Timer | None" = None
+    """When a steady pod's job is done."""
 
     @property
     def namespace(self) -> str:

@@ -1,6 +1,6 @@
 """The cluster as the scheduler sees it: one row for each node, one column for each thing known of it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -43,7 +43,7 @@ class Snapshot:
         """Grows when nodes come, go or change, and when a kind of rule first appears."""
         self.most_held = 0
         """The most pods that any node has held."""
-        self.priorities: dict[int, int] = {}
+        self.priorities: dict[int, int] = defaultdict(int)
         """How many pods are held at each priority."""
         self.taints: dict[Taint, int] = {}
         """How many nodes have each taint. A cordon counts as its taint."""
@@ -148,10 +148,7 @@ class Snapshot:
         if size.unusual:
             self._count_unusual(size, row, sign)
         self._load_stamps[row] = self.version = self.version + 1
-        priorities, priority = self.priorities, rules.priority
-        priorities[priority] = held = priorities.get(priority, 0) + sign
-        if not held:
-            del priorities[priority]
+        self.priorities[rules.priority] += sign
         if rules.marks or self.peers.indexed:
             if rules.marks and sign > 0 and self.peers.learn(rules):
                 self.relayout()

@@ -28,6 +28,8 @@ class Watches:
     """Append a function to a list. Each costs every pod a call, so subscribe only once there is a need."""
 
     pod_created: PodWatchers = field(default_factory=list)
+    pod_prebound: PodWatchers = field(default_factory=list)
+    """After `pod_created`, if it has a node already. That node may not exist."""
     pod_bound: PodWatchers = field(default_factory=list)
     """Also right after `pod_created`, for a pod that is created with a node."""
     pod_unschedulable: PodWatchers = field(default_factory=list)
@@ -45,6 +47,8 @@ class Watches:
     """It got its deletion timestamp, or a shorter grace period."""
     pod_ended: PodWatchers = field(default_factory=list)
     """Once for every pod: it finished, or was removed before it did."""
+    pod_finished: PodWatchers = field(default_factory=list)
+    """After `pod_ended`, if its object stays."""
     pod_removed: PodWatchers = field(default_factory=list)
     """Once for every pod, after `pod_ended`."""
 

@@ -24,12 +24,12 @@ class PodGarbageCollector:
         self._trim: Timer | None = None
         self._out_of_service: dict[Node, None] = {}
         self._sweep: Timer | None = None
-        cluster.on.pod_bound.append(self._on_bound)
+        cluster.on.pod_prebound.append(self._on_prebound)
         cluster.on.node_removed.append(self._on_node_removed)
         cluster.on.node_added.append(self._on_node)
         cluster.on.node_changed.append(self._on_node)
         if self._threshold > 0:
-            cluster.on.pod_ended.append(self._on_ended)
+            cluster.on.pod_finished.append(self._on_finished)
 
     def _next_pass(self) -> float:
         return next_tick(self._clock.now, _PERIOD)
@@ -39,8 +39,8 @@ class PodGarbageCollector:
 
     # Pods whose Node is gone
 
-    def _on_bound(self, pod: Pod) -> None:
-        if pod.node is None:
+    def _on_prebound(self, pod: Pod) -> None:
+        if pod.node is None and pod.ended is None:
             self._clock.at(self._next_pass() + _QUARANTINE, self._collect_homeless, pod, Phase.CONTROLLERS)
 
     def _collect_homeless(self, pod: Pod) -> None:
@@ -83,8 +83,8 @@ class PodGarbageCollector:
 
     # Finished pods
 
-    def _on_ended(self, pod: Pod) -> None:
-        if pod.transient or pod.terminating is not None:
+    def _on_finished(self, pod: Pod) -> None:
+        if pod.terminating is not None:
             return
         if not self._oldest and self._on_removed not in self._cluster.on.pod_removed:
             self._cluster.on.pod_removed.append(self._on_removed)

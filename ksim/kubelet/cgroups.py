@@ -76,14 +76,12 @@ class Cgroups:
 
     def add(self, cpu_peak: int, memory_peak: int) -> None:
         """Note that a container has started or, with negative peaks, stopped."""
-        self._shared.log.version += 1
         self._spare_cpu -= cpu_peak
         self._spare_memory -= memory_peak
         if self._dividing or self._spare_cpu < 0 or self._spare_memory < 0:
             self._shared.stale.add(self)
 
     def settle(self) -> None:
-        self._shared.log.version += 1
         now = self._shared.clock.now
         due = self._enforce_memory(now) if self._spare_memory < 0 else inf
         if self._dividing or self._spare_cpu < 0:

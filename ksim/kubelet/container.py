@@ -204,8 +204,7 @@ class Container:
 
     def tell_of_use(self) -> None:
         """Its use has left its line, other than at a break of its curve."""
-        for watch in self.worker.kubelet.shared.use_watchers:
-            watch(self.worker.pod)
+        self.worker.kubelet.shared.tell_of_use(self.worker.pod)
 
     def set_cpu(self, cpu: float) -> None:
         """Take another share of a load."""

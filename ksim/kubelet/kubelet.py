@@ -15,7 +15,7 @@ from ksim.kubelet.eviction import EvictionManager
 from ksim.kubelet.images import ImageManager, Registry
 from ksim.kubelet.load import Balancer
 from ksim.kubelet.pod_worker import PodWorker
-from ksim.kubelet.steady import SteadyPod
+from ksim.kubelet.steady import SteadyPods
 from ksim.kubelet.use_log import UseLog
 
 
@@ -34,8 +34,14 @@ class Shared:
         self.stale = WorkQueue[Cgroups](cluster.clock, Cgroups.settle, Phase.KUBELET)
         self.trusts_scheduler = cluster.scenario.scheduler_configuration is None
         """The default filters include all of admission's, so what they have just passed needs no check."""
-        self.needs_workers = self.registry is not None
-        """Whether no pod can be steady."""
+        self.kubelets: list[Kubelet] = []
+        """By node id."""
+        self.workers: dict[Pod, PodWorker] = {}
+        self.steady = SteadyPods(self)
+
+    def tell_of_use(self, pod: Pod) -> None:
+        for watch in self.use_watchers:
+            watch(pod)
 
 
 class Kubelet:
@@ -49,7 +55,6 @@ class Kubelet:
         "id",
         "images",
         "node",
-        "pods",
         "powered",
         "pressure",
         "shared",
@@ -57,7 +62,6 @@ class Kubelet:
 
     def __init__(self, shared: Shared, node: Node) -> None:
         self.shared, self.node, self.id = shared, node, node.id
-        self.pods: dict[Pod, PodWorker | SteadyPod] = {}
         self.connected = True
         self.powered = True
         self.pressure = False
@@ -78,44 +82,36 @@ class Kubelet:
     def measure_room(self) -> Room:
         return Room.of(self.node, self.shared.pools.get(self.node.pool or ""), self.shared.settings)
 
-    def worker(self, pod: Pod) -> PodWorker | None:
-        one = self.pods.get(pod)
-        return one.hand_over() if type(one) is SteadyPod else one
-
     def workers(self) -> list[PodWorker]:
-        return [one.hand_over() if type(one) is SteadyPod else one for one in self.pods.values()]
+        """Return those of all the pods that it has taken on. No pod is steady after that."""
+        return list(filter(None, map(self.shared.steady.hand_over, self.node.pods)))
 
     def add_pod(self, pod: Pod, *, fresh: bool = True) -> None:
         if self._making_room or not self.connected:
             self._backlog.append(pod)
             return
-        shared, spec = self.shared, pod.template.rules.spec
-        conducts = shared.programs.conducts(pod)
-        passed = fresh and shared.trusts_scheduler and not (spec.node_name or self.pressure)
-        if (
-            passed
-            and conducts[0].steady
-            and pod.terminating is None
-            and not (shared.needs_workers or shared.use_watchers)
-        ):
-            SteadyPod(self, pod, conducts[0])
+        shared = self.shared
+        passed = (
+            fresh and shared.trusts_scheduler and not (pod.template.rules.spec.node_name or self.pressure)
+        )
+        if passed and pod.terminating is None and self.images is None and shared.steady.start(self, pod):
             return
-        worker = PodWorker(self, pod, conducts)
+        worker = PodWorker(self, pod, shared.programs.conducts(pod))
         if pod.started is not None:
-            self.pods[pod] = worker
+            shared.workers[pod] = worker
             worker.resume()
         elif pod.terminating is not None:
-            self.pods[pod] = worker
+            shared.workers[pod] = worker
             worker.stop(0.0)
         elif passed:
-            self.pods[pod] = worker
+            shared.workers[pod] = worker
             worker.start()
         else:
             self._admit(worker)
 
     def _admit(self, worker: PodWorker) -> None:
         others = [one for one in self.workers() if one.holds_room]
-        self.pods[worker.pod] = worker
+        self.shared.workers[worker.pod] = worker
         verdict = admission.judge(self, worker.pod, others)
         if isinstance(verdict, admission.Rejection):
             worker.reject(*verdict)
@@ -140,18 +136,14 @@ class Kubelet:
             self._catch_up()
 
     def terminate(self, pod: Pod) -> None:
-        worker = self.worker(pod)
+        worker = self.shared.workers.get(pod)
         if worker is not None and self.connected:
             worker.stop(pod.grace)
-
-    def discard(self, pod: Pod) -> None:
-        if worker := self.worker(pod):
-            del self.pods[pod]
-            worker.discard()
 
     def note_health(self) -> None:
         """Reports stop at once. The rest waits for `sync_health`, since a watcher calls no verb."""
         self.connected = False
+        self.workers()
         if self.node.health is Health.FAILED or self.node.removed is not None:
             self._crashed = True
 

@@ -10,15 +10,14 @@ from ksim.cluster.watches import NodeBefore
 from ksim.cluster.workqueue import WorkQueue
 from ksim.kubelet.kubelet import Kubelet, Shared
 from ksim.kubelet.meter import Meter
-from ksim.kubelet.steady import SteadyPod
 
 
 class Kubelets:
     def __init__(self, cluster: Cluster, programs: Repertoire) -> None:
         self._shared = shared = Shared(cluster, programs)
-        self._kubelets: list[Kubelet] = []
-        """By node id."""
-        self.meter = Meter(cluster, programs, shared.log, self._kubelets)
+        self._kubelets, self._workers = shared.kubelets, shared.workers
+        self.meter = Meter(shared)
+        programs.hand_over = shared.steady.hand_over
         self._bound: list[Pod] = []
         self._resumed: list[Pod] = []
         self._waker = Waker(cluster.clock, Phase.KUBELET, self._add_pods, lambda: str(self._bound[0]))
@@ -30,7 +29,7 @@ class Kubelets:
         on.node_health.append(self._on_health)
         on.node_removed.append(self._on_health)
         on.pod_bound.append(self._on_bound)
-        on.pod_terminating.append(self._deleted.add)
+        on.pod_terminating.append(self._on_terminating)
         on.pod_ended.append(self._on_ended)
         on.stuck.append(self._stuck)
 
@@ -61,20 +60,23 @@ class Kubelets:
             if pod.node is not None and pod.ended is None:
                 self._kubelets[pod.node.id].add_pod(pod)
 
+    def _on_terminating(self, pod: Pod) -> None:
+        self._shared.steady.hand_over(pod)
+        self._deleted.add(pod)
+
     def _terminate(self, pod: Pod) -> None:
         if pod.node is not None and pod.ended is None:
             self._kubelets[pod.node.id].terminate(pod)
 
     def _on_ended(self, pod: Pod) -> None:
-        if pod.node is not None and pod in (kubelet := self._kubelets[pod.node.id]).pods:
-            kubelet.discard(pod)
+        if pod in self._workers:
+            self._workers.pop(pod).discard()
 
     def _stuck(self) -> Iterator[Stuck]:
         waiting: dict[tuple[TopOwner, str, str], list[Pod]] = {}
         for kubelet in self._kubelets:
-            for pod, worker in kubelet.pods.items():
-                if type(worker) is SteadyPod:
-                    continue
+            for worker in filter(None, map(self._workers.get, kubelet.node.pods)):
+                pod = worker.pod
                 for container in worker.containers:
                     if container.waits_in and kubelet.powered and worker.outcome is None:
                         waiting.setdefault((pod.top, container.name, container.waits_in), []).append(pod)

@@ -1,23 +1,20 @@
 """What containers use, now and so far. Asking changes nothing."""
 
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ksim.api.quantity import CPU
-from ksim.cluster.cluster import Cluster
 from ksim.cluster.draws import Floats
-from ksim.cluster.program import Repertoire, Shape
+from ksim.cluster.program import Shape
 from ksim.cluster.protocols import Trend, Use
 from ksim.cluster.records import Pod, TopOwner
 from ksim.cluster.series import Series
-from ksim.kubelet.kubelet import Kubelet
-from ksim.kubelet.pod_worker import PodWorker
+from ksim.kubelet.kubelet import Shared
 from ksim.kubelet.spans import Pieces, Unrolled, add_flat, add_moving, series
-from ksim.kubelet.steady import SteadyPod
 from ksim.kubelet.use_log import END, FIRST, OWNER, SECOND, START, UseLog
 
 _BEYOND = 1e-6
@@ -45,15 +42,15 @@ def _by_owner(rows: Floats) -> Iterator[tuple[int, Floats]]:
 class Reading:
     """The log with the running containers added, at one moment."""
 
-    def __init__(self, log: UseLog, kubelets: Sequence[Kubelet], now: float) -> None:
-        self.now = now
-        live = UseLog()
-        for kubelet in kubelets:
-            for one in kubelet.pods.values():
-                if type(one) is SteadyPod:
-                    one.write_use(live, now + _BEYOND)
-                else:
-                    for container in one.running:
+    def __init__(self, shared: Shared) -> None:
+        self.now = now = shared.clock.now
+        log, live = shared.log, UseLog()
+        for kubelet in shared.kubelets:
+            for pod in kubelet.node.pods:
+                if pod.steady is not None:
+                    live.add_steady(pod, pod.steady, kubelet.id, now + _BEYOND)
+                elif worker := shared.workers.get(pod):
+                    for container in worker.running:
                         live.add(container, now + _BEYOND)
         shapes = dict.fromkeys([*log.curved, *live.curved])
         curved = {one: _table(log.curved.get(one, array("d")), live.curved[one]) for one in shapes}
@@ -100,14 +97,9 @@ def _unserved(rows: Rows) -> Pieces:
 class Meter:
     """Implements `cluster.protocols.Meter`."""
 
-    def __init__(
-        self, cluster: Cluster, programs: Repertoire, log: UseLog, kubelets: Sequence[Kubelet]
-    ) -> None:
-        self._clock, self._programs, self._log, self._kubelets = cluster.clock, programs, log, kubelets
-        self._latest: tuple[tuple[float, int], Reading] | None = None
-
-    def _worker(self, pod: Pod) -> PodWorker | None:
-        return None if pod.node is None else self._kubelets[pod.node.id].worker(pod)
+    def __init__(self, shared: Shared) -> None:
+        self._shared, self._clock, self._worker = shared, shared.clock, shared.steady.hand_over
+        self._latest: Reading | None = None
 
     def use(self, pod: Pod) -> Mapping[str, Use]:
         worker, now = self._worker(pod), self._clock.now
@@ -119,15 +111,16 @@ class Meter:
         return {one.name: one.trend(resource, now) for one in (worker.running if worker else ())}
 
     def throttled(self, pod: Pod) -> float:
-        one = None if pod.node is None else self._kubelets[pod.node.id].pods.get(pod)
-        since = one.throttled_since if isinstance(one, PodWorker) else None
+        worker = self._shared.workers.get(pod)
+        since = worker.throttled_since if worker else None
         return pod.throttled_seconds + (0.0 if since is None else self._clock.now - since)
 
+    def refresh(self) -> None:
+        self._latest = None
+
     def _reading(self) -> Reading:
-        state = (self._clock.now, self._log.version)
-        if self._latest is None or self._latest[0] != state:
-            self._latest = state, Reading(self._log, self._kubelets, self._clock.now)
-        return self._latest[1]
+        self._latest = self._latest or Reading(self._shared)
+        return self._latest
 
     def of_cluster(self, resource: str) -> Series:
         reading = self._reading()
@@ -139,7 +132,7 @@ class Meter:
         rows = reading.by_owner.get(top.id, Rows(none, none, {}))
         flat, curved = _flat(rows, CPU), _curved(rows, CPU)
         served = reading.series([flat, *curved.values(), _unserved(rows)], CPU)
-        loads = self._programs.loads(top)
+        loads = self._shared.programs.loads(top)
         if not loads and not len(rows.short):
             return served, served
         for load in loads:  # A load is wanted whole, whether or not any pod is there to take it.
@@ -149,7 +142,7 @@ class Meter:
 
     def of_nodes(self, resource: str, edges: Floats) -> Floats:
         reading = self._reading()
-        rows, table = reading.rows, np.zeros((len(self._kubelets), max(len(edges) - 1, 0)))
+        rows, table = reading.rows, np.zeros((len(self._shared.kubelets), max(len(edges) - 1, 0)))
         if not table.size:
             return table
         edges = np.minimum(edges, reading.now)

@@ -5,7 +5,7 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from ksim.cluster.clock import Phase, Timer
-from ksim.cluster.program import Conduct, Process
+from ksim.cluster.program import Conduct
 from ksim.cluster.records import FAILED, PENDING, RUNNING, SUCCEEDED, Pod
 from ksim.cluster.size import Role
 from ksim.kubelet.container import KILLED, Container
@@ -97,14 +97,14 @@ class PodWorker:
         if pod.terminating is not None:
             self.stop(pod.grace, since=pod.terminating)
 
-    def take_over(self, process: Process | None) -> Container:
-        """Go on with a pod that was steady until now. Return its one container."""
+    def take_over(self) -> None:
+        """Go on with a pod that was steady until now."""
         [container] = self.containers
+        assert container.conduct.steady is not None
         self.phase, self.unready = RUNNING, 0
         container.begun = container.running = container.ready = container.passed = True
         container.started = container.since = self.pod.started or 0.0
-        container.process = process
-        return container
+        container.process = container.conduct.steady.take_over(self.pod, container)
 
     def proceed(self) -> None:
         """Start, in order, whatever may start now."""

@@ -1,59 +1,52 @@
-"""Most pods start at once and are never troubled. They get a PodWorker only when something needs one."""
+"""Most pods have one container, are Ready at once, and are never troubled. Those are steady.
 
-from typing import TYPE_CHECKING, final
+A steady pod has no worker, container or process. It gets them, as they would be by then, the moment that
+anything else touches it or asks about it.
+"""
 
-from ksim.cluster.program import Conduct, Process
+from typing import TYPE_CHECKING
+
 from ksim.cluster.records import SUCCEEDED, Pod
-from ksim.kubelet.container import Container
 from ksim.kubelet.pod_worker import PodWorker
-from ksim.kubelet.use_log import UseLog
 
 if TYPE_CHECKING:
-    from ksim.kubelet.kubelet import Kubelet
+    from ksim.kubelet.kubelet import Kubelet, Shared
 
 
-@final
-class SteadyPod:
-    """A pod with one container, Ready since it started, and of constant use. It is that program's host."""
+class SteadyPods:
+    def __init__(self, shared: "Shared") -> None:
+        self._shared, self._cluster, self._kubelets = shared, shared.cluster, shared.kubelets
+        self._on_success = self._finish
 
-    __slots__ = ("conduct", "container", "kubelet", "pod", "process", "restarts")
-
-    process: Process | None
-
-    def __init__(self, kubelet: "Kubelet", pod: Pod, conduct: Conduct) -> None:
-        self.kubelet, self.pod, self.conduct = kubelet, pod, conduct
-        self.restarts = 0
-        self.container: Container | None = None
-        """Set once a worker has taken over."""
-        kubelet.pods[pod] = self
+    def start(self, kubelet: "Kubelet", pod: Pod) -> bool:
+        """Return False if it needs a worker."""
+        shared = self._shared
+        conduct = shared.programs.conducts(pod)[0]
+        if conduct.steady is None or not conduct.steady.start(pod, self._on_success):
+            return False
+        pod.steady = conduct
         kubelet.cgroups.add(conduct.cpu_peak, conduct.memory_peak)
-        self.process = conduct.launch(pod, self)
-        kubelet.shared.cluster.start_ready(pod)
+        self._cluster.start_ready(pod)
+        if shared.use_watchers:
+            shared.tell_of_use(pod)
+        return True
 
-    def exited(self, code: int) -> None:
-        pod, kubelet, conduct = self.pod, self.kubelet, self.conduct
-        self.process = None
-        if (
-            code
-            or self.container
-            or not (kubelet.connected and conduct.ends_pod)
-            or kubelet.shared.use_watchers
-        ):
-            (self.container or self.hand_over().containers[0]).exited(code)
-            return
-        shared = kubelet.shared
-        self.write_use(shared.log, shared.clock.now)
-        kubelet.cgroups.add(-conduct.cpu_peak, -conduct.memory_peak)
-        del kubelet.pods[pod]
-        shared.cluster.finish_pod(pod, SUCCEEDED)
+    def _finish(self, pod: Pod) -> None:
+        conduct, node, shared = pod.steady, pod.node, self._shared
+        assert conduct is not None
+        assert node is not None
+        pod.steady = None
+        shared.log.add_steady(pod, conduct, node.id, shared.clock.now)
+        self._kubelets[node.id].cgroups.add(-conduct.cpu_peak, -conduct.memory_peak)
+        if shared.use_watchers:
+            shared.tell_of_use(pod)
+        self._cluster.finish_pod(pod, SUCCEEDED)
 
-    def write_use(self, log: UseLog, now: float) -> None:
-        pod, conduct = self.pod, self.conduct
-        log.add_flat(self.kubelet.id, pod.top.id, pod.started or 0.0, now, conduct.cpu, conduct.memory)
-
-    def hand_over(self) -> PodWorker:
-        """Put in its place the worker that would have run it so far."""
-        worker = self.kubelet.pods[self.pod] = PodWorker(self.kubelet, self.pod, [self.conduct])
-        self.container = worker.take_over(self.process)
-        self.process = None
-        return worker
+    def hand_over(self, pod: Pod) -> PodWorker | None:
+        """Return the pod's worker, if it has started or been refused. This calls no verb."""
+        conduct, workers = pod.steady, self._shared.workers
+        if conduct is not None and pod.node is not None:
+            pod.steady = None
+            workers[pod] = PodWorker(self._kubelets[pod.node.id], pod, [conduct])
+            workers[pod].take_over()
+        return workers.get(pod)

@@ -4,7 +4,8 @@ from array import array
 from collections import defaultdict
 from struct import Struct
 
-from ksim.cluster.program import Shape
+from ksim.cluster.program import Conduct, Shape
+from ksim.cluster.records import Pod
 from ksim.kubelet.container import Container
 
 NODE, OWNER, START, END, FIRST, SECOND = range(6)
@@ -15,8 +16,6 @@ _row = Struct("6d").pack
 
 class UseLog:
     def __init__(self) -> None:
-        self.version = 0
-        """Grows when a container starts or stops, or is served differently."""
         self.flat = array("d")
         """Constant use: millicores wanted, and bytes."""
         self.curved: dict[Shape, array[float]] = defaultdict(lambda: array("d"))
@@ -39,11 +38,12 @@ class UseLog:
         if (shape := conduct.memory_shape) is not None:
             self.curved[shape].frombytes(_row(node, owner, since, now, memory, container.origin(shape)))
             memory = 0.0
-        self.add_flat(node, owner, since, now, cpu, memory)
-
-    def add_flat(self, node: int, owner: int, since: float, now: float, cpu: float, memory: float) -> None:
-        if since != now and (cpu or memory):
+        if cpu or memory:
             self.flat.frombytes(_row(node, owner, since, now, cpu, memory))
+
+    def add_steady(self, pod: Pod, conduct: Conduct, node: int, now: float) -> None:
+        if pod.started != now and (conduct.cpu or conduct.memory):
+            self.flat.frombytes(_row(node, pod.top.id, pod.started, now, conduct.cpu, conduct.memory))
 
     def add_shortfall(self, container: Container, now: float) -> None:
         if container.short is not None and now > container.short_since:

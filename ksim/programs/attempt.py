@@ -11,7 +11,7 @@ from ksim.cluster.gpus import gpus_held
 from ksim.cluster.program import Host, Pace
 from ksim.cluster.records import Pod, Work
 from ksim.programs.script import ExitCodes, Lines
-from ksim.programs.task import Task
+from ksim.programs.task import Task, UnderWay
 
 _ATTEMPTS_EXPECTED = 100
 """A job that needs more is taken to be in a loop, so it no longer keeps a run without `duration` going."""
@@ -80,15 +80,24 @@ class Attempt(Task):
     idle_since: float
     """Once it has stopped: all its pod's time from then on is lost, unless the pod succeeds."""
 
-    def __init__(self, ledger: Ledger, lines: Lines, pod: Pod, work: Work, host: Host) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        lines: Lines,
+        pod: Pod,
+        work: Work,
+        host: Host,
+        under_way: UnderWay | None = None,
+    ) -> None:
         code, total = 0, inf if work.seconds is None else work.seconds
         if lines.exit_code is not None:
             host, code = ledger.draw_exit(lines.name, lines.exit_code, pod, host)
-        Task.__init__(self, ledger.clock, host, total, work.saved, lines.checkpoint, code, FOREGROUND)
+        saved = 0.0 if under_way else work.saved
+        Task.__init__(self, ledger.clock, host, total, saved, lines.checkpoint, code, FOREGROUND, under_way)
         self._ledger, self._pod, self._work = ledger, pod, work
         self.started, self._abandoned = self.kept_at, False
-        work.attempts += 1
-        if ledger.open_ended:
+        if not under_way:
+            work.attempts += 1
             ledger.expect(pod, self.due)
 
     def set_pace(self, pace: Pace | None) -> None:

@@ -1,6 +1,6 @@
 """Gives each pod its programs, and keeps the account of each job."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from math import inf
 
@@ -14,6 +14,7 @@ from ksim.cluster.size import Container, Role, Size
 from ksim.programs.attempt import Attempt, Ledger
 from ksim.programs.gang import Gangs, Member
 from ksim.programs.script import JOB_DEFAULT, Lines, Scripts
+from ksim.programs.steady import Steady
 from ksim.programs.strays import Strays
 from ksim.programs.task import Task
 
@@ -23,7 +24,7 @@ _SCRIPTS_KEPT = 4096
 class Script:
     """The behaviours of the pods that share an owner, their matches and their containers' names."""
 
-    __slots__ = ("fixed", "launches", "lead", "lines", "top")
+    __slots__ = ("fixed", "launches", "lead", "lines", "steady", "top")
 
     def __init__(self, programs: "Programs", pod: Pod, lines: tuple[Lines, ...]) -> None:
         self.top, self.lines = pod.top, lines
@@ -38,6 +39,9 @@ class Script:
             else partial(programs.launch, one, self.lead)
             for one in lines
         ]
+        self.steady = None
+        if len(lines) == 1 and lines[0].exit_code is None:
+            self.steady = Steady(programs, lines[0], leads=self.lead is not None)
 
 
 def _typical_runtime(lines: Lines) -> float:
@@ -58,17 +62,19 @@ def _first_request(container: Container, size: Size, resource: str) -> float:
 class Programs:
     """The `Repertoire` of the kubelets, and the `Progress` of the scheduler."""
 
+    hand_over: Callable[[Pod], object]
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._clock = cluster, cluster.clock
         self._scripts = Scripts(cluster)
         self._known: dict[object, Script] = {}
-        self._ledger = Ledger(cluster)
+        self.ledger = Ledger(cluster)
         self._gangs: Gangs | None = None
-        self._strays: Strays | None = None
-        self._attempts: dict[Pod, Attempt | Member] = {}
+        self.strays: Strays | None = None
+        self.attempts: dict[Pod, Attempt | Member] = {}
         """The latest of each pod, until the pod ends."""
         self._loads: dict[TopOwner, dict[int, Load]] = {}
-        self.expect = self._ledger.expect
+        self.expect = self.ledger.expect
         cluster.on.pod_created.append(self._on_created)
         cluster.on.pod_ended.append(self._on_ended)
         cluster.on.node_health.append(self._on_health)
@@ -129,6 +135,7 @@ class Programs:
             lines.startup.at(index),
             lines.shutdown.at(index),
             script.launches[place],
+            script.steady,
         )
 
     def _share_of_load(self, pod: Pod, script: Script, lines: Lines, number: int) -> tuple[Load, float]:
@@ -166,7 +173,7 @@ class Programs:
         holds = finite or (lines.role is Role.INIT and not host.restarts)
         code, hold = 0, FOREGROUND if holds else Hold.BACKGROUND
         if lines.exit_code is not None:
-            host, code = self._ledger.draw_exit(lines.name, lines.exit_code, pod, host)
+            host, code = self.ledger.draw_exit(lines.name, lines.exit_code, pod, host)
         task = Task(self._clock, host, total, saved, lines.checkpoint, code, hold)
         if holds and not host.restarts and (finite or not pod.created):
             self.expect(pod, task.due)
@@ -177,23 +184,23 @@ class Programs:
         gang = None if self._gangs is None else self._gangs.of(work)
         if work is None or work.closed is not None or (gang and gang.finishers):
             return self.launch(lines, lines, pod, host)
-        if self._strays is not None and gang is None and not self._strays.takes_over(pod, work):
+        if self.strays is not None and gang is None and not self.strays.takes_over(pod, work):
             return self.launch(lines, lines, pod, host)
         if host.restarts:
             self._settle(pod, work)
         attempt: Attempt | Member
         if gang is None:
-            attempt = Attempt(self._ledger, lines, pod, work, host)
+            attempt = Attempt(self.ledger, lines, pod, work, host)
         else:
             attempt = gang.join(lines, pod, host)
-        self._attempts[pod] = attempt
+        self.attempts[pod] = attempt
         return attempt
 
     # Work
 
     def _on_health(self, node: Node) -> None:
-        self._strays = self._strays or Strays(self._cluster, self._attempts)
-        self._strays.on_health(node)
+        self.strays = self.strays or Strays(self._cluster, self.attempts)
+        self.strays.on_health(node)
 
     def _on_created(self, pod: Pod) -> None:
         if pod.ended is not None:
@@ -211,12 +218,17 @@ class Programs:
                         "Give it one under `behaviors`."
                     )
         if work is not None and work.gang:
-            self._gangs = self._gangs or Gangs(self._cluster, self._ledger)
+            self._gangs = self._gangs or Gangs(self._cluster, self.ledger)
             self._gangs.add(pod, work)
 
     def _on_ended(self, pod: Pod) -> None:
         work = pod.work
         if work is None:
+            return
+        if pod.steady_end is not None:
+            pod.steady_end = None
+            work.run_seconds += self._clock.now - (pod.started or 0.0)
+            self._cluster.close_work(work, "succeeded")
             return
         # A pod that was given up while its node was cut off has been replaced, whatever became of it.
         counts = pod.phase == SUCCEEDED and (pod.terminating is None or work.awaited or not work.retried)
@@ -224,33 +236,38 @@ class Programs:
             counts = (counts or work.finished is not None) and self._gangs.has_finished(pod, work)
             self._gangs.remove(pod, work)
         if counts:
-            self._attempts.pop(pod, None)
+            self.attempts.pop(pod, None)
             self._cluster.close_work(work, "succeeded")
         else:
             self._settle(pod, work)
             if not (work.retried or work.members):
                 self._cluster.close_work(work, "failed" if pod.terminating is None else "deleted")
-        if self._ledger.exits and work.closed is not None:
-            self._ledger.exits.pop(work, None)
+        if self.ledger.exits and work.closed is not None:
+            self.ledger.exits.pop(work, None)
 
     def _settle(self, pod: Pod, work: Work) -> None:
         """Charge for the time that the pod has been held since its work stopped."""
-        attempt = self._attempts.pop(pod, None)
+        attempt = self.attempts.pop(pod, None)
         if attempt is not None:
             attempt.stop(graceful=pod.node is not None and pod.node.health is Health.UP)
-            self._ledger.charge(work, pod, self._clock.now - attempt.idle_since)
+            self.ledger.charge(work, pod, self._clock.now - attempt.idle_since)
 
     # Progress
 
+    def _attempt_of(self, pod: Pod) -> Attempt | Member | None:
+        if pod.steady_end is not None:
+            self.hand_over(pod)
+        return self.attempts.get(pod)
+
     def unsaved(self, pod: Pod) -> float:
-        attempt = self._attempts.get(pod)
+        attempt = self._attempt_of(pod)
         if attempt is None or attempt.host is None:
             return 0.0
         shutdown = max(one.shutdown for one in self.conducts(pod))
         return attempt.unsaved + min(shutdown, pod.template.rules.spec.termination_grace_period_seconds)
 
     def remaining(self, pod: Pod) -> float:
-        if (attempt := self._attempts.get(pod)) is not None:
+        if (attempt := self._attempt_of(pod)) is not None:
             return attempt.remaining
         work = pod.work
         return inf if work is None or work.seconds is None else work.seconds - work.saved

@@ -6,6 +6,9 @@ from ksim.api.behaviors import Checkpoint
 from ksim.cluster.clock import Clock, Hold, Phase, Timer
 from ksim.cluster.program import Host, Pace
 
+UnderWay = tuple[float, Timer]
+"""When a run began, and the timer for its end."""
+
 _TICK = 1e-6
 _KUBELET = Phase.KUBELET
 
@@ -67,6 +70,7 @@ class Task:
         checkpoint: Checkpoint | None,
         exit_code: int,
         hold: Hold,
+        under_way: UnderWay | None = None,
     ) -> None:
         self._clock, self._total, self._checkpoint, self._hold = clock, total, checkpoint, hold
         self.host: Host | None = host
@@ -74,12 +78,15 @@ class Task:
         self.exit_code = exit_code
         self.kept = saved
         """The work that would survive a kill."""
-        self._since = self.kept_at = self.resumed_at = now = clock.now
+        self._since = self.kept_at = self.resumed_at = now = under_way[0] if under_way else clock.now
         """Only the time from `resumed_at` to `kept_at` went into work that is kept."""
         self._done = done = saved - checkpoint.restore if saved and checkpoint else saved
         self._pace: Pace | None = None
         self._timer: Timer | None = None
-        if total < inf:
+        if under_way:
+            self._timer = timer = under_way[1]
+            timer.action, timer.argument = Task._finish, self
+        elif total < inf:
             self._timer = clock.at(now + total - done, Task._finish, self, _KUBELET, hold)
 
     @property

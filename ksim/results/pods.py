@@ -52,14 +52,13 @@ class PodLog:
         self._prebound: list[int] = []
         self._earlier_restarts: dict[int, int] = {}
         """By uid: those that a dump's pod had before the run."""
-        cluster.on.pod_created.append(self._created)
+        cluster.on.pod_prebound.append(self._on_prebound)
         cluster.on.pod_removed.append(partial(self._add, self._rows))
 
-    def _created(self, pod: Pod) -> None:
-        if pod.node_name:
-            self._prebound.append(pod.uid)
-            if pod.restarts:
-                self._earlier_restarts[pod.uid] = pod.restarts
+    def _on_prebound(self, pod: Pod) -> None:
+        self._prebound.append(pod.uid)
+        if pod.restarts:
+            self._earlier_restarts[pod.uid] = pod.restarts
 
     def _add(self, rows: Rows, pod: Pod, throttled: float | None = None) -> None:
         rules, size, node, work = pod.template.rules, pod.template.size, pod.node, pod.work

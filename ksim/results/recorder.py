@@ -52,6 +52,7 @@ class Recorder:
     def result(self, partial: bool = False, plugins: Iterable[Mapping[str, str]] = ()) -> Result:
         """Return the run so far. Asking changes nothing, and running on does not change the answer."""
         cluster = self._cluster
+        self._meter.refresh()
         spec, end = cluster.scenario.spec, cluster.clock.now
         window, warnings = window_of(spec.measure), list(cluster.warnings)
         if window.start > end and not partial:

@@ -52,13 +52,7 @@ class Attempts:
             return Diagnosis(earlier, [], repeat=True)
         plan, cycle = self.plan(pod), self._cycle
         assert plan is not None
-        known = pod.template.cache.get(self)
-        if (
-            isinstance(known, Diagnosis)
-            and known.failure.version == self._snapshot.version
-            and not pod.nominated
-            and (earlier or not known.repeat)
-        ):
+        if known := self._known_failure(pod, earlier):
             return known
         search = cycle.everywhere
         if plan.pre_filters:
@@ -66,8 +60,19 @@ class Attempts:
             search = cycle.pre_filter(plan, pod)
             self.trying = None
         node = cycle.choose(plan, pod, search)
-        if node is not None:
-            return node, plan
+        return self.failed(plan, pod, search, earlier) if node is None else (node, plan)
+
+    def _known_failure(self, pod: Pod, earlier: Failure | None) -> Diagnosis | None:
+        """Return how a pod of the same template failed, if nothing has changed since."""
+        known = pod.template.cache.get(self)
+        if type(known) is not Diagnosis or known.failure.version != self._snapshot.version or pod.nominated:
+            return None
+        return known if earlier or not known.repeat else None
+
+    def failed(self, plan: Plan, pod: Pod, search: Search, earlier: Failure | None = None) -> Diagnosis:
+        """End an attempt in which no node passed."""
+        if known := self._known_failure(pod, earlier):
+            return known
         diagnosis = self.diagnose(plan, pod, search, earlier)
         if diagnosis.failure.shared:
             pod.template.cache[self] = diagnosis._replace(findings=[])

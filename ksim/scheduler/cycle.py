@@ -99,9 +99,8 @@ class Cycle:
         failed = _NO_MASK
         if plan.other_filters or self._nominator.by_node or pod.nominated is not None:
             ahead = self.ahead_of(pod)
-            if (nominated := pod.nominated) is not None and nominated.row >= 0:
-                if not rejected(plan.filters, pod, Nodes(snapshot, np.array([nominated.row])), ahead)[0]:
-                    return 1, nominated.row
+            if pod.nominated is not None and self._fits_on(plan, pod, pod.nominated.row, ahead):
+                return 1, pod.nominated.row
             failed = _failed_rows(plan.filters if ahead else plan.other_filters, pod, search.nodes, ahead)
         ratings = pod.template.cache.get(plan.rater)
         if type(ratings) is not Ratings or len(ratings.by_row) < size:
@@ -128,6 +127,9 @@ class Cycle:
         )
         self.cursor = (self.cursor + processed) % size
         return count, row
+
+    def _fits_on(self, plan: Plan, pod: Pod, row: int, ahead: Ahead | None) -> bool:
+        return row >= 0 and not rejected(plan.filters, pod, Nodes(self._snapshot, np.array([row])), ahead)[0]
 
     def _rows(self, count: int, best: int) -> Ints:
         return np.array([best]) if count == 1 else self._window[0, :count].copy()

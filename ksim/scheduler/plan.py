@@ -39,6 +39,8 @@ class Plan:
         self.binders = [(plugin, point) for point in _BINDING for plugin in at(point)]
         self.post_binders = at("post_bind")
         self.binds_at_once = not (self.reservers or self.binders or self.post_binders)
+        self.direct = self.binds_at_once and not (self.gatekeepers or self.pre_filters)
+        """Whether filtering and scoring are all that lies between a new pod and its node."""
         self.load_filters = [plugin for plugin in self.filters if not _is_static(plugin)]
         """Those whose answer can change when pods come and go."""
 

@@ -58,6 +58,7 @@ class Scheduler:
         """While `explain` asks, what plugins ask of the scheduler is dropped."""
         self.executor = Executor(cluster, self.nominator, self.binder, self.queue)
         self._cycle_time = cluster.scenario.spec.scheduler.cycle_time
+        self._skips_queue = order.name == "PrioritySort" and not self._cycle_time
         self._busy = False
         self._arrived: list[Pod] = []
         self._last: Pod | None = None
@@ -155,16 +156,38 @@ class Scheduler:
     # The loop
 
     def _run(self) -> None:
-        if self._busy:
+        if self._busy or (len(self._arrived) == 1 and self._skips_queue and self._serve_alone()):
             return
         self._take_in()
         self._busy = True
         if self._cycle_time:
             self._start_timed_attempt()
-            return
+        else:
+            self._empty_queue()
+
+    def _empty_queue(self) -> None:
         while (item := self.queue.pop()) is not None:
             self._serve(item)
         self._end_round()
+
+    def _serve_alone(self) -> bool:
+        """Spare the only pod of a round its trip through the queue. Return False if it must take it."""
+        queue, pod = self.queue, self._arrived[0]
+        if self._changes or queue.active or queue.backoff or self.gated or pod.unschedulable or pod.nominated:
+            return False
+        plan = self.plan(pod)
+        if plan is None or not plan.direct or pod.ended is not None or pod.node or pod.assumed:
+            return False
+        self._last = self._arrived.pop()
+        node = self.cycle.choose(plan, pod, self.cycle.everywhere)
+        if node is None:
+            self._busy = True
+            self._act(pod, self.attempts.failed(plan, pod, self.cycle.everywhere), 0)
+            self._empty_queue()
+        else:
+            self.cluster.bind(pod, node)
+            queue.settle()
+        return True
 
     def _start_timed_attempt(self) -> None:
         item = self.queue.pop()

@@ -43,6 +43,9 @@ class Admission:
 
     def admit(self, template: Template, name: str) -> Template:
         """Return what a pod made from this template is stored as, or raise Forbidden."""
+        known = template.admitted
+        if known and known[0] == self._generation and not (self.validators or template.rules.spec.volumes):
+            return known[1]
         try:
             admitted = self.mutated(template)
             for validate in self.validators:

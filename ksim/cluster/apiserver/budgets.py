@@ -1,10 +1,10 @@
 """Disruption budgets: which pods each covers, and how many disruptions it allows."""
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
 from ksim.api.policy import PodDisruptionBudget
+from ksim.cluster.pod_index import PodIndex
 from ksim.cluster.records import Pod, Record
 from ksim.cluster.store import Store
 from ksim.cluster.template import Template
@@ -68,7 +68,7 @@ def _scaled_owner(owner: Record[Any]) -> Record[Any]:
 
 
 class Budgets:
-    def __init__(self, store: Store, on: Watches, pods: Mapping[tuple[str, str], Pod]) -> None:
+    def __init__(self, store: Store, on: Watches, pods: PodIndex) -> None:
         self.as_given = False
         """Take each budget's `status` from the input, as no controller runs."""
         self._store, self._on, self._pods = store, on, pods

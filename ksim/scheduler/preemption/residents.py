@@ -46,7 +46,7 @@ def resident_table(snapshot: Snapshot, rows: Ints) -> Ints:
 
 
 def any_below(snapshot: Snapshot, priority: int) -> bool:
-    return bool(snapshot.priorities) and min(snapshot.priorities) < priority
+    return any(count and other < priority for other, count in snapshot.priorities.items())
 
 
 def room_below(snapshot: Snapshot, priority: int) -> Ints:
