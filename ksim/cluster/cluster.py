@@ -167,8 +167,7 @@ class Cluster:
     def update_pod(self, pod: Pod, template: Template) -> None:
         """Give it other labels, gates or node rules. Derive the template from `pod.template`."""
         before = pod.template
-        with self.snapshot.changing(pod, pod.assumed or pod.node):
-            pod.template = template
+        self.snapshot.change_pod(pod, pod.assumed or pod.node, template, pod.terminating)
         for watch in self.on.pod_updated:
             watch(pod, before)
         self._tell([], pod)
@@ -261,8 +260,8 @@ class Cluster:
             self._remove(pod)
 
     def _mark_terminating(self, pod: Pod, grace: float, reason: str | None, disruption: str | None) -> None:
-        with self.snapshot.changing(pod, pod.assumed or pod.node):
-            pod.terminating, pod.grace = self.clock.now, grace
+        self.snapshot.change_pod(pod, pod.assumed or pod.node, pod.template, self.clock.now)
+        pod.grace = grace
         if pod.ended is None:
             pod.reason = pod.reason or reason
             pod.disruption = pod.disruption or disruption

@@ -67,6 +67,7 @@ class Size:
         "columns",
         "containers",
         "cpu",
+        "demand",
         "memory",
         "non_zero",
         "overhead",
@@ -107,6 +108,7 @@ class Size:
         self.qos = self._qos()
         self.columns: tuple[tuple[int, int], ...] | None = None
         """The requests by the snapshot's resource index, filled in there."""
+        self.demand: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, spec: api.PodSpec) -> "Size":

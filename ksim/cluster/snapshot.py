@@ -1,10 +1,9 @@
 """The cluster as the scheduler sees it: one row for each node, one column for each thing known of it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable
 from functools import cached_property
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,10 +14,12 @@ from ksim.api.quantity import CPU, MEMORY, PODS
 from ksim.cluster.peers import Domains, Ints, Peers
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.size import Size
+from ksim.cluster.template import Template
 
 T = TypeVar("T")
 
 _CACHED = 1024
+_REMEMBERED = 32
 CORDON = Taint(key=UNSCHEDULABLE, effect="NoSchedule")
 
 
@@ -53,6 +54,8 @@ class Snapshot:
         self.peers = Peers(self.nodes)
         self._zones: dict[tuple[str, str], dict[Node, None]] = {}
         self._zone_of: dict[Node, tuple[str, str]] = {}
+        self._recent: deque[int] = deque(maxlen=_REMEMBERED)
+        """The row that each of the last versions changed, the latest first."""
         self._memo: dict[Hashable, Any] = {}
         self._columns: dict[Hashable, Column] = {}
         self._values: dict[str, dict[str, int]] = {}
@@ -74,6 +77,18 @@ class Snapshot:
             asked = [(self.index(name), amount) for name, amount in size.requests.items() if amount]
             size.columns = (*asked, (2, 1))
         return size.columns
+
+    def demand_of(self, size: Size) -> tuple[int, ...]:
+        """Return the same as one amount for each resource."""
+        if len(size.demand) != len(self.resources):
+            asked = dict(self.columns_of(size))
+            size.demand = tuple(asked.get(index, 0) for index in range(len(self.resources)))
+        return size.demand
+
+    def changed_since(self, version: int) -> list[int] | None:
+        """Return the rows that have changed, if that version is recent enough to tell."""
+        changes = self.version - version
+        return list({*islice(self._recent, changes)}) if changes <= len(self._recent) else None
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Keep a value until the layout changes."""
@@ -129,14 +144,13 @@ class Snapshot:
             del node.held[pod]
             self._count(pod, node, -1)
 
-    @contextmanager
-    def changing(self, pod: Pod, node: Node | None) -> Iterator[None]:
-        """Keep the counts right while a pod's template or deletion timestamp changes."""
+    def change_pod(self, pod: Pod, node: Node | None, template: Template, terminating: float | None) -> None:
+        """Give it a template and a deletion timestamp, and keep the counts right."""
         if node is None or pod not in node.held:
-            yield
+            pod.template, pod.terminating = template, terminating
             return
         self._count(pod, node, -1)
-        yield
+        pod.template, pod.terminating = template, terminating
         self._count(pod, node, 1)
 
     def _count(self, pod: Pod, node: Node, sign: int) -> None:
@@ -148,6 +162,7 @@ class Snapshot:
         if size.unusual:
             self._count_unusual(size, row, sign)
         self._load_stamps[row] = self.version = self.version + 1
+        self._recent.appendleft(row)
         self.priorities[rules.priority] += sign
         if rules.marks or self.peers.indexed:
             if rules.marks and sign > 0 and self.peers.learn(rules):
@@ -221,6 +236,7 @@ class Snapshot:
         """Note a change on a node that the arrays do not show."""
         if node.row >= 0:
             self._load_stamps[node.row] = self.version = self.version + 1
+            self._recent.appendleft(node.row)
 
     def relayout(self) -> None:
         """Drop all that was worked out from the layout."""
@@ -228,6 +244,7 @@ class Snapshot:
         self.layout += 1
         self.peers.layout = self.layout
         self._memo.clear()
+        self._recent.clear()
 
     def _count_taints(self, node: Node, taints: tuple[Taint, ...]) -> None:
         for taint in self._taints_of.pop(node, ()):
@@ -274,7 +291,12 @@ class Column:
         """Return it for these rows, or for all. Do not write to the answer."""
         snapshot, count = self._snapshot, len(self._snapshot.nodes)
         version = snapshot.version if self._reads_pods else snapshot.layout
-        if version != self._version:
+        if self._reads_pods and (changed := snapshot.changed_since(self._version)) is not None:
+            for row in changed:
+                self._values[row] = self._compute(snapshot.nodes[row])
+                self._seen[row] = snapshot.load_stamps[row]
+            self._version = version
+        elif version != self._version:
             stamps = snapshot.load_stamps if self._reads_pods else snapshot.layout_stamps
             if len(self._seen) < count:
                 self._seen = _grown(self._seen, len(stamps))

@@ -62,7 +62,8 @@ class Kubelets:
 
     def _on_terminating(self, pod: Pod) -> None:
         self._shared.steady.hand_over(pod)
-        self._deleted.add(pod)
+        if pod.grace:
+            self._deleted.add(pod)
 
     def _terminate(self, pod: Pod) -> None:
         if pod.node is not None and pod.ended is None:

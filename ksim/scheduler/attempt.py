@@ -7,6 +7,7 @@ from ksim.cluster.cluster import Cluster
 from ksim.cluster.peers import Ints
 from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Node, Pod
+from ksim.scheduler.builtin import BuiltIn
 from ksim.scheduler.cycle import Cycle, Search
 from ksim.scheduler.failure import Diagnosis, Failure
 from ksim.scheduler.filtering import Finding, counted, findings, unavailable
@@ -49,7 +50,7 @@ class Attempts:
 
     def attempt(self, pod: Pod, earlier: Failure | None = None) -> Choice | Diagnosis:
         if earlier is not None and self._stands(earlier):
-            return Diagnosis(earlier, [], repeat=True)
+            return Diagnosis(earlier, repeat=True)
         plan, cycle = self.plan(pod), self._cycle
         assert plan is not None
         if known := self._known_failure(pod, earlier):
@@ -75,7 +76,7 @@ class Attempts:
             return known
         diagnosis = self.diagnose(plan, pod, search, earlier)
         if diagnosis.failure.shared:
-            pod.template.cache[self] = diagnosis._replace(findings=[])
+            pod.template.cache[self] = diagnosis
         return diagnosis
 
     def _stands(self, earlier: Failure) -> bool:
@@ -95,30 +96,36 @@ class Attempts:
         """
         snapshot, size = self._snapshot, len(self._snapshot.nodes)
         if not size:
-            return Diagnosis(Failure(_NO_NODES, ()), [], drop_nomination=True)
+            return Diagnosis(Failure(_NO_NODES, ()), drop_nomination=True)
         if search.refusal is not None:
             # After an earlier plugin's refusal, DynamicResources trips over the state that it never wrote.
             trips = any(one.name == "DynamicResources" for one in plan.post_filters)
             tail = " not found" if trips and search.by[0].name in DEFAULT_WEIGHTS else ""
-            return Diagnosis(Failure(f"0/{size} nodes are available: {search.refusal}.{tail}", search.by), [])
-        ahead, found = self._cycle.ahead_of(pod), []
+            return Diagnosis(Failure(f"0/{size} nodes are available: {search.refusal}.{tail}", search.by))
+        ahead = self._cycle.ahead_of(pod)
+        by_room = plan.by_room_alone and not search.by
+        check = plan.room_check(pod) if by_room and plan.only_room else None
+        found: list[Finding] = []
 
         def resolvable() -> Ints:
             found.extend(findings(plan.filters, pod, search.nodes, ahead))
             return _resolvable(search, found)
 
-        by_room = plan.by_room_alone and not search.by
         rows = snapshot.memo((plan, pod.template), resolvable) if by_room else resolvable()
-        view = ClusterView(self._cluster, self._progress, plan.filters, pod, rows, ahead)
+        view = ClusterView(self._cluster, self._progress, plan.filters, pod, rows, ahead, check)
         preemption = _post_filter(plan, pod, view)
         notes = [] if preemption else view.notes
         repeat = bool(by_room and earlier and earlier.layout == snapshot.layout and earlier.notes == notes)
         if repeat and earlier is not None:
             failure = Failure(earlier.message, earlier.plugins)
         else:
-            found = found or findings(plan.filters, pod, search.nodes, ahead)
-            plugins = (*search.by, *(finding.plugin for finding in found))
-            failure = Failure(_message(size, search, found, notes, view), plugins)
+            reasons, plugins = (
+                check.reasons(pod, check.kept(ahead))
+                if check
+                else _reasons(size, search, found or findings(plan.filters, pod, search.nodes, ahead))
+            )
+            tail = ", ".join([note + view.why_impossible() if note == HOPELESS else note for note in notes])
+            failure = Failure(f"{unavailable(size, tuple(reasons))} {tail}".rstrip(), plugins)
         failure.shared = plan.shared and not (search.by or view.consulted or pod.nominated or preemption)
         failure.lasting = failure.shared and by_room
         failure.version, failure.layout, failure.notes = snapshot.version, snapshot.layout, notes
@@ -126,7 +133,7 @@ class Attempts:
             failure.vigil = view.vigil(self._cycle.ahead_of)
         elif search.by and len(search.nodes) == 1 and plan.shared and plan.by_room_alone:
             failure.pinned = None if view.consulted or pod.nominated else search.nodes.node(0).row
-        return Diagnosis(failure, found, preemption, view.found_nothing, view.retry_time, repeat)
+        return Diagnosis(failure, preemption, view.found_nothing, view.retry_time, repeat)
 
 
 def _resolvable(search: Search, found: list[Finding]) -> Ints:
@@ -147,10 +154,11 @@ def _post_filter(plan: Plan, pod: Pod, view: ClusterView) -> Preemption | None:
     return None
 
 
-def _message(size: int, search: Search, found: list[Finding], notes: list[str], view: ClusterView) -> str:
+def _reasons(
+    size: int, search: Search, found: list[Finding]
+) -> tuple[list[tuple[str, int]], tuple[BuiltIn, ...]]:
     reasons = counted(found)
     if search.by:
         names = " ".join(sorted(plugin.name for plugin in search.by))
         reasons[f"node(s) didn't satisfy plugin(s) [{names}]"] += size - len(search.nodes)
-    tail = ", ".join(note + view.why_impossible() if note == HOPELESS else note for note in notes)
-    return f"{unavailable(size, reasons.items())} {tail}".rstrip()
+    return list(reasons.items()), (*search.by, *(finding.plugin for finding in found))

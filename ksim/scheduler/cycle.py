@@ -96,15 +96,15 @@ class Cycle:
             order, wanted = search.nodes.rows, plan.window(len(search.nodes))
         if not len(order):
             return 0, 0
-        failed = _NO_MASK
-        if plan.other_filters or self._nominator.by_node or pod.nominated is not None:
-            ahead = self.ahead_of(pod)
-            if pod.nominated is not None and self._fits_on(plan, pod, pod.nominated.row, ahead):
-                return 1, pod.nominated.row
-            failed = _failed_rows(plan.filters if ahead else plan.other_filters, pod, search.nodes, ahead)
         ratings = pod.template.cache.get(plan.rater)
         if type(ratings) is not Ratings or len(ratings.by_row) < size:
             ratings = plan.rater.of(pod.template)
+        failed = _NO_MASK
+        if plan.other_filters or ratings.scarce or self._nominator.by_node or pod.nominated is not None:
+            ahead = self.ahead_of(pod)
+            if pod.nominated is not None and self._fits_on(plan, pod, pod.nominated.row, ahead):
+                return 1, pod.nominated.row
+            failed = self._failed_rows(plan, pod, search, ahead, scarce=ratings.scarce)
         if self._window.shape[1] <= size:
             self._window = np.zeros((3, 2 * size), np.int64)
         count, processed, row = _search.run(
@@ -126,10 +126,34 @@ class Cycle:
             self._draw,
         )
         self.cursor = (self.cursor + processed) % size
+        ratings.scarce = count < 2
         return count, row
 
     def _fits_on(self, plan: Plan, pod: Pod, row: int, ahead: Ahead | None) -> bool:
+        if row >= 0 and plan.only_room:
+            check = plan.room_check(pod)
+            return not check.failed(pod, self._snapshot.free, check.kept(ahead))[0][row]
         return row >= 0 and not rejected(plan.filters, pod, Nodes(self._snapshot, np.array([row])), ahead)[0]
+
+    def _failed_rows(
+        self, plan: Plan, pod: Pod, search: Search, ahead: Ahead | None, *, scarce: bool
+    ) -> Mask:
+        """Return what the search cannot tell by itself, by row."""
+        if plan.only_room and search is self.everywhere:
+            check = plan.room_check(pod)
+            return (
+                check.failed(pod, self._snapshot.free, check.kept(ahead))[0]
+                if ahead or scarce
+                else check.barred
+            )
+        if not (ahead or plan.other_filters):
+            return _NO_MASK
+        failed = rejected(plan.filters if ahead else plan.other_filters, pod, search.nodes, ahead)
+        if search is self.everywhere:
+            return failed
+        by_row = np.zeros(len(self._snapshot.nodes), np.bool_)
+        by_row[search.nodes.rows] = failed
+        return by_row
 
     def _rows(self, count: int, best: int) -> Ints:
         return np.array([best]) if count == 1 else self._window[0, :count].copy()
@@ -149,14 +173,3 @@ class Cycle:
 
     def _rank(self, node: Node) -> float:
         return self._ties.at(node.id)
-
-
-def _failed_rows(filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Ahead | None) -> Mask:
-    if not filters:
-        return _NO_MASK
-    failed = rejected(filters, pod, nodes, ahead)
-    if nodes.rows is None:
-        return failed
-    by_row = np.zeros(len(nodes.snapshot.nodes), np.bool_)
-    by_row[nodes.rows] = failed
-    return by_row

@@ -137,8 +137,9 @@ class Explainer:
         answer.message = diagnosis.failure.message
         if preemption := diagnosis.preemption:
             answer.preemption = {"node": preemption.node.name, "victims": list(map(str, preemption.victims))}
-        answer.excluded = self._exclusions(pod, search, diagnosis.findings)
-        answer.notes += shortage_notes(pod, search.nodes, diagnosis.findings, self._meter)
+        found = findings(plan.filters, pod, search.nodes, scheduler.cycle.ahead_of(pod))
+        answer.excluded = self._exclusions(pod, search, found)
+        answer.notes += shortage_notes(pod, search.nodes, found, self._meter)
         return f"is Pending: no node can take it{' as things are' if preemption else ''}."
 
     def _describe_choice(self, plan: Plan, pod: Pod, search: Search, rows: Ints, answer: Explanation) -> None:

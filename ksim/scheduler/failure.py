@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from ksim.cluster.records import Pod
 from ksim.scheduler.builtin import BuiltIn, Change, On
-from ksim.scheduler.filtering import Finding
 from ksim.scheduler.framework import Preemption
 from ksim.scheduler.preemption.vigil import Vigil
 
@@ -53,7 +52,6 @@ class Failure:
 
 class Diagnosis(NamedTuple):
     failure: Failure
-    findings: list[Finding]
     preemption: Preemption | None = None
     drop_nomination: bool = False
     retry_at: float | None = None

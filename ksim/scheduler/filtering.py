@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -83,7 +84,8 @@ def counted(found: Iterable[Finding]) -> Counter[str]:
     return reasons
 
 
-def unavailable(nodes: int, reasons: Iterable[tuple[str, int]]) -> str:
+@lru_cache(maxsize=256)
+def unavailable(nodes: int, reasons: tuple[tuple[str, int], ...]) -> str:
     """Return upstream's FitError text."""
     listed = ", ".join(sorted(f"{count} {reason}" for reason, count in reasons if count))
     return f"0/{nodes} nodes are available:" + (f" {listed}." if listed else "")

@@ -1,11 +1,13 @@
 """The plugins that matter to one set of rules. A plugin that a pod does not use costs it nothing."""
 
+from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
 from ksim.cluster.snapshot import Snapshot
 from ksim.scheduler.builtin import BuiltIn
 from ksim.scheduler.framework import Reads
 from ksim.scheduler.guarded import Guarded
 from ksim.scheduler.profile import Profile
+from ksim.scheduler.room_check import RoomCheck
 
 _BINDING = ("permit", "pre_bind", "bind")
 _FEWEST_FEASIBLE = 100
@@ -54,7 +56,21 @@ class Plan:
             and all(map(_is_static, self.pre_filters))
         )
         """Whether a failure lasts until some node has room for the requests."""
+        self.only_room = (
+            self.by_room_alone
+            and self.load_filters == [rater.filter]
+            and not any(isinstance(one, Guarded) for one in self.filters)
+        )
+        """Whether a `RoomCheck` can stand in for the filters."""
+        self._snapshot = snapshot
+        self._room_check: RoomCheck | None = None
         self.full_window = self.window(len(snapshot.nodes))
+
+    def room_check(self, pod: Pod) -> RoomCheck:
+        if self._room_check is None:
+            assert self.rater.filter is not None
+            self._room_check = RoomCheck(self._snapshot, self.other_filters, self.rater.filter, pod)
+        return self._room_check
 
     def window(self, nodes: int) -> int:
         """Return after how many feasible nodes the search stops: upstream's numFeasibleNodesToFind."""

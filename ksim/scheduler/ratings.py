@@ -10,27 +10,29 @@ from ksim.cluster.template import Template
 from ksim.scheduler.builtin import BuiltIn
 from ksim.scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from ksim.scheduler.plugins.node_resources_fit import NodeResourcesFit
+from ksim.scheduler.search_kernels import NO_LINES
 
 _MOST_KEPT, _MOST_SIZES = 4_000_000, 256
-_NO_LINES: Ints = np.zeros((0, 3), np.int64)
 _NONE: Ints = np.zeros(0, np.int64)
 
 
 class Ratings:
     """For one size of pod. The search kernel reads these arrays, and fills in `by_row`."""
 
-    __slots__ = ("balance_asks", "by_row", "fit_asks", "needs", "rule", "weights")
+    __slots__ = ("balance_asks", "by_row", "fit_asks", "needs", "rule", "scarce", "weights")
 
     def __init__(self, rater: "Rater", template: Template) -> None:
-        self.needs, self.fit_asks, self.rule = _NO_LINES, _NO_LINES, _NONE
+        self.needs, self.fit_asks, self.rule = NO_LINES, NO_LINES, _NONE
         if rater.filter is not None:
             self.needs = rater.filter.tables(template)[0]
         if rater.fit is not None:
             self.fit_asks, self.rule = rater.fit.tables(template)[1], rater.fit.rule
         asks = None if rater.balance is None else rater.balance.asks(template.size)
-        self.balance_asks = _NO_LINES if asks is None else asks
+        self.balance_asks = NO_LINES if asks is None else asks
         self.weights = rater.weights if asks is not None else rater.weights * (1, 0)
         self.by_row = _NONE
+        self.scarce = False
+        """Whether the last search found at most one node, so that the next had best rule out all at once."""
 
 
 class Rater:

@@ -9,6 +9,7 @@ from ksim.scheduler.framework import Scores
 from ksim.scheduler.kernel import Kernel
 
 LEAST, MOST, RATIO = 0, 1, 2
+NO_LINES: Ints = np.zeros((0, 3), np.int64)
 # A rating is one integer: the node's stamp at the time, the two scores, and whether the pod fits.
 _STAMP, _FIT, _BALANCE, _SCORE = 15, 8, 1, 127
 
@@ -20,6 +21,23 @@ def _insufficient(free: Ints, needs: Ints, short: Mask) -> None:
         column, amount = free[needs[line, 0]], needs[line, 1]
         for position in range(len(short)):
             short[position] |= column[position] < amount
+
+
+def _shortages(free: Ints, needs: Ints, kept: Ints, barred: Mask, failed: Mask, counts: Ints) -> None:
+    """Mark the rows that are barred, or lack room beside what is `kept`. Count the latter for each need."""
+    for line in range(len(kept)):
+        free[kept[line, 1], kept[line, 0]] -= kept[line, 2]
+    for row in range(len(failed)):
+        failed[row] = barred[row]
+    for line in range(len(needs)):
+        column, amount, count = free[needs[line, 0]], needs[line, 1], 0
+        for row in range(len(failed)):
+            lacks = column[row] < amount
+            failed[row] |= lacks
+            count += lacks > barred[row]
+        counts[line] = count
+    for line in range(len(kept)):
+        free[kept[line, 1], kept[line, 0]] += kept[line, 2]
 
 
 def _fit_scores(
@@ -99,6 +117,19 @@ def _draw_best(totals: Scores, draw: float) -> int:
     return 0
 
 
+def _all(mask: Mask) -> bool:
+    """With no early exit, so that it goes through many at once."""
+    unmarked = np.uint8(0)
+    for position in range(len(mask)):
+        unmarked |= np.uint8(not mask[position])
+    return not unmarked
+
+
+def _note(ratings: Ints, rows: Ints, scores: Scores, place: int) -> None:
+    for position in range(len(rows)):
+        ratings[rows[position]] |= scores[position] << place
+
+
 def _search(
     order: Ints,
     start: int,
@@ -124,6 +155,8 @@ def _search(
     """
     found, totals, unscored = window[0], window[1], window[2]
     size, count, fresh, masked = len(order), 0, 0, len(failed) > 0
+    if masked and _all(failed):
+        return 0, size, 0
     processed, position = size, start % size
     for step in range(size):
         row = np.uint64(order[np.uint64(position)])
@@ -148,12 +181,10 @@ def _search(
         rows, scores = unscored[:fresh], totals[:fresh]
         if weights[0]:
             _fit_scores(allocatable, free, defaults, rows, fit_asks, rule, scores)
-            for at in range(fresh):
-                ratings[rows[at]] |= scores[at] << _FIT
+            _note(ratings, rows, scores, _FIT)
         if weights[1]:
             _balance_scores(allocatable, free, rows, balance_asks, scores)
-            for at in range(fresh):
-                ratings[rows[at]] |= scores[at] << _BALANCE
+            _note(ratings, rows, scores, _BALANCE)
     if not count:
         return 0, processed, 0
     of_fit, of_balance = weights[0], weights[1]
@@ -164,7 +195,8 @@ def _search(
 
 
 insufficient = Kernel(_insufficient)
+shortages = Kernel(_shortages)
 fit_scores = Kernel(_fit_scores)
 balance_scores = Kernel(_balance_scores)
 draw_best = Kernel(_draw_best)
-search = Kernel(_search, calls=(_fit_scores, _balance_scores, _draw_best))
+search = Kernel(_search, calls=(_fit_scores, _balance_scores, _all, _note, _draw_best))

@@ -22,6 +22,7 @@ from ksim.scheduler.search_kernels import LEAST, MOST, RATIO, fit_scores, insuff
 
 # Every attempt passes here, so it is spared a look-up of the type and a NamedTuple's constructor.
 _BOOL, _rejection = np.dtype(np.bool_), tuple.__new__
+_TOO_MANY = "Too many pods"
 _STRATEGIES = {"LeastAllocated": LEAST, "MostAllocated": MOST, "RequestedToCapacityRatio": RATIO}
 
 
@@ -83,7 +84,7 @@ class NodeResourcesFit(BuiltIn):
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         needs, short = self.tables(pod.template)[0], np.empty(len(nodes), _BOOL)
         insufficient.run(nodes.free_matrix(), needs, short)
-        parts = partial(self._by_resource, nodes, needs)
+        parts = partial(self._by_resource, nodes, pod.template)
         return (_rejection(Rejection, (short, "Insufficient resources", True, parts)),)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
@@ -129,30 +130,26 @@ class NodeResourcesFit(BuiltIn):
         needs[PODS] = 1
         return needs
 
-    def tables(self, template: Template) -> tuple[Ints, Ints]:
-        """Return what must fit and what is scored, as the kernels take them."""
+    def tables(self, template: Template) -> tuple[Ints, Ints, list[str]]:
+        """Return what must fit and what is scored, as the kernels take them, and the reason for each lack."""
         tables = template.cache.get(self)
         if not isinstance(tables, tuple):
-            index = self.snapshot.index
-            needs = np.array(
-                [(index(name), amount) for name, amount in self.needs(template).items()], np.int64
-            )
+            index, amounts = self.snapshot.index, self.needs(template)
+            needs = np.array([(index(name), amount) for name, amount in amounts.items()], np.int64)
+            reasons = [_TOO_MANY if name == PODS else f"Insufficient {name}" for name in amounts]
             asks = scored_resources(self.snapshot, self.args.scoring_strategy.resources, template.size.scored)
-            tables = template.cache[self] = (needs, asks)
+            tables = template.cache[self] = (needs, asks, reasons)
         return tables
 
-    def _by_resource(self, nodes: Nodes, needs: Ints) -> Iterable[Rejection]:
-        names, free, size = list(self.snapshot.resources), nodes.free_matrix(), len(nodes)
+    def _by_resource(self, nodes: Nodes, template: Template) -> Iterable[Rejection]:
+        needs, _, reasons = self.tables(template)
+        free, size = nodes.free_matrix(), len(nodes)
         for line, (index, amount) in enumerate(needs.tolist()):
             short = np.empty(size, _BOOL)
             insufficient.run(free, needs[line : line + 1], short)
-            if not np.count_nonzero(short):
-                continue
-            if names[index] == PODS:
-                yield Rejection(short, "Too many pods")
-            else:
-                yield Rejection(short, f"Insufficient {names[index]}")
-                if amount > self._smallest(index):
+            if np.count_nonzero(short):
+                yield Rejection(short, reasons[line])
+                if reasons[line] != _TOO_MANY and amount > self._smallest(index):
                     yield Rejection(nodes.take(self.snapshot.allocatable[index]) < amount, "", False)
 
     def _smallest(self, index: int) -> int:

@@ -10,7 +10,6 @@ from ksim.scheduler.framework import PluginArgs, Preemption
 from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.preemption.policy import PreemptionPolicy
 from ksim.scheduler.preemption.residents import PRIORITY, START
-from ksim.scheduler.preemption.victims import Victims
 from ksim.scheduler.preemption.view import ClusterView
 
 
@@ -25,49 +24,48 @@ class DefaultPreemption(PreemptionPolicy, BuiltIn):
         resolvable, possible = cluster.resolvable, cluster.possible
         wanted = len(resolvable) * self.args.min_candidate_nodes_percentage // 100
         wanted = max(wanted, self.args.min_candidate_nodes_absolute, 1)
-        offset = np.searchsorted(possible, resolvable[int(self.random.random() * len(resolvable))])
-        rows = np.concatenate((possible[offset:], possible[:offset]))
-        victims = cluster.victims(rows[:wanted])
-        candidates = _candidates(victims, wanted)
-        if candidates is None and len(rows) > wanted:
+        offset = possible.searchsorted(resolvable[int(self.random.random() * len(resolvable))])
+        rows = possible[offset : offset + wanted]
+        if len(rows) < wanted:
+            rows = np.concatenate((rows, possible[: min(offset, wanted - len(rows))]))
+        victims = cluster.victims(rows)
+        best, enough = _pick.run(
+            victims.table, rows, victims.chosen, victims.helps, victims.violations, wanted
+        )
+        if not enough and len(possible) > wanted:
+            rows = np.concatenate((possible[offset:], possible[:offset]))
             victims = cluster.victims(rows)
-            candidates = _candidates(victims, wanted)
-        if candidates is None:
-            candidates = victims.helps.nonzero()[0][:wanted]
-        if not len(candidates):
-            return None
-        best = _pick.run(victims.table, victims.chosen, victims.violations, candidates)
-        return Preemption(victims.nodes[best], victims.on(best))
-
-
-def _candidates(victims: Victims, wanted: int) -> Ints | None:
-    """Return the candidates up to where the search stops, or None if it does not stop among these nodes."""
-    found = victims.helps.nonzero()[0]
-    clean = (victims.violations[found] == 0).nonzero()[0]
-    if len(found) < wanted or not len(clean):
-        return None
-    return found[: max(wanted, clean[0] + 1)]
+            best, _ = _pick.run(
+                victims.table, rows, victims.chosen, victims.helps, victims.violations, wanted
+            )
+        return None if best < 0 else Preemption(victims.nodes[best], victims.on(best))
 
 
 @Kernel
-def _pick(table: Ints, chosen: Mask, violations: Ints, candidates: Ints) -> int:
-    """Upstream's pickOneNodeForPreemption."""
-    best, lowest = -1, (0, 0, 0, 0, 0)
-    for position in candidates:
-        first, total, count = -1, 0, 0
+def _pick(
+    table: Ints, rows: Ints, chosen: Mask, helps: Mask, violations: Ints, wanted: int
+) -> tuple[int, bool]:
+    """Upstream's pickOneNodeForPreemption. Return the best position, and whether the search stops in time.
+
+    It stops at `wanted` candidates, once one breaks no budget. If none does, only the first `wanted` count.
+    """
+    best, lowest, best_of_wanted, found = -1, (0, 0, 0, 0, 0), -1, 0
+    for position in range(len(rows)):
+        if not helps[position]:
+            continue
+        row, first, total, count = rows[position], -1, 0, 0
         for slot in range(table.shape[1]):
             if chosen[position, slot]:
                 # Slots go by priority and then by start, so the first victim is the earliest of the highest.
                 first = slot if first < 0 else first
-                total += table[position, slot, PRIORITY] + 2**31
+                total += table[row, slot, PRIORITY] + 2**31
                 count += 1
-        cost = (
-            violations[position],
-            table[position, first, PRIORITY],
-            total,
-            count,
-            -table[position, first, START],
-        )
+        cost = (violations[position], table[row, first, PRIORITY], total, count, -table[row, first, START])
         if best < 0 or cost < lowest:
             best, lowest = position, cost
-    return best
+        found += 1
+        if found <= wanted:
+            best_of_wanted = best
+        if found >= wanted and lowest[0] == 0:
+            return best, True
+    return best_of_wanted, False

@@ -20,33 +20,39 @@ def start_of(pod: Pod) -> float:
     return math.inf if start is None else start
 
 
+def _importance(pod: Pod) -> tuple[int, float, int]:
+    return -pod.template.rules.priority, start_of(pod), pod.uid
+
+
 def by_importance(node: Node) -> list[Pod]:
     """Return upstream's order: higher priority first, then started earlier."""
-    return sorted(node.held, key=lambda pod: (-pod.template.rules.priority, start_of(pod), pod.uid))
+    return sorted(node.held, key=_importance)
 
 
-def resident_table(snapshot: Snapshot, rows: Ints) -> Ints:
+def resident_table(snapshot: Snapshot) -> Ints:
     """Return, by row and slot, each pod's priority, start in microseconds and requests, by importance."""
     most = snapshot.most_held
     shape = (max(4, 1 << (most - 1).bit_length()), REQUESTS + len(snapshot.resources))
+    empty = (EMPTY, *[0] * (shape[1] - 1))
 
-    def lines(node: Node) -> Ints:
-        table = [0] * (shape[0] * shape[1])
-        table[:: shape[1]] = [EMPTY] * shape[0]
-        for slot, pod in enumerate(by_importance(node)):
-            line = slot * shape[1]
-            table[line + PRIORITY] = pod.template.rules.priority
-            table[line + START] = round(min(start_of(pod) * 1e6, _NOT_STARTED))
-            for index, amount in snapshot.columns_of(pod.template.size):
-                table[line + REQUESTS + index] = amount
-        return np.array(table, np.int64).reshape(shape)
+    def lines(node: Node) -> list[int]:
+        table: list[int] = []
+        for pod in by_importance(node):
+            template, start = pod.template, start_of(pod)
+            table += template.rules.priority, _NOT_STARTED if start == math.inf else round(start * 1e6)
+            table += snapshot.demand_of(template.size)
+        table += empty * (shape[0] - len(node.held))
+        return table
 
-    column = snapshot.column(("residents", shape), lines, (np.int64, shape), reads_pods=True)
-    return column.values().take(rows, axis=0)
+    column = snapshot.column(("residents", shape), lines, (np.int64, (math.prod(shape),)), reads_pods=True)
+    return column.values().reshape(-1, *shape)
 
 
 def any_below(snapshot: Snapshot, priority: int) -> bool:
-    return any(count and other < priority for other, count in snapshot.priorities.items())
+    for other, count in snapshot.priorities.items():  # noqa: SIM110 - a generator takes twice as long
+        if other < priority and count:
+            return True
+    return False
 
 
 def room_below(snapshot: Snapshot, priority: int) -> Ints:
@@ -56,12 +62,12 @@ def room_below(snapshot: Snapshot, priority: int) -> Ints:
     resources = len(snapshot.resources)
 
     def room(node: Node) -> list[int]:
-        free: list[int] = snapshot.free[:, node.row].tolist()
-        for pod in node.held:
-            if pod.template.rules.priority < priority:
-                for index, amount in snapshot.columns_of(pod.template.size):
-                    free[index] += amount
-        return free
+        lower = [
+            snapshot.demand_of(pod.template.size)
+            for pod in node.held
+            if pod.template.rules.priority < priority
+        ]
+        return list(map(sum, zip(snapshot.free[:, node.row].tolist(), *lower, strict=True)))
 
     column = snapshot.column(("room", priority, resources), room, (np.int64, (resources,)), reads_pods=True)
     return column.transposed()

@@ -2,82 +2,137 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ksim.cluster.apiserver.budgets import Budget, Budgets
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Pod
+from ksim.cluster.snapshot import Snapshot
 from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.nodes import Grid, Layer, Nodes, Slots
 from ksim.scheduler.preemption.residents import PRIORITY, REQUESTS, by_importance, resident_table
+from ksim.scheduler.search_kernels import NO_LINES
+
+
+class Room(NamedTuple):
+    """All that decides whether the pod fits, as `RoomCheck` gives it."""
+
+    needs: Ints
+    kept: Ints
+
+
+_NO_ROOM = Room(NO_LINES, NO_LINES)
 
 
 @Kernel
-def _take_off(table: Ints, chosen: Mask, free: Ints) -> None:
-    for position in range(len(table)):
+def _take_off(
+    table: Ints,
+    rows: Ints,
+    priority: int,
+    given: Ints,
+    needs: Ints,
+    kept: Ints,
+    chosen: Mask,
+    free: Ints,
+    failed: Mask,
+) -> None:
+    """Take off the `chosen` that have a lower priority. Mark the nodes that still lack the `needs`."""
+    for line in range(len(kept)):
+        given[kept[line, 1], kept[line, 0]] -= kept[line, 2]
+    for position in range(len(rows)):
+        row = rows[position]
         for slot in range(table.shape[1]):
-            if chosen[position, slot]:
-                for index in range(len(free)):
-                    free[index, position] += table[position, slot, REQUESTS + index]
+            chosen[position, slot] &= table[row, slot, PRIORITY] < priority
+        for index in range(len(free)):
+            room = given[index, row]
+            for slot in range(table.shape[1]):
+                room += table[row, slot, REQUESTS + index] if chosen[position, slot] else 0
+            free[index, position] = room
+        for line in range(len(needs)):
+            failed[position] |= free[needs[line, 0], position] < needs[line, 1]
+    for line in range(len(kept)):
+        given[kept[line, 1], kept[line, 0]] += kept[line, 2]
 
 
 @Kernel
-def _next_turn(table: Ints, turns: Ints, failed: Mask, chosen: Mask, free: Ints, turn_of: Ints) -> int:
-    """On each node, take off again the pod that did not fit, and put back the next. Return on how many."""
+def _reprieve(
+    table: Ints, rows: Ints, turns: Ints, needs: Ints, failed: Mask, chosen: Mask, free: Ints, turn_of: Ints
+) -> int:
+    """On each node, put the pods back in turn, unless one would leave less than the `needs`.
+
+    With no `needs` the filters must judge, so it stops after each turn, and returns how many nodes had one.
+    The next call takes off again the pods on the nodes that then `failed`.
+    """
     width, tried = table.shape[1], 0
-    for position in range(len(table)):
-        turn = turn_of[position]
-        if 0 <= turn < width and failed[position]:
+    for position in range(len(rows)):
+        row, turn = rows[position], turn_of[position]
+        if failed[position] and turn < 0:
+            chosen[position, :] = False
+        elif failed[position] and turn < width:
             chosen[position, turns[position, turn]] = True
             for index in range(len(free)):
-                free[index, position] += table[position, turns[position, turn], REQUESTS + index]
-        turn += 1
-        while turn < width and not chosen[position, turns[position, turn]]:
-            turn += 1
-        turn_of[position] = turn
-        if turn < width:
-            tried += 1
-            chosen[position, turns[position, turn]] = False
-            for index in range(len(free)):
-                free[index, position] -= table[position, turns[position, turn], REQUESTS + index]
+                free[index, position] += table[row, turns[position, turn], REQUESTS + index]
+        turn_of[position] = width
+        for later in range(turn + 1, width):
+            slot = turns[position, later]
+            fits = chosen[position, slot]
+            for line in range(len(needs)):
+                index = needs[line, 0]
+                fits &= free[index, position] - table[row, slot, REQUESTS + index] >= needs[line, 1]
+            if fits:
+                chosen[position, slot] = False
+                for index in range(len(free)):
+                    free[index, position] -= table[row, slot, REQUESTS + index]
+                if not len(needs):
+                    turn_of[position], tried = later, tried + 1
+                    break
     return tried
 
 
 class Victims:
     """Grids by node and slot. A node's slots are in upstream's order of importance."""
 
-    def __init__(self, nodes: Nodes, rows: Ints, priority: int, spare: Callable[[Pod], bool] | None) -> None:
-        self.nodes = nodes
-        self.table = resident_table(nodes.snapshot, rows)
-        self._slots = Slots(partial(_grid, nodes, self.table.shape[1]))
-        self.chosen: Mask = self.table[:, :, PRIORITY] < priority
-        """At first all that may be evicted, and after `minimise` only the victims."""
+    def __init__(
+        self, snapshot: Snapshot, rows: Ints, priority: int, spare: Callable[[Pod], bool] | None
+    ) -> None:
+        self.nodes, self.rows, self._priority = Nodes(snapshot, rows), rows, priority
+        self.table = resident_table(snapshot)
+        """By row, where the others are by position."""
+        self._slots = Slots(partial(_grid, self.nodes, self.table.shape[1]))
+        self.chosen: Mask = np.empty((len(rows), self.table.shape[1]), np.bool_)
+        """At first all that are not spared, and after `minimise` only the victims."""
+        self.chosen.fill(True)
         if spare is not None:
-            self.chosen[self.chosen] = [not spare(pod) for pod in self._slots.pods[self.chosen]]
+            lower = self.table[rows, :, PRIORITY] < priority
+            self.chosen[lower] = [not spare(pod) for pod in self._slots.pods[lower]]
         self.violations: Ints = np.zeros(len(rows), np.int64)
         """How many of each node's victims break a budget."""
         self.helps: Mask = np.zeros(len(rows), np.bool_)
         """The nodes on which the pod fits without their victims."""
 
     def minimise(
-        self, fails: Callable[[Nodes], Mask], budgets: Budgets, key: Callable[[Pod], Any] | None = None
+        self, judge: Room | Callable[[Nodes], Mask], budgets: Budgets, key: Callable[[Pod], Any] | None = None
     ) -> None:
         """Take all off, and put each back that leaves room: those under a budget first, then by `key`."""
-        chosen, free = self.chosen, self.nodes.free_matrix()
-        _take_off.run(self.table, chosen, free)
-        failed = fails(self._without(chosen, free))
+        table, rows, chosen, given = self.table, self.rows, self.chosen, self.nodes.snapshot.free
+        needs, kept = judge if isinstance(judge, Room) else _NO_ROOM
+        free, failed = np.empty((len(given), len(rows)), np.int64), self.helps
+        _take_off.run(table, rows, self._priority, given, needs, kept, chosen, free, failed)
+        if not isinstance(judge, Room):
+            failed = judge(self._without(chosen, free))
         self.helps = ~failed
-        chosen[failed.nonzero()[0]] = False
-        rank = self._ranks(key)
+        rank = _in_slot_order(*chosen.shape) if key is None else self._ranks(key)
         violating = self._charge(budgets, rank) if budgets else None
         if violating is not None:
             rank = rank + chosen.shape[1] * ~violating
         turns = rank if key is None and violating is None else rank.argsort(axis=1)
-        turn_of = np.full(len(chosen), -1)
-        while _next_turn.run(self.table, turns, failed, chosen, free, turn_of):
-            failed = fails(self._without(chosen, free))
+        turn_of = np.empty(len(rows), np.int64)
+        turn_of.fill(-1)
+        while _reprieve.run(table, rows, turns, needs, failed, chosen, free, turn_of):
+            assert not isinstance(judge, Room)
+            failed = judge(self._without(chosen, free))
         if violating is not None:
             self.violations = (chosen & violating).sum(axis=1)
 
@@ -89,21 +144,21 @@ class Victims:
         layer = Layer(self._slots, lambda: -absent.astype(np.int64))
         return Nodes(self.nodes.snapshot, self.nodes.rows, free, (layer,))
 
-    def _ranks(self, key: Callable[[Pod], Any] | None) -> Ints:
+    def _ranks(self, key: Callable[[Pod], Any]) -> Ints:
         """Return each pod's turn to be put back. Those with the highest key come first."""
-        ranks = _in_slot_order(*self.chosen.shape)
-        if key is not None:
-            ranks = ranks.copy()
-            for position, pods in enumerate(self._slots.pods):
-                keys = {slot: key(pods[slot]) for slot in self.chosen[position].nonzero()[0].tolist()}
-                ranks[position, sorted(keys, key=keys.__getitem__, reverse=True)] = range(len(keys))
+        ranks = _in_slot_order(*self.chosen.shape).copy()
+        for position in self.helps.nonzero()[0].tolist():
+            pods = self._slots.pods[position]
+            keys = {slot: key(pods[slot]) for slot in self.chosen[position].nonzero()[0].tolist()}
+            ranks[position, sorted(keys, key=keys.__getitem__, reverse=True)] = range(len(keys))
         return ranks
 
     def _charge(self, budgets: Budgets, rank: Ints) -> Mask:
         """Return the pods that would take a budget below zero, if all before them went too."""
         allowed: dict[Budget, int] = {}
         violating = np.zeros_like(self.chosen)
-        for position, pods in enumerate(self._slots.pods):
+        for position in self.helps.nonzero()[0].tolist():
+            pods = self._slots.pods[position]
             charged: dict[Budget, int] = {}
             slots = self.chosen[position].nonzero()[0]
             for slot in slots[rank[position, slots].argsort()].tolist():

@@ -1,7 +1,6 @@
 """What a preemption policy sees of the cluster. It can change nothing through this."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
@@ -19,9 +18,11 @@ from ksim.scheduler.filtering import Ahead, counted, findings, rejected, unavail
 from ksim.scheduler.framework import Preemption
 from ksim.scheduler.nodes import Layer, NodeInfo, Nodes
 from ksim.scheduler.preemption.residents import any_below, by_importance, room_below, start_of
-from ksim.scheduler.preemption.victims import Victims, guarding
+from ksim.scheduler.preemption.victims import Room, Victims, guarding
 from ksim.scheduler.preemption.vigil import Vigil
+from ksim.scheduler.room_check import RoomCheck
 
+_NO_ROWS: Ints = np.zeros(0, np.int64)
 _NOT_HELPFUL = "Preemption is not helpful for scheduling"
 _NO_VICTIMS = "No preemption victims found for incoming pod"
 
@@ -37,9 +38,12 @@ class ClusterView:
         pod: Pod,
         resolvable: Ints,
         ahead: Ahead | None,
+        check: RoomCheck | None,
     ) -> None:
         self._cluster, self._snapshot, self._progress = cluster, cluster.snapshot, progress
         self._filters, self._pod, self._ahead = filters, pod, ahead
+        self._check = check
+        self._possible: Ints | None = None
         self._guards = cluster.scenario.spec.scheduler.guards
         self.resolvable = resolvable
         """The rows whose failure taking pods off could mend."""
@@ -127,12 +131,18 @@ class ClusterView:
 
     # The rest is for the scheduler.
 
-    @cached_property
+    @property
     def possible(self) -> Ints:
-        if not (len(self.resolvable) and any_below(self._snapshot, self._pod.priority)):
-            return self.resolvable[:0]
-        possible: Ints = self.resolvable[~self._fails(self._emptied)]
-        return possible
+        if self._possible is None:
+            snapshot, pod, check = self._snapshot, self._pod, self._check
+            if not (any_below(snapshot, pod.priority) and len(self.resolvable)):
+                self._possible = _NO_ROWS
+            elif check is not None:
+                failed = check.failed(pod, room_below(snapshot, pod.priority), check.kept(self._ahead))[0]
+                self._possible = (~failed).nonzero()[0]
+            else:
+                self._possible = self.resolvable[~self._fails(self._emptied)]
+        return self._possible
 
     def victims(
         self, rows: Ints, key: Callable[[Pod], Any] | None = None, spare: Callable[[Pod], bool] | None = None
@@ -144,8 +154,10 @@ class ClusterView:
             return kept
 
         guarded = spare or self._guards.immunity or self._guards.max_preemptions is not None
-        victims = Victims(Nodes(self._snapshot, rows), rows, self._pod.priority, spared if guarded else None)
-        victims.minimise(self._fails, self._cluster.budgets, key)
+        victims = Victims(self._snapshot, rows, self._pod.priority, spared if guarded else None)
+        check = self._check
+        judge = self._fails if check is None else Room(check.needs(self._pod), check.kept(self._ahead))
+        victims.minimise(judge, self._cluster.budgets, key)
         return victims
 
     def vigil(self, ahead_of: Callable[[Pod], Ahead | None]) -> Vigil | None:
@@ -170,17 +182,15 @@ class ClusterView:
 
     def why_impossible(self) -> str:
         """Return upstream's text for a search that found no candidate."""
-        size = len(self._snapshot.nodes)
-        reasons = Counter({_NOT_HELPFUL: size - len(self.resolvable), _NO_VICTIMS: len(self.resolvable)})
-        if len(self.resolvable) and any_below(self._snapshot, self._pod.priority):
+        size, hopeful = len(self._snapshot.nodes), len(self.resolvable)
+        reasons: dict[str, int] = {}
+        if hopeful and any_below(self._snapshot, self._pod.priority):
             emptied = self._emptied
             with_victims = (emptied.free_matrix()[2] != self._snapshot.free[2, self.resolvable]).nonzero()[0]
-            reasons[_NO_VICTIMS] -= len(with_victims)
-            if len(with_victims):
-                reasons += counted(
-                    findings(self._filters, self._pod, emptied.subset(with_victims), self._ahead)
-                )
-        return unavailable(size, reasons.items())
+            hopeful -= len(with_victims)
+            reasons = counted(findings(self._filters, self._pod, emptied.subset(with_victims), self._ahead))
+        unhelped = size - len(self.resolvable)
+        return unavailable(size, ((_NOT_HELPFUL, unhelped), (_NO_VICTIMS, hopeful), *reasons.items()))
 
     def fault_in(self, answer: Preemption) -> str | None:
         """Say what makes a policy's answer impossible, if anything."""
