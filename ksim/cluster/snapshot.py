@@ -1,7 +1,7 @@
 """The cluster as the scheduler sees it: one row for each node, one column for each thing known of it."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from itertools import islice, zip_longest
 from typing import Any, TypeVar
@@ -84,6 +84,17 @@ class Snapshot:
             asked = dict(self.columns_of(size))
             size.demand = tuple(asked.get(index, 0) for index in range(len(self.resources)))
         return size.demand
+
+    def has_room(self, row: int, pod: Pod, beside: Iterable[Pod] = (), free: Ints | None = None) -> bool:
+        """Whether its requests fit on one node, beside those of some more pods."""
+        room = (self.free if free is None else free)[:, row].tolist()
+        for other in beside:
+            for index, amount in self.columns_of(other.template.size):
+                room[index] -= amount
+        for index, amount in self.columns_of(pod.template.size):  # noqa: SIM110 - a generator is slower
+            if amount > room[index]:
+                return False
+        return True
 
     def changed_since(self, version: int) -> list[int] | None:
         """Return the rows that have changed, if that version is recent enough to tell."""

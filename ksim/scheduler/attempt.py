@@ -120,7 +120,7 @@ class Attempts:
             failure = Failure(earlier.message, earlier.plugins)
         else:
             reasons, plugins = (
-                check.reasons(pod, check.kept(ahead))
+                check.reasons(pod, ahead)
                 if check
                 else _reasons(size, search, found or findings(plan.filters, pod, search.nodes, ahead))
             )

@@ -199,8 +199,17 @@ class Batch:
 
     def first_hopeful(self, snapshot: Snapshot, room: Ints) -> Cohort | None:
         """Return the first cohort that is not set aside, nor sure to fail as it did before."""
-        if self._table is None and self.size == 1:
-            return next(iter(self.cohorts.values()))
+        if self._table is None and len(self.cohorts) == 1:
+            [cohort] = self.cohorts.values()
+            changed = snapshot.changed_since(self.version) if self.lasting else None
+            if changed is not None and cohort.failure.layout == snapshot.layout:
+                pod = cohort.members[0][1]
+                for row in changed:
+                    if snapshot.has_room(row, pod, (), room):
+                        return cohort
+                return None if pod.template is cohort.template else cohort
+            if self.size == 1:
+                return cohort
         if self._table is None or self._table.shape[1] != len(room) + 2:
             self._table, self._slots = np.empty((2 * len(self.cohorts), len(room) + 2), np.int64), []
             for cohort in list(self.cohorts.values()):

@@ -131,8 +131,7 @@ class Cycle:
 
     def _fits_on(self, plan: Plan, pod: Pod, row: int, ahead: Ahead | None) -> bool:
         if row >= 0 and plan.only_room:
-            check = plan.room_check(pod)
-            return not check.failed(pod, self._snapshot.free, check.kept(ahead))[0][row]
+            return plan.room_check(pod).passes(pod, ahead, row)
         return row >= 0 and not rejected(plan.filters, pod, Nodes(self._snapshot, np.array([row])), ahead)[0]
 
     def _failed_rows(
@@ -141,11 +140,7 @@ class Cycle:
         """Return what the search cannot tell by itself, by row."""
         if plan.only_room and search is self.everywhere:
             check = plan.room_check(pod)
-            return (
-                check.failed(pod, self._snapshot.free, check.kept(ahead))[0]
-                if ahead or scarce
-                else check.barred
-            )
+            return check.failed(pod, ahead) if ahead or scarce else check.barred
         if not (ahead or plan.other_filters):
             return _NO_MASK
         failed = rejected(plan.filters if ahead else plan.other_filters, pod, search.nodes, ahead)

@@ -26,6 +26,8 @@ class SchedulingQueue:
         self.unschedulable: dict[Batch, None] = {}
         """Oldest failure first."""
         self.stamp = 0
+        self.heard = 0
+        """The kinds of change that may wake one of the unschedulable, and perhaps more."""
         self._clock, self._snapshot, self._key, self._wake = (
             cluster.clock,
             cluster.snapshot,
@@ -76,6 +78,7 @@ class SchedulingQueue:
         batch = self._neighbour(key, priority, attempts) if shared else None
         if batch is not None and batch.admits(pod.template, failure):
             batch.append(pod, failure, self._snapshot)
+            self.heard |= batch.heard
             return
         batch = Batch(key, priority, attempts)
         batch.append(pod, failure, self._snapshot)
@@ -169,6 +172,7 @@ class SchedulingQueue:
 
     def _park(self, batch: Batch) -> None:
         self.unschedulable[batch] = None
+        self.heard |= batch.heard
         self._latest[batch.priority] = batch
         if self._flush is None:
             self._arm_flush(batch)
@@ -182,7 +186,7 @@ class SchedulingQueue:
         self._latest.clear()
         if self._flush is not None and not self.unschedulable:
             self._flush.cancel()
-            self._flush = None
+            self._flush, self.heard = None, 0
 
     def _on_flush(self, _: None) -> None:
         self._flush = None

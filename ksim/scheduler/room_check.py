@@ -23,6 +23,9 @@ class RoomCheck:
         self._example = Pod(-1, pod.name, pod.template, pod.top, 0, 0, 0)
         self.barred = rejected(static, pod, Nodes(snapshot))
         """The rows that the static filters reject."""
+        self._failed, self._counts = np.empty_like(self.barred), np.empty(0, np.int64)
+        self._counted: tuple[int, Ints, Ahead | None] | None = None
+        """What the counts, of the nodes that lack each need, are for."""
 
     def needs(self, pod: Pod) -> Ints:
         return self._fit.tables(pod.template)[0]
@@ -31,28 +34,40 @@ class RoomCheck:
         """Return the room that nominated pods keep, as lines of row, resource and amount."""
         if not ahead:
             return NO_LINES
-        columns_of = self._snapshot.columns_of
-        lines = [
-            (row, index, amount)
-            for row, pods in ahead.items()
-            for pod in pods
-            for index, amount in columns_of(pod.template.size)
-        ]
-        return np.array(lines, np.int64)
+        lines: list[int] = []
+        for row, pods in ahead.items():
+            for pod in pods:
+                for column in self._snapshot.columns_of(pod.template.size):
+                    lines += row, *column
+        return np.array(lines, np.int64).reshape(-1, 3)
 
-    def failed(self, pod: Pod, free: Ints, kept: Ints) -> tuple[Mask, Ints]:
-        """Return the rows that fail, and for each need, how many of those that are not barred lack it."""
-        needs = self.needs(pod)
-        failed, counts = np.empty_like(self.barred), np.empty(len(needs), np.int64)
-        shortages.run(free, needs, kept, self.barred, failed, counts)
-        return failed, counts
+    def failed(self, pod: Pod, ahead: Ahead | None, free: Ints | None = None) -> Mask:
+        """Return the rows that fail, as they are or with this much `free`. The next call overwrites it."""
+        snapshot = self._snapshot
+        needs = self._fit.tables(pod.template)[0]
+        if len(self._counts) != len(needs):
+            self._counts, self._counted = np.empty(len(needs), np.int64), None
+        if free is None:
+            free, counts, self._counted = snapshot.free, self._counts, (snapshot.version, needs, ahead)
+        else:
+            counts = self._counts.copy()
+        shortages.run(free, needs, self.kept(ahead), self.barred, self._failed, counts)
+        return self._failed
 
-    def reasons(self, pod: Pod, kept: Ints) -> tuple[list[tuple[str, int]], tuple[BuiltIn, ...]]:
+    def passes(self, pod: Pod, ahead: Ahead | None, row: int) -> bool:
+        others = ahead.get(row, ()) if ahead else ()
+        return not self.barred[row] and self._snapshot.has_room(row, pod, others)
+
+    def reasons(self, pod: Pod, ahead: Ahead | None) -> tuple[list[tuple[str, int]], tuple[BuiltIn, ...]]:
         """Return how many nodes give each reason, and the plugins that reject any."""
-        counts = self.failed(pod, self._snapshot.free, kept)[1].tolist()
-        reasons, plugins = self._static_reasons
-        lacks = zip(self._fit.tables(pod.template)[2], counts, strict=True)
-        return [*reasons.items(), *lacks], (*plugins, self._fit) if any(counts) else plugins
+        needs, _, lacks = self._fit.tables(pod.template)
+        last = self._counted
+        if last is None or last[0] != self._snapshot.version or last[1] is not needs or last[2] != ahead:
+            self.failed(pod, ahead)
+        counts, (reasons, plugins) = self._counts.tolist(), self._static_reasons
+        return [*reasons.items(), *zip(lacks, counts, strict=True)], (*plugins, self._fit) if any(
+            counts
+        ) else plugins
 
     @cached_property
     def _static_reasons(self) -> tuple[Counter[str], tuple[BuiltIn, ...]]:

@@ -101,7 +101,7 @@ class Scheduler:
             store.watch(kind, lambda _: self._note(Change(On.STORAGE)))
 
     def _note(self, change: Change) -> None:
-        if self._busy or self.queue.unschedulable or self.gated:
+        if self._busy or self.gated or (self.queue.unschedulable and self.queue.heard & change.kind):
             self._changes.append(change)
             if not self._busy:
                 self._waker.wake()
@@ -207,8 +207,9 @@ class Scheduler:
     def _end_round(self) -> None:
         self._busy = False
         self.queue.settle()
-        if self._changes and not (self.queue.unschedulable or self.gated):
-            self._changes.clear()
+        if self._changes and not self.gated:
+            heard = self.queue.heard if self.queue.unschedulable else 0
+            self._changes = [change for change in self._changes if change.kind & heard]
         if self._changes or self._arrived:
             self._waker.wake()
 

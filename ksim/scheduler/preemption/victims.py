@@ -24,6 +24,8 @@ class Room(NamedTuple):
 
 
 _NO_ROOM = Room(NO_LINES, NO_LINES)
+_UNSIGNED = 2**31 - 1
+"""Like `np.uint64`, it shows the compiler that an index does not count from the end."""
 
 
 @Kernel
@@ -42,16 +44,16 @@ def _take_off(
     for line in range(len(kept)):
         given[kept[line, 1], kept[line, 0]] -= kept[line, 2]
     for position in range(len(rows)):
-        row = rows[position]
+        row = np.uint64(rows[position])
+        for index in range(len(given)):
+            free[position, index] = given[index, row]
         for slot in range(table.shape[1]):
             chosen[position, slot] &= table[row, slot, PRIORITY] < priority
-        for index in range(len(free)):
-            room = given[index, row]
-            for slot in range(table.shape[1]):
-                room += table[row, slot, REQUESTS + index] if chosen[position, slot] else 0
-            free[index, position] = room
+            if chosen[position, slot]:
+                for index in range(len(given)):
+                    free[position, index] += table[row, slot, REQUESTS + index]
         for line in range(len(needs)):
-            failed[position] |= free[needs[line, 0], position] < needs[line, 1]
+            failed[position] |= free[position, np.uint64(needs[line, 0])] < needs[line, 1]
     for line in range(len(kept)):
         given[kept[line, 1], kept[line, 0]] += kept[line, 2]
 
@@ -65,26 +67,26 @@ def _reprieve(
     With no `needs` the filters must judge, so it stops after each turn, and returns how many nodes had one.
     The next call takes off again the pods on the nodes that then `failed`.
     """
-    width, tried = table.shape[1], 0
+    width, resources, tried = table.shape[1], free.shape[1], 0
     for position in range(len(rows)):
-        row, turn = rows[position], turn_of[position]
+        row, turn = np.uint64(rows[position]), turn_of[position]
         if failed[position] and turn < 0:
             chosen[position, :] = False
         elif failed[position] and turn < width:
             chosen[position, turns[position, turn]] = True
-            for index in range(len(free)):
-                free[index, position] += table[row, turns[position, turn], REQUESTS + index]
+            for index in range(resources):
+                free[position, index] += table[row, turns[position, turn], REQUESTS + index]
         turn_of[position] = width
         for later in range(turn + 1, width):
-            slot = turns[position, later]
+            slot = np.uint64(turns[position, np.uint64(later)])
             fits = chosen[position, slot]
             for line in range(len(needs)):
-                index = needs[line, 0]
-                fits &= free[index, position] - table[row, slot, REQUESTS + index] >= needs[line, 1]
+                index = needs[line, 0] & _UNSIGNED
+                fits &= free[position, index] - table[row, slot, REQUESTS + index] >= needs[line, 1]
             if fits:
                 chosen[position, slot] = False
-                for index in range(len(free)):
-                    free[index, position] -= table[row, slot, REQUESTS + index]
+                for index in range(resources):
+                    free[position, index] -= table[row, slot, REQUESTS + index]
                 if not len(needs):
                     turn_of[position], tried = later, tried + 1
                     break
@@ -118,7 +120,7 @@ class Victims:
         """Take all off, and put each back that leaves room: those under a budget first, then by `key`."""
         table, rows, chosen, given = self.table, self.rows, self.chosen, self.nodes.snapshot.free
         needs, kept = judge if isinstance(judge, Room) else _NO_ROOM
-        free, failed = np.empty((len(given), len(rows)), np.int64), self.helps
+        free, failed = np.empty((len(rows), len(given)), np.int64), self.helps
         _take_off.run(table, rows, self._priority, given, needs, kept, chosen, free, failed)
         if not isinstance(judge, Room):
             failed = judge(self._without(chosen, free))
@@ -142,7 +144,7 @@ class Victims:
 
     def _without(self, absent: Mask, free: Ints) -> Nodes:
         layer = Layer(self._slots, lambda: -absent.astype(np.int64))
-        return Nodes(self.nodes.snapshot, self.nodes.rows, free, (layer,))
+        return Nodes(self.nodes.snapshot, self.rows, free.T.copy(), (layer,))
 
     def _ranks(self, key: Callable[[Pod], Any]) -> Ints:
         """Return each pod's turn to be put back. Those with the highest key come first."""

@@ -138,7 +138,7 @@ class ClusterView:
             if not (any_below(snapshot, pod.priority) and len(self.resolvable)):
                 self._possible = _NO_ROWS
             elif check is not None:
-                failed = check.failed(pod, room_below(snapshot, pod.priority), check.kept(self._ahead))[0]
+                failed = check.failed(pod, self._ahead, room_below(snapshot, pod.priority))
                 self._possible = (~failed).nonzero()[0]
             else:
                 self._possible = self.resolvable[~self._fails(self._emptied)]
