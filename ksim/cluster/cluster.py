@@ -167,7 +167,7 @@ class Cluster:
     def update_pod(self, pod: Pod, template: Template) -> None:
         """Give it other labels, gates or node rules. Derive the template from `pod.template`."""
         before = pod.template
-        self.snapshot.change_pod(pod, pod.assumed or pod.node, template, pod.terminating)
+        self.snapshot.change_pod(pod, pod.assumed or pod.node, template)
         for watch in self.on.pod_updated:
             watch(pod, before)
         self._tell([], pod)
@@ -260,7 +260,7 @@ class Cluster:
             self._remove(pod)
 
     def _mark_terminating(self, pod: Pod, grace: float, reason: str | None, disruption: str | None) -> None:
-        self.snapshot.change_pod(pod, pod.assumed or pod.node, pod.template, self.clock.now)
+        self.snapshot.mark_terminating(pod, pod.assumed or pod.node, self.clock.now)
         pod.grace = grace
         if pod.ended is None:
             pod.reason = pod.reason or reason

@@ -164,8 +164,16 @@ class Peers:
                 if not group.members:
                     self._drop_group(group)
 
+    def count_as_terminating(self, pod: Pod, node: Node) -> None:
+        if self.indexed:
+            for tally in self._groups[pod.template.rules.identity].tallies:
+                if tally.live_only:
+                    tally.add(node.row, -1)
+
     def learn(self, rules: Rules) -> bool:
         """Note the rules' terms and ports. Return whether a term is new, and so may bear on other pods."""
+        if not rules.marks:
+            return False
         self.ports.update(dict.fromkeys(rules.host_ports))
         if all(term in self.terms for term in rules.terms):
             return False

@@ -92,9 +92,9 @@ def merged_selector(
     )
 
 
-@dataclass(frozen=True, eq=False)
-class Rules:
-    """Read labels, tolerations, gates, claims and priority here: admission has not changed them in `spec`."""
+@dataclass(frozen=True, eq=False, slots=True)
+class _Given:
+    """Apart from `Rules`, whose cached properties rule out slots, since every pod reads these many times."""
 
     namespace: str
     labels: Mapping[str, str]
@@ -108,6 +108,10 @@ class Rules:
     may_preempt: bool = True
     cache: dict[object, object] = field(init=False, default_factory=dict, repr=False)
     """For a component to keep what it works out from these rules, under a key of its own."""
+
+
+class Rules(_Given):
+    """Read labels, tolerations, gates, claims and priority here: admission has not changed them in `spec`."""
 
     @cached_property
     def identity(self) -> tuple[str, tuple[tuple[str, str], ...]]:

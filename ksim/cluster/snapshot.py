@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
-from functools import cached_property
 from itertools import islice, zip_longest
 from typing import Any, TypeVar
 
@@ -25,6 +24,37 @@ CORDON = Taint(key=UNSCHEDULABLE, effect="NoSchedule")
 
 class Snapshot:
     """Rows are dense: when a node leaves, the last one takes its row."""
+
+    __slots__ = (
+        "_columns",
+        "_free",
+        "_free_cpu",
+        "_free_memory",
+        "_free_pods",
+        "_load_stamps",
+        "_memo",
+        "_recent",
+        "_taints_of",
+        "_values",
+        "_zone_of",
+        "_zones",
+        "allocatable",
+        "defaults",
+        "free",
+        "image_sizes",
+        "image_spread",
+        "layout",
+        "layout_stamps",
+        "load_stamps",
+        "most_held",
+        "nodes",
+        "order",
+        "peers",
+        "priorities",
+        "resources",
+        "taints",
+        "version",
+    )
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
@@ -52,6 +82,8 @@ class Snapshot:
         self.image_sizes: dict[str, int] = {}
         self.image_spread: Counter[str] = Counter()
         self.peers = Peers(self.nodes)
+        self.order: Ints | None = None
+        """What `ordered` returns, until a node comes, goes or changes its zone."""
         self._zones: dict[tuple[str, str], dict[Node, None]] = {}
         self._zone_of: dict[Node, tuple[str, str]] = {}
         self._recent: deque[int] = deque(maxlen=_REMEMBERED)
@@ -96,10 +128,10 @@ class Snapshot:
                 return False
         return True
 
-    def changed_since(self, version: int) -> list[int] | None:
+    def changed_since(self, version: int) -> set[int] | None:
         """Return the rows that have changed, if that version is recent enough to tell."""
         changes = self.version - version
-        return list({*islice(self._recent, changes)}) if changes <= len(self._recent) else None
+        return {*islice(self._recent, changes)} if changes <= len(self._recent) else None
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Keep a value until the layout changes."""
@@ -120,11 +152,12 @@ class Snapshot:
         self._columns[key] = column
         return column
 
-    @cached_property
-    def order(self) -> Ints:
-        """The rows in upstream's order: one node from each zone in turn."""
-        rounds = zip_longest(*self._zones.values())
-        return np.array([node.row for nodes in rounds for node in nodes if node], np.int64)
+    def ordered(self) -> Ints:
+        """Return the rows in upstream's order: one node from each zone in turn."""
+        if self.order is None:
+            rounds = zip_longest(*self._zones.values())
+            self.order = np.array([node.row for nodes in rounds for node in nodes if node], np.int64)
+        return self.order
 
     def domains(self, topology_key: str) -> Domains:
         """Number the values of a node label."""
@@ -155,14 +188,20 @@ class Snapshot:
             del node.held[pod]
             self._count(pod, node, -1)
 
-    def change_pod(self, pod: Pod, node: Node | None, template: Template, terminating: float | None) -> None:
-        """Give it a template and a deletion timestamp, and keep the counts right."""
+    def change_pod(self, pod: Pod, node: Node | None, template: Template) -> None:
+        """Give it another template, and keep the counts right."""
         if node is None or pod not in node.held:
-            pod.template, pod.terminating = template, terminating
+            pod.template = template
             return
         self._count(pod, node, -1)
-        pod.template, pod.terminating = template, terminating
+        pod.template = template
         self._count(pod, node, 1)
+
+    def mark_terminating(self, pod: Pod, node: Node | None, time: float) -> None:
+        if node is not None and pod in node.held:
+            self.peers.count_as_terminating(pod, node)
+            self.touch(node)
+        pod.terminating = time
 
     def _count(self, pod: Pod, node: Node, sign: int) -> None:
         template, row = pod.template, node.row
@@ -267,7 +306,7 @@ class Snapshot:
             self.taints[taint] = self.taints.get(taint, 0) + 1
 
     def _leave_zone(self, node: Node) -> None:
-        vars(self).pop("order", None)
+        self.order = None
         zone = self._zone_of.pop(node, None)
         if zone is not None:
             del self._zones[zone][node]

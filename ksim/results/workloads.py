@@ -65,7 +65,7 @@ class WorkloadLog:
         now, history = self._cluster.clock.now, tally.history
         if history and history[-4] == now:
             del history[-4:]
-        history.extend((now, top.desired or 0, len(tally.ready), tally.serving))
+        history.fromlist([now, top.desired or 0, len(tally.ready), tally.serving])
 
     def table(self) -> pl.LazyFrame:
         """Return it by owner, and then by time."""

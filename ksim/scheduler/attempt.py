@@ -10,7 +10,7 @@ from ksim.cluster.records import Node, Pod
 from ksim.scheduler.builtin import BuiltIn
 from ksim.scheduler.cycle import Cycle, Search
 from ksim.scheduler.failure import Diagnosis, Failure
-from ksim.scheduler.filtering import Finding, counted, findings, unavailable
+from ksim.scheduler.filtering import Finding, Reasons, counted, findings, unavailable
 from ksim.scheduler.framework import Preemption
 from ksim.scheduler.guarded import plugin_error
 from ksim.scheduler.plan import Plan
@@ -154,9 +154,7 @@ def _post_filter(plan: Plan, pod: Pod, view: ClusterView) -> Preemption | None:
     return None
 
 
-def _reasons(
-    size: int, search: Search, found: list[Finding]
-) -> tuple[list[tuple[str, int]], tuple[BuiltIn, ...]]:
+def _reasons(size: int, search: Search, found: list[Finding]) -> tuple[Reasons, tuple[BuiltIn, ...]]:
     reasons = counted(found)
     if search.by:
         names = " ".join(sorted(plugin.name for plugin in search.by))

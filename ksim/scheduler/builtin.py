@@ -1,6 +1,7 @@
 """What the scheduler knows of a plugin beyond the public surface: when it matters, what wakes its pods."""
 
-from typing import TYPE_CHECKING, ClassVar, Final, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Final
 
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
@@ -29,7 +30,8 @@ class On:
     ANY: Final = 127
 
 
-class Change(NamedTuple):
+@dataclass(slots=True)
+class Change:
     kind: int
     pod: Pod | None = None
     node: Node | None = None

@@ -1,7 +1,7 @@
 """The scheduling cycle: find feasible nodes, score them, pick one."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,7 +22,8 @@ _NO_MASK: Mask = np.zeros(0, np.bool_)
 _search, _draw_best = search_kernels.search, search_kernels.draw_best
 
 
-class Search(NamedTuple):
+@dataclass(slots=True)
+class Search:
     """What PreFilter left to be searched."""
 
     nodes: Nodes
@@ -90,7 +91,8 @@ class Cycle:
         snapshot = self._snapshot
         size = len(snapshot.nodes)
         if search is self.everywhere:
-            order, wanted = snapshot.order, plan.full_window
+            order = snapshot.ordered() if snapshot.order is None else snapshot.order
+            wanted = plan.full_window
         else:
             assert search.nodes.rows is not None
             order, wanted = search.nodes.rows, plan.window(len(search.nodes))
@@ -101,7 +103,7 @@ class Cycle:
             ratings = plan.rater.of(pod.template)
         failed = _NO_MASK
         if plan.other_filters or ratings.scarce or self._nominator.by_node or pod.nominated is not None:
-            ahead = self.ahead_of(pod)
+            ahead = self._nominator.ahead_of(pod) if self._nominator.by_node else None
             if pod.nominated is not None and self._fits_on(plan, pod, pod.nominated.row, ahead):
                 return 1, pod.nominated.row
             failed = self._failed_rows(plan, pod, search, ahead, scarce=ratings.scarce)

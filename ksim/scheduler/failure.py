@@ -1,7 +1,7 @@
 """A failed attempt: its message, what could wake the pod, and whether other pods would fail alike."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ksim.cluster.records import Pod
 from ksim.scheduler.builtin import BuiltIn, Change, On
@@ -50,7 +50,8 @@ class Failure:
         )
 
 
-class Diagnosis(NamedTuple):
+@dataclass(slots=True)
+class Diagnosis:
     failure: Failure
     preemption: Preemption | None = None
     drop_nomination: bool = False

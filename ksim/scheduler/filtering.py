@@ -13,6 +13,8 @@ from ksim.scheduler.builtin import BuiltIn
 from ksim.scheduler.nodes import Nodes
 
 Ahead = dict[int, list[Pod]]
+Reasons = list[tuple[str, int]]
+"""Each with how many nodes give it."""
 
 
 class Finding(NamedTuple):

@@ -1,15 +1,12 @@
 """Filtering for the commonest pods: those for which room is all that changes between layouts."""
 
-from collections import Counter
-from functools import cached_property
-
 import numpy as np
 
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Pod
 from ksim.cluster.snapshot import Snapshot
 from ksim.scheduler.builtin import BuiltIn
-from ksim.scheduler.filtering import Ahead, counted, findings, rejected
+from ksim.scheduler.filtering import Ahead, Reasons, counted, findings, rejected
 from ksim.scheduler.nodes import Nodes
 from ksim.scheduler.plugins.node_resources_fit import NodeResourcesFit
 from ksim.scheduler.search_kernels import NO_LINES, shortages
@@ -18,9 +15,11 @@ from ksim.scheduler.search_kernels import NO_LINES, shortages
 class RoomCheck:
     """Gives what `rejected` and `findings` give for all the nodes, and asks the static filters only once."""
 
+    __slots__ = ("_counted", "_counts", "_failed", "_fit", "_reasons", "_snapshot", "_static", "barred")
+
     def __init__(self, snapshot: Snapshot, static: list[BuiltIn], fit: NodeResourcesFit, pod: Pod) -> None:
         self._snapshot, self._static, self._fit = snapshot, static, fit
-        self._example = Pod(-1, pod.name, pod.template, pod.top, 0, 0, 0)
+        self._reasons: tuple[Reasons, tuple[BuiltIn, ...]] | None = None
         self.barred = rejected(static, pod, Nodes(snapshot))
         """The rows that the static filters reject."""
         self._failed, self._counts = np.empty_like(self.barred), np.empty(0, np.int64)
@@ -58,18 +57,14 @@ class RoomCheck:
         others = ahead.get(row, ()) if ahead else ()
         return not self.barred[row] and self._snapshot.has_room(row, pod, others)
 
-    def reasons(self, pod: Pod, ahead: Ahead | None) -> tuple[list[tuple[str, int]], tuple[BuiltIn, ...]]:
+    def reasons(self, pod: Pod, ahead: Ahead | None) -> tuple[Reasons, tuple[BuiltIn, ...]]:
         """Return how many nodes give each reason, and the plugins that reject any."""
         needs, _, lacks = self._fit.tables(pod.template)
         last = self._counted
         if last is None or last[0] != self._snapshot.version or last[1] is not needs or last[2] != ahead:
             self.failed(pod, ahead)
-        counts, (reasons, plugins) = self._counts.tolist(), self._static_reasons
-        return [*reasons.items(), *zip(lacks, counts, strict=True)], (*plugins, self._fit) if any(
-            counts
-        ) else plugins
-
-    @cached_property
-    def _static_reasons(self) -> tuple[Counter[str], tuple[BuiltIn, ...]]:
-        found = findings(self._static, self._example, Nodes(self._snapshot))
-        return counted(found), tuple(finding.plugin for finding in found)
+        if self._reasons is None:
+            found = findings(self._static, pod, Nodes(self._snapshot))
+            self._reasons = list(counted(found).items()), tuple(finding.plugin for finding in found)
+        counts, (reasons, plugins) = self._counts.tolist(), self._reasons
+        return [*reasons, *zip(lacks, counts, strict=True)], (*plugins, self._fit) if any(counts) else plugins

@@ -16,11 +16,6 @@ def sweep(
 ) -> Iterator[tuple[Pod, Choice | Diagnosis]]:
     """Yield the outcomes that must be acted on before the next pod is tried. The other pods are put back."""
     failed: list[Cohort] = []
-
-    def restore() -> None:
-        while failed:
-            batch.reindex(failed.pop(), snapshot)
-
     while len(batch.cohorts) > len(failed):
         cohort = batch.first_hopeful(snapshot, room_below(snapshot, batch.priority))
         if cohort is None:
@@ -40,7 +35,9 @@ def sweep(
         takes_room = not isinstance(outcome, Diagnosis) and outcome[1].binds_at_once
         if not (batch.lasting and takes_room and not pod.template.rules.terms):
             queue.fail_all(batch.split(rank, list(batch.cohorts.values()), snapshot))
-            restore()
+            while failed:
+                batch.reindex(failed.pop(), snapshot)
         yield pod, outcome
-    restore()
+    for cohort in failed:
+        batch.reindex(cohort, snapshot)
     queue.fail_all(batch)

@@ -1,7 +1,5 @@
 """Carries out a preemption, and keeps the account of it."""
 
-from collections import Counter
-
 from ksim.cluster.clock import Hold, Timer
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod, Work
@@ -21,15 +19,15 @@ class Executor:
         self._cluster, self._nominator, self._binder, self._queue = cluster, nominator, binder, queue
         self._interrupted: dict[Pod, list[tuple[Node, Work]]] = {}
         self._instant = 0.0
-        self._tries: Counter[Pod] = Counter()
+        self._tries: dict[Pod, int] = {}
         self._retries: dict[Pod, Timer] = {}
 
     def preempt(self, pod: Pod, preemption: Preemption) -> None:
         node, now = preemption.node.record, self._cluster.clock.now
         if now != self._instant:
-            self._instant, self._tries = now, Counter()
-        self._tries[pod] += 1
-        if self._tries[pod] > _TRIES_PER_INSTANT:
+            self._instant, self._tries = now, {}
+        self._tries[pod] = tries = self._tries.get(pod, 0) + 1
+        if tries > _TRIES_PER_INSTANT:
             # Its victims keep coming back, past the scheduler. A real round of that takes time.
             self.retry_at(pod, now + 1)
             return

@@ -20,32 +20,32 @@ def start_of(pod: Pod) -> float:
     return math.inf if start is None else start
 
 
-def _importance(pod: Pod) -> tuple[int, float, int]:
-    return -pod.template.rules.priority, start_of(pod), pod.uid
-
-
 def by_importance(node: Node) -> list[Pod]:
     """Return upstream's order: higher priority first, then started earlier."""
-    return sorted(node.held, key=_importance)
+    return [one[-1] for one in _ranked(node)]
+
+
+def _ranked(node: Node) -> list[tuple[int, float, int, Pod]]:
+    return sorted(
+        [(-pod.template.rules.priority, pod.start_time or start_of(pod), pod.uid, pod) for pod in node.held]
+    )
 
 
 def resident_table(snapshot: Snapshot) -> Ints:
     """Return, by row and slot, each pod's priority, start in microseconds and requests, by importance."""
-    most = snapshot.most_held
-    shape = (max(4, 1 << (most - 1).bit_length()), REQUESTS + len(snapshot.resources))
-    empty = (EMPTY, *[0] * (shape[1] - 1))
+    slots, resources = max(4, 1 << (snapshot.most_held - 1).bit_length()), len(snapshot.resources)
 
     def lines(node: Node) -> list[int]:
         table: list[int] = []
-        for pod in by_importance(node):
-            template, start = pod.template, start_of(pod)
-            table += template.rules.priority, _NOT_STARTED if start == math.inf else round(start * 1e6)
-            table += snapshot.demand_of(template.size)
-        table += empty * (shape[0] - len(node.held))
-        return table
+        for rank, start, _, pod in _ranked(node):
+            size = pod.template.size
+            table += -rank, _NOT_STARTED if start == math.inf else round(start * 1e6)
+            table += size.demand if len(size.demand) == resources else snapshot.demand_of(size)
+        return table + [EMPTY, *[0] * (1 + resources)] * (slots - len(node.held))
 
-    column = snapshot.column(("residents", shape), lines, (np.int64, (math.prod(shape),)), reads_pods=True)
-    return column.values().reshape(-1, *shape)
+    dtype = (np.int64, (slots * (REQUESTS + resources),))
+    column = snapshot.column(("residents", slots, resources), lines, dtype, reads_pods=True)
+    return column.values().reshape(-1, slots, REQUESTS + resources)
 
 
 def any_below(snapshot: Snapshot, priority: int) -> bool:
@@ -63,7 +63,7 @@ def room_below(snapshot: Snapshot, priority: int) -> Ints:
 
     def room(node: Node) -> list[int]:
         lower = [
-            snapshot.demand_of(pod.template.size)
+            size.demand if len((size := pod.template.size).demand) == resources else snapshot.demand_of(size)
             for pod in node.held
             if pod.template.rules.priority < priority
         ]
