@@ -17,6 +17,7 @@ Pair = tuple[str, str]
 
 _COUNTS_KEPT = 2_000_000
 _FEWEST_KEPT = 256
+_FEW_DOMAINS = 6
 
 
 class Scope(NamedTuple):
@@ -39,6 +40,7 @@ class Domains:
 
     def __init__(self, of_row: Ints, count: int) -> None:
         self.of_row, self.count = of_row, count
+        self._rows_in: dict[bytes, Mask] = {}
 
     @cached_property
     def present(self) -> Ints:
@@ -49,6 +51,14 @@ class Domains:
     def partial(self) -> bool:
         """Whether some row is in no domain."""
         return bool((self.of_row < 0).any())
+
+    def rows_in(self, marked: Mask) -> Mask:
+        """Turn a mask by domain, whose last element is for none, into one by row. Do not write to it."""
+        if self.count > _FEW_DOMAINS:
+            return marked.take(self.of_row)
+        if (rows := self._rows_in.get(key := marked.tobytes())) is None:
+            rows = self._rows_in[key] = marked.take(self.of_row)
+        return rows
 
     def within(self, eligible: Mask) -> "Domains":
         return self if eligible.all() else Domains(np.where(eligible, self.of_row, -1), self.count)
@@ -63,6 +73,8 @@ class Tally:
         self.live_only = live_only
         self.per_row: Ints = np.zeros(peers.rows, np.int64)
         self.total = 0
+        self.dropped = False
+        """It is no longer kept up to date. Ask for it again."""
         self.groups: dict[_Group, None] = {}
         self.anchors: list[Pair | None] = []
         self._peers = peers
@@ -248,6 +260,7 @@ class Peers:
 
     def _drop_tally(self, key: Hashable) -> None:
         tally = self._tallies.pop(key)
+        tally.dropped = True
         for group in tally.groups:
             del group.tallies[tally]
         for anchor in tally.anchors:

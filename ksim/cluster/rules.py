@@ -114,9 +114,9 @@ class Rules(_Given):
     """Read labels, tolerations, gates, claims and priority here: admission has not changed them in `spec`."""
 
     @cached_property
-    def identity(self) -> tuple[str, tuple[tuple[str, str], ...]]:
-        """All that a selector can see."""
-        return self.namespace, tuple(sorted(self.labels.items()))
+    def identity(self) -> str:
+        """All that a selector can see. It is a text, since a text remembers its hash."""
+        return repr((self.namespace, sorted(self.labels.items())))
 
     @cached_property
     def host_ports(self) -> tuple[HostPort, ...]:

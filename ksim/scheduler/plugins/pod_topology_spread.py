@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -29,7 +30,8 @@ _SYSTEM_DEFAULTS = tuple(
 )
 
 
-class _Constraint(NamedTuple):
+@dataclass(slots=True)
+class _Constraint:
     """A constraint, worked out against the layout."""
 
     given: TopologySpreadConstraint
@@ -38,14 +40,31 @@ class _Constraint(NamedTuple):
     counted: Domains
     """Only the nodes whose pods count."""
     selects_itself: bool
+    tally: Tally | None = None
 
 
-class _Constraints(NamedTuple):
+@dataclass(slots=True)
+class _Constraints:
     layout: int
     hard: list[_Constraint]
     soft: list[_Constraint]
     ignored: Ints | None
     """By row, whether a node lacks a key of the soft constraints and so scores 0. None if none does."""
+
+
+@Kernel
+def _find_skews(
+    counts: Ints, present: Ints, min_domains: int, itself: bool, most: int, skews: Ints, over: Mask
+) -> None:
+    """Work out by how much each domain would exceed the emptiest with the pod in it, and if that is too much."""
+    least = 0
+    if len(present) >= min_domains:
+        least = counts[present[0]]
+        for domain in present:
+            least = min(least, counts[domain])
+    for domain in range(len(counts)):
+        skews[domain] = counts[domain] + (1 if itself else 0) - least
+        over[domain] = skews[domain] > most
 
 
 @Kernel
@@ -142,7 +161,7 @@ class PodTopologySpread(BuiltIn):
             key, most = constraint.given.topology_key, constraint.given.max_skew
             if key not in node.labels:
                 return f"the label {key}, over which the pod must spread, is missing"
-            if (skew := self._skews(constraint)[constraint.domains.of_row[node.record.row]]) > most:
+            if (skew := self._skews(constraint)[0][constraint.domains.of_row[node.record.row]]) > most:
                 return (
                     f"{key}={node.labels[key]} would have {skew} more pods with {constraint.query.selector} "
                     f"than the emptiest domain, and maxSkew is {most}"
@@ -152,14 +171,17 @@ class PodTopologySpread(BuiltIn):
     def _too_skewed(self, constraint: _Constraint, nodes: Nodes) -> Mask:
         if nodes.layers:
             return self._skews_if_changed(constraint, nodes) > constraint.given.max_skew
-        by_domain = self._skews(constraint) > constraint.given.max_skew
-        return by_domain.take(nodes.take(constraint.domains.of_row))
+        over = self._skews(constraint)[1]
+        if nodes.rows is None:
+            return constraint.domains.rows_in(over)
+        return over.take(constraint.domains.of_row.take(nodes.rows))
 
-    def _skews(self, constraint: _Constraint) -> Ints:
-        """Return by how much each domain would exceed the emptiest, with the pod in it."""
-        counts, present = self._per_domain(constraint), constraint.counted.present
-        least = counts.take(present).min() if len(present) >= (constraint.given.min_domains or 1) else 0
-        return counts + (constraint.selects_itself - least)
+    def _skews(self, constraint: _Constraint) -> tuple[Ints, Mask]:
+        counts, given = self._per_domain(constraint), constraint.given
+        skews, over = np.empty(len(counts), np.int64), np.empty(len(counts), np.bool_)
+        present, itself = constraint.counted.present, constraint.selects_itself
+        _find_skews.run(counts, present, given.min_domains or 1, itself, given.max_skew, skews, over)
+        return skews, over
 
     def _skews_if_changed(self, constraint: _Constraint, nodes: Nodes) -> Ints:
         """Return each node's skew under its own hypothesis, which can also move the emptiest domain."""
@@ -197,7 +219,9 @@ class PodTopologySpread(BuiltIn):
 
     def _tally(self, constraint: _Constraint) -> Tally | None:
         """An empty selector counts no pod."""
-        return self.snapshot.peers.matching(constraint.query) if constraint.query.selector else None
+        if (constraint.tally is None or constraint.tally.dropped) and constraint.query.selector:
+            constraint.tally = self.snapshot.peers.matching(constraint.query)
+        return constraint.tally
 
     def _per_domain(self, constraint: _Constraint) -> Ints:
         tally = self._tally(constraint)
