@@ -56,7 +56,7 @@ class _Constraints:
 def _find_skews(
     counts: Ints, present: Ints, min_domains: int, itself: bool, most: int, skews: Ints, over: Mask
 ) -> None:
-    """Work out by how much each domain would exceed the emptiest with the pod in it, and if that is too much."""
+    """Work out by how much each domain would exceed the emptiest with the pod in it, and if too much."""
     least = 0
     if len(present) >= min_domains:
         least = counts[present[0]]
