@@ -88,11 +88,15 @@ class Size:
     ) -> None:
         self.containers = containers
         self.pod_requests, self.pod_limits, self.overhead = pod_requests, pod_limits, overhead
-        self.requests = self._total(_NONE, pod_requests)
-        complete = all(CPU in one.requests and MEMORY in one.requests for one in containers)
-        self.scored = (
-            self.requests if complete and not pod_requests else self._total(_SCORED_IF_MISSING, _NONE)
-        )
+        first = containers[0].requests if len(containers) == 1 else _NONE
+        if CPU in first and MEMORY in first and not (pod_requests or overhead):
+            self.requests = self.scored = Amounts(first)
+        else:
+            self.requests = self._total(_NONE, pod_requests)
+            complete = not pod_requests and all(
+                CPU in one.requests and MEMORY in one.requests for one in containers
+            )
+            self.scored = self.requests if complete else self._total(_SCORED_IF_MISSING, _NONE)
         """What NodeResourcesFit scores an incoming pod by. It ignores pod-level resources."""
         non_zero = self.scored
         if pod_requests:

@@ -53,7 +53,7 @@ class Attempts:
             return Diagnosis(earlier, repeat=True)
         plan, cycle = self.plan(pod), self._cycle
         assert plan is not None
-        if known := self._known_failure(pod, earlier):
+        if known := self.known_failure(pod, earlier):
             return known
         search = cycle.everywhere
         if plan.pre_filters:
@@ -63,7 +63,7 @@ class Attempts:
         node = cycle.choose(plan, pod, search)
         return self.failed(plan, pod, search, earlier) if node is None else (node, plan)
 
-    def _known_failure(self, pod: Pod, earlier: Failure | None) -> Diagnosis | None:
+    def known_failure(self, pod: Pod, earlier: Failure | None) -> Diagnosis | None:
         """Return how a pod of the same template failed, if nothing has changed since."""
         known = pod.template.cache.get(self)
         if type(known) is not Diagnosis or known.failure.version != self._snapshot.version or pod.nominated:
@@ -72,8 +72,6 @@ class Attempts:
 
     def failed(self, plan: Plan, pod: Pod, search: Search, earlier: Failure | None = None) -> Diagnosis:
         """End an attempt in which no node passed."""
-        if known := self._known_failure(pod, earlier):
-            return known
         diagnosis = self.diagnose(plan, pod, search, earlier)
         if diagnosis.failure.shared:
             pod.template.cache[self] = diagnosis

@@ -18,6 +18,7 @@ from ksim.scheduler.plan import Plan
 from ksim.scheduler.ratings import Ratings
 
 _NO_ROWS: Ints = np.zeros(0, np.int64)
+_MANY = 1000
 _NO_MASK: Mask = np.zeros(0, np.bool_)
 _search, _draw_best = search_kernels.search, search_kernels.draw_best
 
@@ -47,6 +48,7 @@ class Cycle:
         """What settles the next tie."""
         self._window: Ints = np.zeros((3, 0), np.int64)
         """The rows that the last search found, their totals, and room for the kernel to work in."""
+        self._width = 0
 
     def pre_filter(self, plan: Plan, pod: Pod) -> Search:
         by: list[BuiltIn] = []
@@ -99,16 +101,16 @@ class Cycle:
         if not len(order):
             return 0, 0
         ratings = pod.template.cache.get(plan.rater)
-        if type(ratings) is not Ratings or len(ratings.by_row) < size:
-            ratings = plan.rater.of(pod.template)
+        if type(ratings) is not Ratings or len(by_row := ratings.by_row) < size:
+            ratings, by_row = plan.rater.of(pod.template)
         failed = _NO_MASK
         if plan.other_filters or ratings.scarce or self._nominator.by_node or pod.nominated is not None:
             ahead = self._nominator.ahead_of(pod) if self._nominator.by_node else None
             if pod.nominated is not None and self._fits_on(plan, pod, pod.nominated.row, ahead):
                 return 1, pod.nominated.row
             failed = self._failed_rows(plan, pod, search, ahead, scarce=ratings.scarce)
-        if self._window.shape[1] <= size:
-            self._window = np.zeros((3, 2 * size), np.int64)
+        if size >= self._width:
+            self._window, self._width = np.zeros((3, 2 * size), np.int64), 2 * size
         count, processed, row = _search.run(
             order,
             self.cursor,
@@ -118,17 +120,14 @@ class Cycle:
             snapshot.allocatable,
             snapshot.free,
             snapshot.defaults,
-            ratings.needs,
-            ratings.fit_asks,
-            ratings.rule,
-            ratings.balance_asks,
-            ratings.weights,
-            ratings.by_row,
+            ratings.recipe,
+            plan.rater.rule,
+            by_row,
             self._window,
             self._draw,
         )
         self.cursor = (self.cursor + processed) % size
-        ratings.scarce = count < 2
+        ratings.scarce = count < 2 and processed > _MANY
         return count, row
 
     def _fits_on(self, plan: Plan, pod: Pod, row: int, ahead: Ahead | None) -> bool:

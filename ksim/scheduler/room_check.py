@@ -59,7 +59,7 @@ class RoomCheck:
 
     def reasons(self, pod: Pod, ahead: Ahead | None) -> tuple[Reasons, tuple[BuiltIn, ...]]:
         """Return how many nodes give each reason, and the plugins that reject any."""
-        needs, _, lacks = self._fit.tables(pod.template)
+        needs, lacks = self._fit.tables(pod.template)
         last = self._counted
         if last is None or last[0] != self._snapshot.version or last[1] is not needs or last[2] != ahead:
             self.failed(pod, ahead)

@@ -179,10 +179,11 @@ class Scheduler:
         if plan is None or not plan.direct or pod.ended is not None or pod.node or pod.assumed:
             return False
         self._last = self._arrived.pop()
-        node = self.cycle.choose(plan, pod, self.cycle.everywhere)
+        known = self.attempts.known_failure(pod, None) if queue.unschedulable else None
+        node = None if known else self.cycle.choose(plan, pod, self.cycle.everywhere)
         if node is None:
             self._busy = True
-            self._act(pod, self.attempts.failed(plan, pod, self.cycle.everywhere), 0)
+            self._act(pod, known or self.attempts.failed(plan, pod, self.cycle.everywhere), 0)
             self._empty_queue()
         else:
             self.cluster.bind(pod, node)

@@ -105,15 +105,16 @@ def _balance_scores(allocatable: Ints, free: Ints, rows: Ints, asks: Ints, score
 
 def _draw_best(totals: Scores, draw: float) -> int:
     """Return the position of one of the highest totals, each as likely as the others."""
-    best, ties = totals.max(), 0
-    for total in totals:
-        ties += 1 if total == best else 0
+    best, ties = totals[0], 0
+    for position in range(len(totals)):
+        best = max(best, totals[position])
+    for position in range(len(totals)):
+        ties += 1 if totals[position] == best else 0
     skip = int(draw * ties)
     for position in range(len(totals)):
-        if totals[position] == best:
-            if skip == 0:
-                return position
-            skip -= 1
+        skip -= 1 if totals[position] == best else 0
+        if skip < 0:
+            return position
     return 0
 
 
@@ -127,7 +128,7 @@ def _all(mask: Mask) -> bool:
 
 def _note(ratings: Ints, rows: Ints, scores: Scores, place: int) -> None:
     for position in range(len(rows)):
-        ratings[rows[position]] |= scores[position] << place
+        ratings[np.uint64(rows[position])] |= scores[position] << place
 
 
 def _search(
@@ -139,11 +140,8 @@ def _search(
     allocatable: Ints,
     free: Ints,
     defaults: Ints,
-    needs: Ints,
-    fit_asks: Ints,
+    recipe: Ints,
     rule: Ints,
-    balance_asks: Ints,
-    weights: Ints,
     ratings: Ints,
     window: Ints,
     draw: float,
@@ -154,6 +152,7 @@ def _search(
     `failed` is what the other filters say, or empty. Only nodes that changed since their rating are judged.
     """
     found, totals, unscored = window[0], window[1], window[2]
+    needs, of_fit, of_balance = recipe[2 : recipe[0, 0]], recipe[1, 0], recipe[1, 1]
     size, count, fresh, masked = len(order), 0, 0, len(failed) > 0
     if masked and _all(failed):
         return 0, size, 0
@@ -167,9 +166,9 @@ def _search(
         if rating >> _STAMP != stamps[row]:
             fits = 1
             for line in range(len(needs)):
-                fits &= free[needs[line, 0], row] >= needs[line, 1]
+                fits &= free[np.uint64(needs[line, 0]), row] >= needs[line, 1]
             ratings[row] = rating = stamps[row] << _STAMP | fits
-            unscored[fresh] = row
+            unscored[np.uint64(fresh)] = row
             fresh += fits
         found[np.uint64(count)] = row
         count += rating & 1
@@ -179,15 +178,14 @@ def _search(
             break
     if fresh:
         rows, scores = unscored[:fresh], totals[:fresh]
-        if weights[0]:
-            _fit_scores(allocatable, free, defaults, rows, fit_asks, rule, scores)
+        if of_fit:
+            _fit_scores(allocatable, free, defaults, rows, recipe[recipe[0, 0] : recipe[0, 1]], rule, scores)
             _note(ratings, rows, scores, _FIT)
-        if weights[1]:
-            _balance_scores(allocatable, free, rows, balance_asks, scores)
+        if of_balance:
+            _balance_scores(allocatable, free, rows, recipe[recipe[0, 1] :], scores)
             _note(ratings, rows, scores, _BALANCE)
     if not count:
         return 0, processed, 0
-    of_fit, of_balance = weights[0], weights[1]
     for at in range(count):
         rating = ratings[np.uint64(found[at])]
         totals[at] = (rating >> _FIT & _SCORE) * of_fit + (rating >> _BALANCE & _SCORE) * of_balance

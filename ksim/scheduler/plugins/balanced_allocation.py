@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from ksim.cluster.peers import Ints
 from ksim.cluster.records import Pod
 from ksim.cluster.size import Size
 from ksim.scheduler.builtin import BuiltIn
 from ksim.scheduler.framework import PluginArgs, Reads, Scores
 from ksim.scheduler.nodes import Nodes
-from ksim.scheduler.plugins.resource_scoring import DEFAULT_RESOURCES, Resources, scored_resources
+from ksim.scheduler.plugins.resource_scoring import DEFAULT_RESOURCES, Resources, Scored, as_table
 from ksim.scheduler.search_kernels import balance_scores
 
 
@@ -20,17 +19,18 @@ class NodeResourcesBalancedAllocation(BuiltIn):
 
     args: Args
 
+    def __init__(self) -> None:
+        self._scored = Scored(self.snapshot, self.args.resources)
+        self._names = [one.name for one in self.args.resources]
+
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
-        asks = self.asks(pod.template.size)
-        if asks is None:
+        if not (asks := self.asks(pod.template.size)):
             return None
         assert nodes.rows is not None
         scores = np.empty(len(nodes.rows), np.int64)
-        balance_scores.run(self.snapshot.allocatable, self.snapshot.free, nodes.rows, asks, scores)
+        balance_scores.run(self.snapshot.allocatable, self.snapshot.free, nodes.rows, as_table(asks), scores)
         return scores
 
-    def asks(self, size: Size) -> Ints | None:
+    def asks(self, size: Size) -> list[int]:
         """A pod that requests none of the resources is not scored."""
-        if not any(size.requests[one.name] for one in self.args.resources):
-            return None
-        return scored_resources(self.snapshot, self.args.resources, size.requests)
+        return self._scored.lines(size.requests) if any(map(size.requests.get, self._names)) else []

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 from itertools import pairwise
+from operator import itemgetter
 from typing import Literal, Self
 
 import numpy as np
@@ -12,12 +13,12 @@ from ksim.api.base import StrictModel
 from ksim.api.quantity import PODS, format_amount, is_extended
 from ksim.cluster.peers import Ints
 from ksim.cluster.records import Pod
-from ksim.cluster.size import Amounts
+from ksim.cluster.size import Amounts, Size
 from ksim.cluster.template import Template
 from ksim.scheduler.builtin import BuiltIn, Change, On
 from ksim.scheduler.framework import PluginArgs, Reads, Rejection, Scores
 from ksim.scheduler.nodes import NodeInfo, Nodes
-from ksim.scheduler.plugins.resource_scoring import DEFAULT_RESOURCES, Resources, scored_resources
+from ksim.scheduler.plugins.resource_scoring import DEFAULT_RESOURCES, Resources, Scored, as_table
 from ksim.scheduler.search_kernels import LEAST, MOST, RATIO, fit_scores, insufficient
 
 # Every attempt passes here, so it is spared a look-up of the type and a NamedTuple's constructor.
@@ -79,6 +80,7 @@ class NodeResourcesFit(BuiltIn):
         ratio = strategy.requested_to_capacity_ratio
         self.asks_for_room = not (self.args.ignored_resources or self.args.ignored_resource_groups)
         shape = [ratio.at(utilization) if ratio else 0 for utilization in range(101)]
+        self.scored = Scored(self.snapshot, strategy.resources)
         self.rule = np.array([*shape, _STRATEGIES[strategy.type]], np.int64)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
@@ -88,21 +90,22 @@ class NodeResourcesFit(BuiltIn):
         return (_rejection(Rejection, (short, "Insufficient resources", True, parts)),)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
-        asks, snapshot, rows = self.tables(pod.template)[1], self.snapshot, nodes.rows
+        snapshot, rows = self.snapshot, nodes.rows
+        asks = as_table(self.scored.lines(pod.template.size.scored))
         assert rows is not None
         scores = np.empty(len(rows), np.int64)
         fit_scores.run(snapshot.allocatable, snapshot.free, snapshot.defaults, rows, asks, self.rule, scores)
         return scores
 
     def hint(self, pod: Pod, change: Change) -> bool:
-        node, before, needs = change.node, change.before, self.needs(pod.template)
+        node, before, needs = change.node, change.before, self.needs(pod.template.size)
         if node is None or any(amount > node.allocatable[name] for name, amount in needs.items()):
             return False
         return before is None or any(node.allocatable[name] > before.allocatable[name] for name in needs)
 
     def describe(self, pod: Pod, node: NodeInfo) -> str | None:
         free, whole, faults = node.free, node.allocatable, []
-        for name, need in self.needs(pod.template).items():
+        for name, need in self.needs(pod.template.size).items():
             if name == PODS and need > free[name]:
                 faults.append(f"all {whole[name]} pod slots are taken")
             elif need > whole[name]:
@@ -117,10 +120,10 @@ class NodeResourcesFit(BuiltIn):
                 faults.append(f"{short} {name} short (needs {asked}, {left} free)")
         return "; ".join(faults) or None
 
-    def needs(self, template: Template) -> Amounts:
+    def needs(self, size: Size) -> Amounts:
         """Return the requests that must fit, and the one pod slot."""
-        needs = Amounts({name: amount for name, amount in template.size.requests.items() if amount})
-        if self.args.ignored_resources or self.args.ignored_resource_groups:
+        needs = Amounts(filter(itemgetter(1), size.requests.items()))
+        if not self.asks_for_room:
             for name in list(filter(is_extended, needs)):
                 if (
                     name in self.args.ignored_resources
@@ -130,21 +133,27 @@ class NodeResourcesFit(BuiltIn):
         needs[PODS] = 1
         return needs
 
-    def tables(self, template: Template) -> tuple[Ints, Ints, list[str]]:
-        """Return what must fit and what is scored, as the kernels take them, and the reason for each lack."""
+    def need_lines(self, size: Size) -> list[int]:
+        """Return the index and amount of each of its `needs`, each followed by a 0."""
+        lines: list[int] = []
+        for name, amount in self.needs(size).items():
+            lines += self.snapshot.index(name), amount, 0
+        return lines
+
+    def tables(self, template: Template) -> tuple[Ints, list[str]]:
+        """Return what must fit, as the kernels take it, and the reason for each lack."""
         tables = template.cache.get(self)
         if not isinstance(tables, tuple):
-            index, amounts = self.snapshot.index, self.needs(template)
-            needs = np.array([(index(name), amount) for name, amount in amounts.items()], np.int64)
-            reasons = [_TOO_MANY if name == PODS else f"Insufficient {name}" for name in amounts]
-            asks = scored_resources(self.snapshot, self.args.scoring_strategy.resources, template.size.scored)
-            tables = template.cache[self] = (needs, asks, reasons)
+            reasons = [
+                _TOO_MANY if name == PODS else f"Insufficient {name}" for name in self.needs(template.size)
+            ]
+            tables = template.cache[self] = (as_table(self.need_lines(template.size)), reasons)
         return tables
 
     def _by_resource(self, nodes: Nodes, template: Template) -> Iterable[Rejection]:
-        needs, _, reasons = self.tables(template)
+        needs, reasons = self.tables(template)
         free, size = nodes.free_matrix(), len(nodes)
-        for line, (index, amount) in enumerate(needs.tolist()):
+        for line, (index, amount) in enumerate(needs[:, :2].tolist()):
             short = np.empty(size, _BOOL)
             insufficient.run(free, needs[line : line + 1], short)
             if np.count_nonzero(short):

@@ -21,11 +21,23 @@ DEFAULT_RESOURCES = (ResourceSpec(name=CPU), ResourceSpec(name=MEMORY))
 Resources = Annotated[tuple[ResourceSpec, ...], AfterValidator(lambda given: given or DEFAULT_RESOURCES)]
 
 
-def scored_resources(snapshot: Snapshot, resources: Resources, amounts: Amounts) -> Ints:
-    """Return a line of index, amount and weight for each. An extended one counts only if it is requested."""
-    lines = [
-        (snapshot.index(one.name), amounts[one.name], one.weight or 1)
-        for one in resources
-        if one.name in (CPU, MEMORY, EPHEMERAL_STORAGE) or (one.name != PODS and amounts[one.name])
-    ]
+class Scored:
+    def __init__(self, snapshot: Snapshot, resources: Resources) -> None:
+        self._snapshot = snapshot
+        self._resources = [
+            (one.name, one.weight or 1, one.name in (CPU, MEMORY, EPHEMERAL_STORAGE))
+            for one in resources
+            if one.name != PODS
+        ]
+
+    def lines(self, amounts: Amounts) -> list[int]:
+        """Return index, amount and weight for each. An extended one counts only if it is requested."""
+        lines: list[int] = []
+        for name, weight, always in self._resources:
+            if always or amounts[name]:
+                lines += self._snapshot.index(name), amounts[name], weight
+        return lines
+
+
+def as_table(lines: list[int]) -> Ints:
     return np.array(lines, np.int64).reshape(-1, 3)
