@@ -94,7 +94,8 @@ class Kubelet:
         passed = (
             fresh and shared.trusts_scheduler and not (pod.template.rules.spec.node_name or self.pressure)
         )
-        if passed and pod.terminating is None and self.images is None and shared.steady.start(self, pod):
+        untouched = pod.start_time is None and pod.started is None and pod.terminating is None
+        if passed and untouched and self.images is None and shared.steady.start(self, pod):
             return
         worker = PodWorker(self, pod, shared.programs.conducts(pod))
         if pod.started is not None:

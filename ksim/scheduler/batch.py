@@ -201,13 +201,13 @@ class Batch:
         """Return the first cohort that is not set aside, nor sure to fail as it did before."""
         if self._table is None and len(self.cohorts) == 1:
             [cohort] = self.cohorts.values()
-            changed = snapshot.changed_since(self.version) if self.lasting else None
-            if changed is not None and cohort.failure.layout == snapshot.layout:
-                pod = cohort.members[0][1]
+            pod, changed = cohort.members[0][1], snapshot.changed_since(self.version)
+            if changed is not None and self.lasting and cohort.failure.layout == snapshot.layout:
                 for row in changed:
                     if snapshot.has_room(row, pod, (), room):
                         return cohort
-                return None if pod.template is cohort.template else cohort
+                # One that has left the queue is still to be dropped.
+                return None if is_queued(pod) and pod.template is cohort.template else cohort
             if self.size == 1:
                 return cohort
         if self._table is None or self._table.shape[1] != len(room) + 2:
