@@ -20,6 +20,7 @@ _MOST_ROUNDS = 200_000
 _PRUNE_AT = 4096
 _CROWDED = 256
 _SHELF_SPAN = 512.0
+_FED = 24
 _step = simpy.Environment.step
 
 
@@ -117,7 +118,7 @@ class Clock(_Environment):
         self.woken: list[_Entry] = []
         """The rest of this instant's queue. Kept apart, it spares each pod two trips through a large heap."""
         self._shelves: dict[int, list[_Entry]] = {}
-        """Distant timers, by the number of their span. They join the queue then, which keeps it small."""
+        """Distant timers, by the number of their span. They join the queue a few at a time, so it is small."""
         self._cancelled, self._prune_at = 0, _PRUNE_AT
         self._rounds = 0
         """How many wakers have run in this instant."""
@@ -153,7 +154,7 @@ class Clock(_Environment):
         timer.due = due = floor(time * 1e6 + 0.5) / 1e6  # `rounded`, without the call
         if due <= self._now:
             timer.due = due = self._now
-        elif len(self._queue) > _CROWDED and due - self._now > _SHELF_SPAN:
+        elif due - self._now > _SHELF_SPAN and (self._shelves or len(self._queue) > _CROWDED):
             shelf = self._shelves.get(span := floor(due / _SHELF_SPAN)) or self._new_shelf(span)
             shelf.append((due, phase, next(self._eid), timer))
             return timer
@@ -163,16 +164,30 @@ class Clock(_Environment):
     def _new_shelf(self, span: int) -> list[_Entry]:
         if span not in self._shelves:
             self._shelves[span] = []
-            opener = simpy.Event(self)
-            opener.callbacks.append(lambda _: self._unshelve(span))
-            opener._ok = True
-            heappush(self._queue, (span * _SHELF_SPAN, URGENT, next(self._eid), opener))
+            self._before(span * _SHELF_SPAN, self._open, span)
         return self._shelves[span]
 
-    def _unshelve(self, span: int) -> None:
-        for entry in self._shelves.pop(span):
-            if entry[3].action is not None:
-                heappush(self._queue, entry)
+    def _before(self, time: float, action: Callable[[int], None], span: int) -> None:
+        """Call it ahead of all else at that time."""
+        event = simpy.Event(self)
+        event.callbacks.append(lambda _: action(span))
+        event._ok = True
+        heappush(self._queue, (time, URGENT, next(self._eid), event))
+
+    def _open(self, span: int) -> None:
+        self._shelves[span].sort(reverse=True)
+        self._feed(span)
+
+    def _feed(self, span: int) -> None:
+        """Move the shelf's next few timers to the queue."""
+        shelf = self._shelves[span]
+        for entry in reversed(shelf[-_FED:]):
+            heappush(self._queue, entry)
+        del shelf[-_FED:]
+        if shelf:
+            self._before(shelf[-1][0], self._feed, span)
+        else:
+            del self._shelves[span]
 
     def sleep(self, seconds: float, phase: EventPriority = NORMAL, hold: Hold = FOREGROUND) -> simpy.Event:
         """Return an event for a process to yield."""

@@ -6,7 +6,7 @@ import polars as pl
 
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import TopOwner, Work
-from ksim.results.columns import BATCH, NEVER, Codes, Narrow, Rows, Schema, decode, seconds_between
+from ksim.results.columns import BATCH, FEW, NEVER, Codes, Narrow, Rows, Schema, decode, seconds_between
 
 _COUNTS = ("attempts", "preemptions", "needless_preemptions")
 _LOSSES = ("lost_cpu_seconds", "lost_gpu_seconds")
@@ -28,6 +28,7 @@ class JobLog:
         self._cluster = cluster
         self._rows = Rows(_NUMBERS, ["job"])
         self._traits = Codes[tuple[TopOwner, str, str | None]]()
+        self._settled: list[Work] = []
         self._unsettled: list[Work] = []
         """Closed, but a last pod may still add to the time lost, or a preemption turn out needless."""
         cluster.on.work_closed.append(self._closed)
@@ -38,14 +39,17 @@ class JobLog:
         if work.finished is None or work.attempts > 1 or work.preemptions or work.gang:
             self._unsettled.append(work)
         else:
-            self._add(self._rows, work)
+            self._settled.append(work)
+            if len(self._settled) >= FEW:
+                self._add(self._rows, self._settled)
+                self._settled.clear()
 
-    def _add(self, rows: Rows, work: Work) -> None:
-        if work.seconds == inf:
-            return
-        rows.packed.append(
-            rows.pack(
-                self._traits[work.top, work.priority_class, work.outcome],
+    def _add(self, rows: Rows, works: list[Work]) -> None:
+        works = [work for work in works if work.seconds != inf]
+        pack, traits = rows.pack, self._traits
+        rows.packed += [
+            pack(
+                traits[work.top, work.priority_class, work.outcome],
                 work.attempts,
                 work.preemptions,
                 work.needless_preemptions,
@@ -55,18 +59,22 @@ class JobLog:
                 work.lost_cpu_seconds,
                 work.lost_gpu_seconds,
             )
-        )
-        rows.texts["job"].append(work.name)
+            for work in works
+        ]
+        rows.texts["job"] += [work.name for work in works]
         if len(rows.packed) >= BATCH:
             rows.flush()
 
     def table(self) -> Narrow:
         rows = self._rows.fork()
         with_pod = {pod.work for pod in self._cluster.pods.values()}
-        for work in (*self._unsettled, *self._cluster.open_work):
-            # Work that has never had a pod has no length yet. It stays in, or starving it would look good.
-            if work.seconds is not None or not (work.attempts or work in with_pod):
-                self._add(rows, work)
+        # Work that has never had a pod has no length yet. It stays in, or starving it would look good.
+        rest = [
+            work
+            for work in (*self._unsettled, *self._cluster.open_work)
+            if work.seconds is not None or not (work.attempts or work in with_pod)
+        ]
+        self._add(rows, self._settled + rest)
         distinct = [
             (
                 top.namespace,

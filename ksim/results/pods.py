@@ -1,17 +1,15 @@
 """The `pods` table."""
 
-from functools import partial
-
 import polars as pl
 
-from ksim.api.quantity import CPU, GPU, MEMORY, is_extended
+from ksim.api.quantity import GPU, is_extended
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.gpus import gpus_held
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Pod, TopOwner
 from ksim.cluster.rules import Rules
 from ksim.cluster.size import Size
-from ksim.results.columns import BATCH, NEVER, Codes, Narrow, Rows, Schema, decode, seconds_between
+from ksim.results.columns import BATCH, FEW, NEVER, Codes, Narrow, Rows, Schema, decode, seconds_between
 
 _NUMBERS = (
     dict.fromkeys(("uid", "traits", "fate", "others", "restarts", "oom_kills"), "I")
@@ -52,36 +50,39 @@ class PodLog:
         self._prebound: list[int] = []
         self._earlier_restarts: dict[int, int] = {}
         """By uid: those that a dump's pod had before the run."""
+        self._removed: list[Pod] = []
         cluster.on.pod_prebound.append(self._on_prebound)
-        cluster.on.pod_removed.append(partial(self._add, self._rows))
+        cluster.on.pod_removed.append(self._on_removed)
 
     def _on_prebound(self, pod: Pod) -> None:
         self._prebound.append(pod.uid)
         if pod.restarts:
             self._earlier_restarts[pod.uid] = pod.restarts
 
-    def _add(self, rows: Rows, pod: Pod, throttled: float | None = None) -> None:
-        rules, size, node, work = pod.template.rules, pod.template.size, pod.node, pod.work
-        requests = size.requests
-        cpu, memory = requests.get(CPU, 0), requests.get(MEMORY, 0)
-        others = 0
-        if len(requests) > (cpu > 0) + (memory > 0):
-            others = self._others[_extended(size)]
-        if (traits := rules.cache.get(PodLog)) is None:
-            traits = rules.cache[PodLog] = self._traits_of(rules)
-        missing_node = (pod.node_name or None) if node is None else None
-        rows.packed.append(
-            rows.pack(
+    def _on_removed(self, pod: Pod) -> None:
+        self._removed.append(pod)
+        if len(self._removed) >= FEW:
+            self._add(self._rows, self._removed)
+            self._removed.clear()
+
+    def _add(self, rows: Rows, pods: list[Pod], *, live: bool = False) -> None:
+        pack, add, fates = rows.pack, rows.packed.append, self._fates
+        for pod in pods:
+            rules, size, node = pod.template.rules, pod.template.size, pod.node
+            if (traits := rules.cache.get(PodLog)) is None:
+                traits = rules.cache[PodLog] = self._traits_of(rules)
+            missing_node = (pod.node_name or None) if node is None else None
+            row = pack(
                 pod.uid,
                 traits,
-                self._fates[pod.top, pod.phase, pod.reason, pod.preempted_by, size.qos, missing_node],
-                others,
+                fates[pod.top, pod.phase, pod.reason, pod.preempted_by, size.qos, missing_node],
+                self._others[_extended(size)] if size.unusual else 0,
                 pod.restarts and pod.restarts - self._earlier_restarts.get(pod.uid, 0),
                 pod.oom_kills,
                 -1 if node is None else node.id,
-                cpu,
-                memory,
-                pod.throttled_seconds if throttled is None else throttled,
+                size.cpu,
+                size.memory,
+                self._meter.throttled(pod) if live else pod.throttled_seconds,
                 pod.created,
                 NEVER if pod.scheduled is None else pod.scheduled,
                 NEVER if pod.started is None else pod.started,
@@ -89,9 +90,9 @@ class PodLog:
                 NEVER if pod.terminating is None else pod.terminating,
                 NEVER if pod.ended is None else pod.ended,
             )
-        )
-        rows.texts["name"].append(pod.name)
-        rows.texts["job"].append(None if work is None else work.name)
+            add(row)
+        rows.texts["name"] += [pod.name for pod in pods]
+        rows.texts["job"] += [None if pod.work is None else pod.work.name for pod in pods]
         if len(rows.packed) >= BATCH:
             rows.flush()
 
@@ -102,8 +103,8 @@ class PodLog:
     def table(self) -> Narrow:
         """It can give two more columns: `node_id`, and `prebound` for a pod that was created on its node."""
         cluster, rows = self._cluster, self._rows.fork()
-        for pod in cluster.pods.values():
-            self._add(rows, pod, self._meter.throttled(pod))
+        self._add(rows, self._removed)
+        self._add(rows, cluster.pods.values(), live=True)
         others = [dict(one) for one in self._others]
         extended = sorted(set().union(*others))
         amounts = [[one.get(name, 0) for name in extended] for one in others]

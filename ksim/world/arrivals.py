@@ -36,7 +36,7 @@ class _Source(ABC):
     def __init__(self, cluster: Cluster, stream: Arrivals, namespace: str) -> None:
         self.namespace, self.name = namespace, stream.name
         self._cluster, self._stream = cluster, stream
-        self._at = cluster.clock.at
+        self._clock = cluster.clock
         self._top = cluster.store.top_owner(namespace, stream.owner)
         self._blocks = arrival_times(cluster, stream)
         self._times: list[float] = []
@@ -50,14 +50,14 @@ class _Source(ABC):
         if block is not None:
             self._times = block.tolist()
             self._draw(len(block))
-            self._cluster.clock.expect(self._times[-1])
-            self._at(self._times[0], self._on_time, 0)
+            self._clock.expect(self._times[-1])
+            self._clock.at(self._times[0], self._on_time, 0)
 
     def _on_time(self, row: int) -> None:
         self._arrive(row)
         row += 1
         if row < len(self._times):
-            self._at(self._times[row], self._on_time, row)
+            self._clock.at(self._times[row], self._on_time, row)
         else:
             self.start()
 
@@ -124,19 +124,23 @@ class _PodSource(_BarePodSource):
         super().__init__(cluster, stream, template.typical.namespace, submitter)
         self._written = template
         self._resubmit = stream.resubmit
-        self._template = PodStamp(template).template
-        self._values: list[Values] = []
+        self._stamp = PodStamp(template)
+        self._block: Iterator[tuple[int, str, Template]] = iter(())
 
     def _draw(self, count: int) -> None:
-        self._values = draw_values(self._cluster, self.name, self._written, self._first, count)
+        indexes, prefix = range(self._first, self._first + count), f"{self.name}-"
+        templates = self._stamp.templates(
+            draw_values(self._cluster, self.name, self._written, self._first, count)
+        )
+        self._block = zip(indexes, [f"{prefix}{index}" for index in indexes], templates, strict=False)
 
     def _arrive(self, row: int) -> None:
-        index, template = self._first + row, self._template(self._values[row])
+        index, name, template = next(self._block)
         if self._resubmit:
-            self._submit(template, f"{self.name}-{index}", index)
+            self._submit(template, name, index)
             return
         try:
-            self._cluster.create_pod(template, f"{self.name}-{index}", self._top, None, None, index, True)
+            self._cluster.create_pod(template, name, self._top, None, None, index, True)
         except Forbidden as refusal:
             self._note_refusal(str(refusal))
 

@@ -1,7 +1,7 @@
 """What each arrival looks like. Arrivals that are alike share one Template, and so one set of caches."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -82,7 +82,12 @@ class PodStamp:
         self._drawn = list(drawn.values())
         # Where hardly two are alike, a cache would only churn.
         outcomes = math.prod({hole.key: _outcomes(hole) for hole in template.holes}.values())
-        self.template = self._make if outcomes > KEPT * KEPT else lru_cache(KEPT)(self._make)
+        self._stamp = self._make if outcomes > KEPT * KEPT else lru_cache(KEPT)(self._make)
+
+    def templates(self, drawn: list[Values]) -> Iterable[Template]:
+        """One tight loop is the quickest, but what takes Pydantic waits until it is needed."""
+        templates = map(self._stamp, drawn)
+        return templates if self._others else list(templates)
 
     def _make_base(self, others: Values) -> Template:
         values = self._medians.copy()
