@@ -21,6 +21,7 @@ from ksim.programs import Programs
 from ksim.results import Recorder, Result
 from ksim.scheduler import PluginSource, Scheduler
 from ksim.scheduler.explain import Explainer
+from ksim.scheduler.kernel import Kernel
 from ksim.world import EventChecker, PoolCloud, start_world
 
 Progress = Callable[[float, float | None], object]
@@ -58,6 +59,8 @@ class Simulation:
             cloud.populate()
             bootstrap.add_objects(cluster)
             self._cloud, self._player = cloud, start_world(cluster, cloud)
+        if self._duration is None:
+            Kernel.expect(sum(one.count or 0 for one in scenario.spec.arrivals), len(cluster.nodes))
 
     @property
     def env(self) -> simpy.Environment:

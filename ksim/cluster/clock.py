@@ -118,7 +118,7 @@ class Clock(_Environment):
         self.woken: list[_Entry] = []
         """The rest of this instant's queue. Kept apart, it spares each pod two trips through a large heap."""
         self._shelves: dict[int, list[_Entry]] = {}
-        """Distant timers, by the number of their span. They join the queue a few at a time, so it is small."""
+        """Distant timers, by the number of their span. They join the queue a few at a time."""
         self._cancelled, self._prune_at = 0, _PRUNE_AT
         self._rounds = 0
         """How many wakers have run in this instant."""

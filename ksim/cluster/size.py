@@ -150,13 +150,17 @@ class Size:
         return total
 
     def _qos(self) -> str:
-        parts = [(one.requests, one.limits) for one in self.containers]
-        if self.pod_requests or self.pod_limits:
-            parts = [(self.pod_requests, self.pod_limits)]
+        whole = (
+            Container("", Role.APP, self.pod_requests, self.pod_limits)
+            if self.pod_requests or self.pod_limits
+            else None
+        )
         asks, guaranteed = False, True
-        for requests, limits in parts:
+        for part in (whole,) if whole else self.containers:
             for resource in (CPU, MEMORY):
-                request, limit = requests.get(resource, 0), limits.get(resource, 0)
+                request, limit = part.requests.get(resource, 0), part.limits.get(resource, 0)
                 asks = asks or request > 0 or limit > 0
                 guaranteed = guaranteed and request == limit > 0
-        return "Guaranteed" if guaranteed else "Burstable" if asks else "BestEffort"
+                if asks and not guaranteed:
+                    return "Burstable"
+        return "Guaranteed" if guaranteed else "BestEffort"

@@ -36,7 +36,7 @@ class Attempts:
     def plan(self, pod: Pod) -> Plan | None:
         """Return None if the pod names no running scheduler."""
         rules, size = pod.template.rules, pod.template.size
-        if size.columns is None:
+        if size.unusual and size.columns is None:
             # A resource that no node has gets its column now, so that no array changes shape in mid-attempt.
             self._snapshot.columns_of(size)
         plan = rules.cache.get(self)

@@ -1,4 +1,4 @@
-"""Pods that failed one after another in one instant, and so wait, wake and back off together."""
+"""Pods that failed one after another within a second, and so wait, wake and back off together."""
 
 from collections import deque
 from itertools import count

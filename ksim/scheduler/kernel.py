@@ -1,5 +1,6 @@
 """Loops over nodes that run as plain Python at first, and are compiled once they have cost enough."""
 
+import math
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
@@ -9,6 +10,7 @@ R = TypeVar("R")
 
 # Loading Numba takes longer than this, so a small run never pays for it.
 _INTERPRETED_SECONDS = 0.6
+_SURELY_COMPILED = 5_000_000
 
 
 class Kernel(Generic[P, R]):
@@ -23,6 +25,12 @@ class Kernel(Generic[P, R]):
     def __init__(self, function: Callable[P, R], *, calls: tuple[Callable[..., Any], ...] = ()) -> None:
         self._function, self._calls = function, calls
         self.run: Callable[P, R] = self._interpret
+
+    @classmethod
+    def expect(cls, pods: int, nodes: int) -> None:
+        """Do not interpret at all, if so many are to be placed that compiling is sure to come."""
+        if pods * nodes >= _SURELY_COMPILED:
+            cls._spent = math.inf
 
     def _interpret(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if Kernel._spent > _INTERPRETED_SECONDS:

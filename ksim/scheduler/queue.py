@@ -159,7 +159,11 @@ class SchedulingQueue:
     def _neighbour(self, key: Any, priority: int, attempts: int) -> Batch | None:
         """Return the batch that failed just before, if nothing will ever tell it from one that fails now."""
         batch = self._latest.get(priority)
-        if batch is None or batch.failed_at != self._clock.now or batch.attempts != attempts or batch.alone:
+        if batch is None or batch.attempts != attempts or batch.alone:
+            return None
+        # Back-offs end on whole seconds, and long waits at a flush.
+        then, now = batch.failed_at, self._clock.now
+        if then != now and (then // 1 != now // 1 or self._flush_after(then) != self._flush_after(now)):
             return None
         if batch.key != key or batch.woken is not None or batch not in self.unschedulable:
             return None
@@ -178,12 +182,20 @@ class SchedulingQueue:
             self._arm_flush(batch)
 
     def _arm_flush(self, oldest: Batch) -> None:
-        due = ((oldest.failed_at + self._patience) // _FLUSH_PERIOD + 1) * _FLUSH_PERIOD
-        self._flush = self._clock.at(due, self._on_flush, None, hold=Hold.RETRY)
+        self._flush = self._clock.at(
+            self._flush_after(oldest.failed_at), self._on_flush, None, hold=Hold.RETRY
+        )
+
+    def _flush_after(self, failed_at: float) -> float:
+        return ((failed_at + self._patience) // _FLUSH_PERIOD + 1) * _FLUSH_PERIOD
+
+    def mark(self) -> int:
+        """Return a stamp that only batches of later failures exceed."""
+        self._latest.clear()
+        return self.stamp
 
     def settle(self) -> None:
-        """End a round: no later failure joins a batch of this one."""
-        self._latest.clear()
+        """End a round."""
         if self._flush is not None and not self.unschedulable:
             self._flush.cancel()
             self._flush, self.heard = None, 0

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ksim.cluster.peers import Ints
+from ksim.cluster.size import Size
 from ksim.cluster.snapshot import Snapshot
 from ksim.cluster.template import Template
 from ksim.scheduler.builtin import BuiltIn
@@ -42,7 +43,7 @@ class Rater:
 
     def of(self, template: Template) -> tuple[Ratings, Ints]:
         """Return them, and the array to fill in. A size gets one of its own only when it comes again."""
-        recipe, rows, kept = self._recipe(template), len(self._snapshot.load_stamps), self._kept
+        recipe, rows, kept = self._recipe(template.size), len(self._snapshot.load_stamps), self._kept
         ratings = kept.get(recipe)
         if ratings is not None:
             if len(ratings.by_row) < rows:
@@ -59,9 +60,8 @@ class Rater:
         ratings = kept[recipe] = Ratings(recipe)
         return ratings, self._shared
 
-    def _recipe(self, template: Template) -> tuple[int, ...]:
+    def _recipe(self, size: Size) -> tuple[int, ...]:
         """Return lines of three: where the sections end, the weights, the needs, and each plugin's asks."""
-        size = template.size
         needs = [] if self.filter is None else self.filter.need_lines(size)
         of_fit = [] if self.fit is None else self.fit.scored.lines(size.scored)
         of_balance = [] if self.balance is None else self.balance.asks(size)

@@ -267,7 +267,7 @@ class Scheduler:
                 self._bind(pod, node)
             else:
                 # Room that was kept for it may have turned away pods that failed before now.
-                self.binder.start(Hold(pod, node, plan, attempts, -1 if nominated else self.queue.stamp))
+                self.binder.start(Hold(pod, node, plan, attempts, -1 if nominated else self.queue.mark()))
             return
         if outcome.repeat:
             self.queue.fail(pod, outcome.failure, attempts)

@@ -25,7 +25,7 @@ class Scored:
     def __init__(self, snapshot: Snapshot, resources: Resources) -> None:
         self._snapshot = snapshot
         self._resources = [
-            (one.name, one.weight or 1, one.name in (CPU, MEMORY, EPHEMERAL_STORAGE))
+            (one.name, one.weight or 1, snapshot.resources[one.name] if one.name in (CPU, MEMORY) else None)
             for one in resources
             if one.name != PODS
         ]
@@ -33,8 +33,10 @@ class Scored:
     def lines(self, amounts: Amounts) -> list[int]:
         """Return index, amount and weight for each. An extended one counts only if it is requested."""
         lines: list[int] = []
-        for name, weight, always in self._resources:
-            if always or amounts[name]:
+        for name, weight, index in self._resources:
+            if index is not None:
+                lines += index, amounts[name], weight
+            elif name == EPHEMERAL_STORAGE or amounts[name]:
                 lines += self._snapshot.index(name), amounts[name], weight
         return lines
 
