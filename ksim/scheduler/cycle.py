@@ -101,8 +101,8 @@ class Cycle:
         if not len(order):
             return 0, 0
         ratings = pod.template.cache.get(plan.rater)
-        if type(ratings) is not Ratings or len(by_row := ratings.by_row) < size:
-            ratings, by_row = plan.rater.of(pod.template)
+        if type(ratings) is not Ratings or len(ratings.by_row) < size:
+            ratings = plan.rater.of(pod.template)
         failed = _NO_MASK
         if plan.other_filters or ratings.scarce or self._nominator.by_node or pod.nominated is not None:
             ahead = self._nominator.ahead_of(pod) if self._nominator.by_node else None
@@ -122,7 +122,7 @@ class Cycle:
             snapshot.defaults,
             ratings.recipe,
             plan.rater.rule,
-            by_row,
+            ratings.by_row,
             self._window,
             self._draw,
         )

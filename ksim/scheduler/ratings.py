@@ -1,5 +1,7 @@
 """Whether a size of pod fits on each node and how it scores there, kept until that node changes."""
 
+from typing import Self
+
 import numpy as np
 
 from ksim.cluster.peers import Ints
@@ -11,6 +13,7 @@ from ksim.scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllo
 from ksim.scheduler.plugins.node_resources_fit import NodeResourcesFit
 
 _MOST_KEPT, _MOST_SIZES = 4_000_000, 256
+_HEADER = 6
 _NONE: Ints = np.zeros(0, np.int64)
 
 
@@ -26,6 +29,25 @@ class Ratings:
         """Whether the last search went through many nodes and found one at most."""
 
 
+class _Stencil(Ratings):
+    """Serves one size after another, of those that ask for CPU and memory alone."""
+
+    __slots__ = ("_amounts", "_places")
+
+    def __init__(self, recipe: tuple[int, ...]) -> None:
+        super().__init__(recipe)
+        self._amounts = self.recipe.reshape(-1).data
+        self._places = [(at + 1, recipe[at]) for at in range(_HEADER, len(recipe), 3) if recipe[at] < 2]
+
+    def filled(self, size: Size, rows: int) -> Self:
+        for place, is_memory in self._places:
+            self._amounts[place] = size.memory if is_memory else size.cpu
+        if len(self.by_row) < rows:
+            self.by_row = np.empty(rows, np.int64)
+        self.by_row.fill(0)
+        return self
+
+
 class Rater:
     """Stands in for one profile's NodeResourcesFit and BalancedAllocation in the search."""
 
@@ -38,27 +60,29 @@ class Rater:
         )
         self.rule = _NONE if self.fit is None else self.fit.rule
         self._weights = [weights[one.name] if one else 0 for one in (self.fit, self.balance)]
-        self._kept: dict[tuple[int, ...], Ratings] = {}
-        self._shared = _NONE
+        self._kept: dict[tuple[int, ...], Ratings | None] = {}
+        """By recipe, or by CPU and memory if those are all. None stands for a size that has come once."""
+        self._once: _Stencil | None = None
 
-    def of(self, template: Template) -> tuple[Ratings, Ints]:
-        """Return them, and the array to fill in. A size gets one of its own only when it comes again."""
-        recipe, rows, kept = self._recipe(template.size), len(self._snapshot.load_stamps), self._kept
-        ratings = kept.get(recipe)
-        if ratings is not None:
-            if len(ratings.by_row) < rows:
-                ratings.by_row = np.zeros(rows, np.int64)
-            template.cache[self] = ratings
-            return ratings, ratings.by_row
+    def of(self, template: Template) -> Ratings:
+        """Return them with room for every row. A size gets ratings of its own only when it comes again."""
+        size, rows, kept = template.size, len(self._snapshot.load_stamps), self._kept
+        usual = size.scored is size.requests and size.cpu and size.memory and not size.unusual
+        key = (size.cpu, size.memory) if usual else self._recipe(size)
         if len(kept) > _MOST_SIZES or len(kept) * rows > _MOST_KEPT:
-            for one in kept.values():
+            for one in filter(None, kept.values()):
                 one.by_row = _NONE  # Templates may still point to it.
             kept.clear()
-        if len(self._shared) < rows:
-            self._shared = np.empty(rows, np.int64)
-        self._shared.fill(0)
-        ratings = kept[recipe] = Ratings(recipe)
-        return ratings, self._shared
+        if usual and key not in kept:
+            kept[key] = None
+            self._once = self._once or _Stencil(self._recipe(size))
+            return self._once.filled(size, rows)
+        ratings = template.cache[self] = kept[key] = kept.get(key) or Ratings(
+            self._recipe(size) if usual else key
+        )
+        if len(ratings.by_row) < rows:
+            ratings.by_row = np.zeros(rows, np.int64)
+        return ratings
 
     def _recipe(self, size: Size) -> tuple[int, ...]:
         """Return lines of three: where the sections end, the weights, the needs, and each plugin's asks."""
