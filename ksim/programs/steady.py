@@ -35,7 +35,7 @@ class Steady:
             return False
         work.attempts += 1
         pod.steady_end = end = ledger.clock.at(ledger.clock.now + seconds, on_success, pod, _KUBELET)
-        if ledger.open_ended:
+        if ledger.open_ended and end.due > ledger.clock.horizon:
             ledger.expect(pod, end.due)
         return True
 
