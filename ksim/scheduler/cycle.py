@@ -103,12 +103,14 @@ class Cycle:
         ratings = pod.template.cache.get(plan.rater)
         if type(ratings) is not Ratings or len(ratings.by_row) < size:
             ratings = plan.rater.of(pod.template)
-        failed = _NO_MASK
+        failed: Mask | None = _NO_MASK
         if plan.other_filters or ratings.scarce or self._nominator.by_node or pod.nominated is not None:
             ahead = self._nominator.ahead_of(pod) if self._nominator.by_node else None
             if pod.nominated is not None and self._fits_on(plan, pod, pod.nominated.row, ahead):
                 return 1, pod.nominated.row
             failed = self._failed_rows(plan, pod, search, ahead, scarce=ratings.scarce)
+        if failed is None:
+            return 0, 0
         if size >= self._width:
             self._window, self._width = np.zeros((3, 2 * size), np.int64), 2 * size
         count, processed, row = _search.run(
@@ -137,11 +139,14 @@ class Cycle:
 
     def _failed_rows(
         self, plan: Plan, pod: Pod, search: Search, ahead: Ahead | None, *, scarce: bool
-    ) -> Mask:
-        """Return what the search cannot tell by itself, by row."""
+    ) -> Mask | None:
+        """Return what the search cannot tell by itself, by row, or None if all are known to fail."""
         if plan.only_room and search is self.everywhere:
             check = plan.room_check(pod)
-            return check.failed(pod, ahead) if ahead or scarce else check.barred
+            if not (ahead or scarce):
+                return check.barred
+            verdicts = check.verdicts(pod, ahead)
+            return verdicts.failed if verdicts.passes else None
         if not (ahead or plan.other_filters):
             return _NO_MASK
         failed = rejected(plan.filters if ahead else plan.other_filters, pod, search.nodes, ahead)

@@ -23,21 +23,43 @@ def _insufficient(free: Ints, needs: Ints, short: Mask) -> None:
             short[position] |= column[position] < amount
 
 
-def _shortages(free: Ints, needs: Ints, kept: Ints, barred: Mask, failed: Mask, counts: Ints) -> None:
-    """Mark the rows that are barred, or lack room beside what is `kept`. Count the latter for each need."""
+def _shortages(
+    free: Ints,
+    needs: Ints,
+    kept: Ints,
+    barred: Mask,
+    starts: Ints,
+    length: int,
+    lacks: Mask,
+    failed: Mask,
+    counts: Ints,
+) -> tuple[int, int]:
+    """Judge again the stretches of rows at `starts`. Return how many began to pass, and how many ceased to.
+
+    A row fails if it is barred, or `lacks` one of the needs beside what is `kept`.
+    """
+    gained = lost = 0
     for line in range(len(kept)):
         free[kept[line, 1], kept[line, 0]] -= kept[line, 2]
-    for row in range(len(failed)):
-        failed[row] = barred[row]
-    for line in range(len(needs)):
-        column, amount, count = free[needs[line, 0]], needs[line, 1], 0
-        for row in range(len(failed)):
-            lacks = column[row] < amount
-            failed[row] |= lacks
-            count += lacks > barred[row]
-        counts[line] = count
+    for start in starts:
+        off, before = barred[start : start + length], failed[start : start + length]
+        now = off.copy()
+        for line in range(len(needs)):
+            room, amount = free[needs[line, 0], start : start + length], needs[line, 1]
+            short, change = lacks[line, start : start + length], 0
+            for at in range(length):
+                counted = (room[at] < amount) > off[at]
+                change += int(counted) - int(short[at])
+                short[at] = counted
+                now[at] |= counted
+            counts[line] += change
+        for at in range(length):
+            gained += int(before[at] > now[at])
+            lost += int(now[at] > before[at])
+            before[at] = now[at]
     for line in range(len(kept)):
         free[kept[line, 1], kept[line, 0]] += kept[line, 2]
+    return gained, lost
 
 
 def _fit_scores(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Self
+from weakref import ref
 
 import numpy as np
 from pydantic import model_validator
@@ -40,7 +41,8 @@ class _Constraint:
     counted: Domains
     """Only the nodes whose pods count."""
     selects_itself: bool
-    tally: Tally | None = None
+    tally: "ref[Tally] | None" = None
+    """Weak, as each Job has its own and may last long."""
 
 
 @dataclass(slots=True)
@@ -219,9 +221,11 @@ class PodTopologySpread(BuiltIn):
 
     def _tally(self, constraint: _Constraint) -> Tally | None:
         """An empty selector counts no pod."""
-        if (constraint.tally is None or constraint.tally.dropped) and constraint.query.selector:
-            constraint.tally = self.snapshot.peers.matching(constraint.query)
-        return constraint.tally
+        tally = constraint.tally() if constraint.tally else None
+        if (tally is None or tally.dropped) and constraint.query.selector:
+            tally = self.snapshot.peers.matching(constraint.query)
+            constraint.tally = ref(tally)
+        return tally
 
     def _per_domain(self, constraint: _Constraint) -> Ints:
         tally = self._tally(constraint)

@@ -20,7 +20,7 @@ from ksim.scheduler.nodes import Layer, NodeInfo, Nodes
 from ksim.scheduler.preemption.residents import any_below, by_importance, room_below, start_of
 from ksim.scheduler.preemption.victims import Room, Victims, guarding
 from ksim.scheduler.preemption.vigil import Vigil
-from ksim.scheduler.room_check import RoomCheck
+from ksim.scheduler.room_check import RoomCheck, kept_room
 
 _NO_ROWS: Ints = np.zeros(0, np.int64)
 _NOT_HELPFUL = "Preemption is not helpful for scheduling"
@@ -138,8 +138,9 @@ class ClusterView:
             if not (any_below(snapshot, pod.priority) and len(self.resolvable)):
                 self._possible = _NO_ROWS
             elif check is not None:
-                failed = check.failed(pod, self._ahead, room_below(snapshot, pod.priority))
-                self._possible = (~failed).nonzero()[0]
+                self._possible = check.verdicts(
+                    pod, self._ahead, room_below(snapshot, pod.priority)
+                ).passing()
             else:
                 self._possible = self.resolvable[~self._fails(self._emptied)]
         return self._possible
@@ -156,7 +157,11 @@ class ClusterView:
         guarded = spare or self._guards.immunity or self._guards.max_preemptions is not None
         victims = Victims(self._snapshot, rows, self._pod.priority, spared if guarded else None)
         check = self._check
-        judge = self._fails if check is None else Room(check.needs(self._pod), check.kept(self._ahead))
+        judge = (
+            self._fails
+            if check is None
+            else Room(check.needs(self._pod), kept_room(self._snapshot, self._ahead))
+        )
         victims.minimise(judge, self._cluster.budgets, key)
         return victims
 
