@@ -46,6 +46,7 @@ class Cluster:
         self.pending: dict[Pod, None] = {}
         """The unbound pods."""
         self.open_work: dict[Work, None] = {}
+        """Without that of bare pods, which is found through them."""
         self.warnings = dict.fromkeys(scenario.warnings)
         self.progress = 0
         """Grows when a pod is created or bound."""
@@ -129,8 +130,7 @@ class Cluster:
             if node is not None and pod.ended is not None:
                 node.finished[pod] = None
             elif node is not None:
-                node.pods[pod] = None
-                self.snapshot.add_pod(pod, node)
+                self.snapshot.bind_pod(pod, node)
             elif pod.ended is None:
                 self._homeless[node_name].append(pod)
         self._tell(on.pod_created + on.pod_prebound if node_name else on.pod_created, pod)
@@ -150,10 +150,10 @@ class Cluster:
         self.progress += 1
         pod.node, pod.node_name, pod.scheduled = node, node.name, self.clock.now
         pod.unschedulable = False
-        node.pods[pod] = None
         if pod.assumed is None:
-            self.snapshot.add_pod(pod, node)
+            self.snapshot.bind_pod(pod, node)
         else:
+            node.pods[pod] = None
             pod.assumed = None
             self.snapshot.touch(node)
         self._tell(self.on.pod_bound, pod)
@@ -276,8 +276,7 @@ class Cluster:
             pod.ready_changed = pod.ended
         node = pod.node
         if node is not None:
-            del node.pods[pod]
-            self.snapshot.remove_pod(pod, node)
+            self.snapshot.unbind_pod(pod, node)
         elif not pod.node_name:
             del self.pending[pod]
             self.assume(pod, None)
@@ -347,8 +346,7 @@ class Cluster:
         for pod in self._homeless.pop(node.name, ()):
             if pod.ended is None:
                 pod.node = node
-                node.pods[pod] = None
-                self.snapshot.add_pod(pod, node)
+                self.snapshot.bind_pod(pod, node)
                 self._tell(self.on.pod_bound, pod)
 
     def update_node(

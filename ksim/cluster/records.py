@@ -119,8 +119,14 @@ class Node:
     """The pods that ended on it and whose objects are still there."""
     row: int = -1
     """Its row in the snapshot. It changes when other nodes leave."""
-    held: "dict[Pod, None]" = field(default_factory=dict)
-    """The pods that the snapshot counts on it: `pods`, plus assumed ones, in no meaningful order."""
+    held: "dict[Pod, None]" = field(init=False)
+    """The pods that the snapshot counts on it: `pods`, plus assumed ones, in no meaningful order.
+
+    It is `pods` itself until the two first differ.
+    """
+
+    def __post_init__(self) -> None:
+        self.held = self.pods
 
     @classmethod
     def of(cls, obj: api.Node) -> "Node":

@@ -176,16 +176,30 @@ class Snapshot:
 
     # Pods
 
+    def bind_pod(self, pod: Pod, node: Node) -> None:
+        """Add it to the node's `pods`, and count it."""
+        node.pods[pod] = None
+        if node.held is not node.pods:
+            self.add_pod(pod, node)
+        else:
+            self._count(pod, node, 1)
+
+    def unbind_pod(self, pod: Pod, node: Node) -> None:
+        del node.pods[pod]
+        if node.held is not node.pods:
+            self.remove_pod(pod, node)
+        else:
+            self._count(pod, node, -1)
+
     def add_pod(self, pod: Pod, node: Node) -> None:
+        """Count a pod on a node, whether or not it is bound there."""
         if node.row >= 0:
-            node.held[pod] = None
-            if len(node.held) > self.most_held:
-                self.most_held = len(node.held)
+            _own_held(node)[pod] = None
             self._count(pod, node, 1)
 
     def remove_pod(self, pod: Pod, node: Node) -> None:
         if pod in node.held:
-            del node.held[pod]
+            del _own_held(node)[pod]
             self._count(pod, node, -1)
 
     def change_pod(self, pod: Pod, node: Node | None, template: Template) -> None:
@@ -209,6 +223,8 @@ class Snapshot:
         self._free_cpu[row] -= sign * size.cpu
         self._free_memory[row] -= sign * size.memory
         self._free_pods[row] -= sign
+        if sign > 0 and len(node.held) > self.most_held:
+            self.most_held = len(node.held)
         if size.unusual:
             self._count_unusual(size, row, sign)
         self._load_stamps[row] = self.version = self.version + 1
@@ -258,6 +274,7 @@ class Snapshot:
     def remove_node(self, node: Node) -> None:
         row, last = node.row, self.nodes[-1]
         moved = list(last.held)
+        _own_held(node)
         for holder in (node, last):
             for pod in list(holder.held):
                 self.remove_pod(pod, holder)
@@ -365,6 +382,12 @@ class Column:
         self.values()
         self._values = np.asfortranarray(self._values)
         return self._values.T
+
+
+def _own_held(node: Node) -> dict[Pod, None]:
+    if node.held is node.pods:
+        node.held = dict(node.pods)
+    return node.held
 
 
 def _grown(array: NDArray[Any], *shape: int) -> NDArray[Any]:

@@ -208,8 +208,8 @@ class Programs:
         work, lead = pod.work, self._script(pod).lead
         if lead is not None and lead.timed_by is not None:
             if work is None:
-                work = Work(pod.name, pod.top, pod.index, pod.template.rules.priority_class, pod.created)
-                pod.work = self._cluster.submit(work)
+                priority_class = pod.template.rules.priority_class
+                pod.work = work = Work(pod.name, pod.top, pod.index, priority_class, pod.created)
             if work.seconds is None:
                 work.seconds = lead.runtime.at(work.index)
                 if lead.timed_by is JOB_DEFAULT:
@@ -242,6 +242,8 @@ class Programs:
             self._settle(pod, work)
             if not (work.retried or work.members):
                 self._cluster.close_work(work, "failed" if pod.terminating is None else "deleted")
+            elif work.closed is None:
+                self._cluster.submit(work)  # It outlives its pod, which may have been bare at first.
         if self.ledger.exits and work.closed is not None:
             self.ledger.exits.pop(work, None)
 

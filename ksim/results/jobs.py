@@ -67,11 +67,12 @@ class JobLog:
 
     def table(self) -> Narrow:
         rows = self._rows.fork()
-        with_pod = {pod.work for pod in self._cluster.pods.values()}
+        with_pod = {pod.work: None for pod in self._cluster.pods.values() if pod.work}
+        unfinished = [work for work in self._cluster.open_work | with_pod if work.closed is None]
         # Work that has never had a pod has no length yet. It stays in, or starving it would look good.
         rest = [
             work
-            for work in (*self._unsettled, *self._cluster.open_work)
+            for work in (*self._unsettled, *unfinished)
             if work.seconds is not None or not (work.attempts or work in with_pod)
         ]
         self._add(rows, self._settled + rest)
