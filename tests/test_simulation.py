@@ -87,6 +87,16 @@ def test_many_distant_timers_fire_in_order_and_on_time():
     assert (result.jobs["completion_seconds"] - result.jobs["work_seconds"]).abs().max() < 1e-5
 
 
+def test_many_distant_timers_of_one_instant_fire_in_the_order_in_which_they_were_set():
+    simulation, fired = ksim.Simulation(ksim.load(scenario(duration="2h"))), []
+    for number in range(600):
+        simulation.env.at(3600 + number % 2, fired.append, number)
+
+    simulation.run()
+
+    assert fired == [*range(0, 600, 2), *range(1, 600, 2)]
+
+
 def test_a_pinned_pod_waits_for_room_on_its_own_node_only():
     only = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["main-0"]}]}
     affinity = {

@@ -13,6 +13,7 @@ from ksim.cluster.apiserver.admission import Admission, Forbidden
 from ksim.cluster.apiserver.budgets import Budgets
 from ksim.cluster.clock import Clock
 from ksim.cluster.draws import Quantile, Stream
+from ksim.cluster.names import Names
 from ksim.cluster.pod_index import PodIndex
 from ksim.cluster.records import FAILED, RUNNING, Health, Node, Pod, Record, Subject, TopOwner, Work
 from ksim.cluster.size import Amounts
@@ -20,11 +21,6 @@ from ksim.cluster.snapshot import Snapshot
 from ksim.cluster.store import Store
 from ksim.cluster.template import Template
 from ksim.cluster.watches import NodeBefore, PodWatchers, Watches
-
-_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
-_PAIRS = [first + second for second in _NAME_LETTERS for first in _NAME_LETTERS]
-_SUFFIXES = len(_NAME_LETTERS) ** 5
-_SUFFIX_STRIDE = 8_868_113  # coprime with the number of suffixes, so none comes twice
 
 
 class Cluster:
@@ -52,8 +48,8 @@ class Cluster:
         """Grows when a pod is created or bound."""
         self.admission = Admission(self.store, scenario)
         self.budgets = Budgets(self.store, self.on, self.pods)
+        self.generate_name = Names().generate
         self._uids = count()
-        self._suffixes: dict[str, int] = defaultdict(int)
         self._homeless: dict[str, list[Pod]] = defaultdict(list)
         self.snapshot.peers.namespace_labels = self.store.namespace_labels
         self.store.watch(Namespace, self._on_namespace_changed)
@@ -75,13 +71,6 @@ class Cluster:
     def record(self, subject: Subject, reason: str, message: object) -> None:
         for watch in self.on.event:
             watch(subject, reason, message)
-
-    def generate_name(self, prefix: str) -> str:
-        """Add five letters, as the API server does. They depend only on how often the prefix was used."""
-        self._suffixes[prefix] = used = self._suffixes[prefix] + 1
-        high, low = divmod(used * _SUFFIX_STRIDE % _SUFFIXES, len(_PAIRS))
-        last, middle = divmod(high, len(_PAIRS))
-        return f"{prefix}{_PAIRS[low]}{_PAIRS[middle]}{_NAME_LETTERS[last]}"
 
     # Pods
 

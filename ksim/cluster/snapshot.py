@@ -6,10 +6,11 @@ from itertools import islice, zip_longest
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from ksim.api.node import UNSCHEDULABLE, Taint
 from ksim.api.quantity import CPU, MEMORY, PODS
+from ksim.cluster.column import Column, grown
 from ksim.cluster.peers import Domains, Ints, Peers
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.size import Size
@@ -144,7 +145,7 @@ class Snapshot:
 
     def column(
         self, key: Hashable, compute: Callable[[Node], object], dtype: DTypeLike, *, reads_pods: bool = False
-    ) -> "Column":
+    ) -> Column:
         """Return the column of `compute(node)`. The key must stand for all else that it reads."""
         column = self._columns.pop(key, None) or Column(self, compute, dtype, reads_pods=reads_pods)
         if len(self._columns) >= _CACHED:
@@ -331,11 +332,11 @@ class Snapshot:
                 del self._zones[zone]
 
     def _resize(self, resources: int, rows: int) -> None:
-        self.allocatable = _grown(self.allocatable, resources, rows)
-        self.free = _grown(self.free, resources, rows)
-        self.defaults = _grown(self.defaults, 2, rows)
-        self.layout_stamps = _grown(self.layout_stamps, rows)
-        self.load_stamps = _grown(self.load_stamps, rows)
+        self.allocatable = grown(self.allocatable, resources, rows)
+        self.free = grown(self.free, resources, rows)
+        self.defaults = grown(self.defaults, 2, rows)
+        self.layout_stamps = grown(self.layout_stamps, rows)
+        self.load_stamps = grown(self.load_stamps, rows)
         self.peers.resize(rows)
         # A memoryview sets one element in half the time that NumPy takes.
         self._free = [column.data for column in self.free]
@@ -343,54 +344,7 @@ class Snapshot:
         self._load_stamps = self.load_stamps.data
 
 
-class Column:
-    """A value for each node, worked out again only for the rows that changed."""
-
-    def __init__(
-        self, snapshot: Snapshot, compute: Callable[[Node], object], dtype: DTypeLike, *, reads_pods: bool
-    ) -> None:
-        self._snapshot, self._compute, self._reads_pods = snapshot, compute, reads_pods
-        self._values: NDArray[Any] = np.zeros(0, dtype)
-        self._seen: Ints = np.zeros(0, np.int64)
-        self._version = -1
-
-    def values(self, rows: Ints | None = None) -> NDArray[Any]:
-        """Return it for these rows, or for all. Do not write to the answer."""
-        snapshot, count = self._snapshot, len(self._snapshot.nodes)
-        version = snapshot.version if self._reads_pods else snapshot.layout
-        if self._reads_pods and (changed := snapshot.changed_since(self._version)) is not None:
-            for row in changed:
-                self._values[row] = self._compute(snapshot.nodes[row])
-                self._seen[row] = snapshot.load_stamps[row]
-            self._version = version
-        elif version != self._version:
-            stamps = snapshot.load_stamps if self._reads_pods else snapshot.layout_stamps
-            if len(self._seen) < count:
-                self._seen = _grown(self._seen, len(stamps))
-                self._values = _grown(self._values, len(stamps), *self._values.shape[1:])
-            if rows is not None and len(rows) * 16 < count:
-                stale = rows[self._seen[rows] != stamps[rows]]
-            else:
-                stale, self._version = (self._seen[:count] != stamps[:count]).nonzero()[0], version
-            for row in stale.tolist():
-                self._values[row] = self._compute(snapshot.nodes[row])
-            self._seen[stale] = stamps[stale]
-        return self._values[:count] if rows is None else self._values[rows]
-
-    def transposed(self) -> NDArray[Any]:
-        """Return a column of vectors by element and row, laid out as the snapshot's own arrays are."""
-        self.values()
-        self._values = np.asfortranarray(self._values)
-        return self._values.T
-
-
 def _own_held(node: Node) -> dict[Pod, None]:
     if node.held is node.pods:
         node.held = dict(node.pods)
     return node.held
-
-
-def _grown(array: NDArray[Any], *shape: int) -> NDArray[Any]:
-    grown = np.zeros(shape, array.dtype)
-    grown[tuple(slice(length) for length in array.shape)] = array
-    return grown

@@ -2,6 +2,7 @@
 
 import pytest
 
+import ksim
 from tests.build import applied, by_name, container, node, pod, run
 from tests.scheduler.parts import CLASSES, ZONE, attempts, behaving, config, failures, near, placed, ranked
 
@@ -149,3 +150,16 @@ def test_a_pod_deleted_during_its_attempt_is_not_bound():
     result = run(node("a"), pod("one"), pod("two"), events=events, scheduler={"cycleTime": 2})
 
     assert by_name(result, "scheduled") == {"one": None, "two": 4}
+
+
+def test_a_pod_hears_of_released_room_though_another_failed_earlier_in_its_second():
+    class Hesitant(ksim.Plugin):
+        def permit(self, pod, node):
+            return ksim.Wait(5) if pod.name == "holder" else None
+
+    pods = {0: pod("too-large", 8), 0.2: pod("holder", 4), 0.4: pod("small", 2)}
+    events = [applied(at, one) for at, one in pods.items()]
+
+    result = run(node("a", cpu=4), events=events, plugins=[Hesitant], duration=20)
+
+    assert by_name(result, "scheduled")["small"] == 5.2

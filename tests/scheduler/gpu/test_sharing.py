@@ -229,3 +229,9 @@ def test_no_gpu_is_overfilled_and_every_pod_gets_its_turn(jobs, policy):
     )
 
     assert result.pods.filter(pl.col("ended").is_null()).is_empty()
+
+
+def test_a_sharing_pod_is_told_which_resource_it_lacks():
+    events = run({"a": 1}, {0: [pod("large", 0.5, cpu=32)]}).events
+
+    assert events["message"][0].startswith("0/1 nodes are available: 1 Insufficient cpu. ")

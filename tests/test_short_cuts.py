@@ -1,0 +1,126 @@
+"""Each short cut for speed must give the tables of the long way round."""
+
+import gc
+import math
+from collections import Counter
+
+import pytest
+from polars.testing import assert_frame_equal
+
+import ksim
+from ksim.kubelet.pod_worker import PodWorker
+from ksim.kubelet.steady import SteadyPods
+from ksim.scheduler import kernel
+from ksim.scheduler.plan import Plan
+from ksim.scheduler.scheduler import Scheduler
+from tests.build import deployment, job, pool, priority_class, scenario, template
+from tests.storms.generator import generate
+from tests.storms.play import TABLES
+
+
+def assert_same(one, other):
+    for name in TABLES:
+        assert_frame_equal(getattr(one, name), getattr(other, name), check_exact=True)
+
+
+def count_calls(patch, seen, owner, name):
+    original = getattr(owner, name)
+
+    def counted(*arguments):
+        seen[name] += 1
+        return original(*arguments)
+
+    patch.setattr(owner, name, counted)
+
+
+def take_the_long_way(patch):
+    make_plan = Plan.__init__
+
+    def plan_without_room_check(plan, *arguments):
+        make_plan(plan, *arguments)
+        plan.only_room = False
+
+    patch.setattr(SteadyPods, "start", lambda *_: False)
+    patch.setattr(Scheduler, "_serve_alone", lambda _: False)
+    patch.setattr(Plan, "__init__", plan_without_room_check)
+
+
+def crowded(policy="DefaultPreemption"):
+    """Jobs that spread, and urgent pods of many sizes, on nodes that a Deployment keeps full."""
+    spread = {
+        "maxSkew": 2,
+        "topologyKey": "topology.kubernetes.io/zone",
+        "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"app": "batch"}},
+    }
+    batch = template(
+        1, "1Gi", labels={"app": "batch"}, restartPolicy="Never", topologySpreadConstraints=[spread]
+    )
+    size = {"uniform": {"min": "500m", "max": 3}}
+    urgent = template(size, "2Gi", restartPolicy="Never", priorityClassName="high")
+    fields = {
+        "nodePools": [pool(count=9, zones=["a", "b", "c"]), pool("big", 3, cpu=8, zones=["a"])],
+        "arrivals": [
+            {"name": "urgent", "rate": "0.2/s", "template": {"kind": "Pod", **urgent}},
+            {"name": "batch", "every": 45, "template": job("batch", batch, parallelism=4, completions=4)},
+        ],
+        "behaviors": [
+            {"match": {"owner": owner}, "runtime": {"exponential": {"mean": 60}}, "checkpoint": {"every": 10}}
+            for owner in ("Arrivals/urgent", "Arrivals/batch")
+        ],
+        "events": [{"at": 200, "do": "fail", "nodes": "main-1", "for": 100}],
+        "scheduler": {"preemption": policy},
+    }
+    filler = deployment("filler", 22, template(2, "1Gi", terminationGracePeriodSeconds=5))
+    return ksim.load([priority_class("high", 9), filler, scenario(duration=400, **fields)])
+
+
+def calm_storm(seed):
+    """Its faults are as they were, but its programs let more pods be steady."""
+    *objects, spec = generate(seed)
+    dropped = ("startup", "exitCode", "load", "cpu", "memory")
+    behaviors = [
+        {key: value for key, value in one.items() if key not in dropped} for one in spec["behaviors"]
+    ]
+    kept = {key: value for key, value in spec.items() if key != "images"}
+    return [*objects, kept | {"behaviors": [one for one in behaviors if set(one) != {"match"}]}]
+
+
+def test_storms_come_out_the_same_the_long_way(monkeypatch):
+    seen = Counter()
+    for seed in range(100, 130):
+        given = ksim.load(calm_storm(seed))
+        with monkeypatch.context() as patch:
+            count_calls(patch, seen, SteadyPods, "_finish")
+            count_calls(patch, seen, PodWorker, "take_over")
+            short = ksim.run(given)
+        with monkeypatch.context() as patch:
+            take_the_long_way(patch)
+            assert_same(short, ksim.run(given))
+
+    assert min(seen["_finish"], seen["take_over"]) > 20
+
+
+@pytest.mark.parametrize("policy", ["DefaultPreemption", "LeastLostWork", "LongestRemaining"])
+def test_preemption_comes_out_the_same_the_long_way(policy, monkeypatch):
+    # As on a large cluster with many sizes of pod.
+    monkeypatch.setattr("ksim.scheduler.cycle._MANY", 0)
+    monkeypatch.setattr("ksim.scheduler.ratings._MOST_SIZES", 3)
+    short = ksim.run(crowded(policy))
+    monkeypatch.undo()
+    take_the_long_way(monkeypatch)
+
+    assert (short.pods["reason"] == "Preempted").sum() > 10
+    assert_same(short, ksim.run(crowded(policy)))
+
+
+def test_kernels_answer_alike_interpreted_and_compiled(monkeypatch):
+    kernels, results = [one for one in gc.get_objects() if type(one) is kernel.Kernel], []
+    for spent in (-math.inf, math.inf):
+        monkeypatch.setattr(kernel.Kernel, "_spent", spent)
+        for one in kernels:
+            monkeypatch.setattr(one, "run", one._interpret)
+        results.append(ksim.run(crowded()))
+
+    assert sum(one.run != one._interpret for one in kernels) > 5
+    assert_same(*results)
