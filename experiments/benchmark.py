@@ -9,7 +9,10 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import speed_scenarios as scenarios
@@ -58,11 +61,16 @@ def baseline(script: Path, mix: str) -> float:
     return float(re.findall(r"([\d.]+) pods per control plane CPU-second", text)[0])
 
 
-def report(name: str, source: object, real: float | None = None) -> Cost:
-    cost = measure(source)
-    beside = f"{real:>10.1f} {cost.rate / real:>5.0f}x" if real else ""
-    figures = f"{cost.pods:>9,} {cost.cpu_seconds:>7.1f} {cost.rate:>10,.0f} {cost.peak_mib:>8.0f}"
-    print(f"{name:<28} {figures} {beside}", flush=True)
+def report(name: str, source: object, rounds: int, real: Callable[[], float] | None = None) -> Cost:
+    """Print the round with the median time. A machine drifts, so each round has a baseline of its own."""
+    pairs = [(real() if real else 0.0, measure(source)) for _ in range(rounds)]
+    cost = sorted(cost for _, cost in pairs)[rounds // 2]
+    line = f"{name:<28} {cost.pods:>9,} {cost.cpu_seconds:>7.1f} {cost.rate:>10,.0f} {cost.peak_mib:>8.0f}"
+    if real:
+        typical = median(rate for rate, _ in pairs)
+        each = ", ".join(f"{one.rate:,.0f}/{rate:.1f} = {one.rate / rate:.0f}x" for rate, one in pairs)
+        line += f" {typical:>10.1f} {cost.rate / typical:>5.0f}x  {each}"
+    print(line, flush=True)
     return cost
 
 
@@ -97,27 +105,30 @@ def main() -> None:
         help="a script that times a real control plane: see docs/performance.md",
     )
     parser.add_argument("--figure", type=Path, default=Path("results/figures/performance.png"))
+    parser.add_argument("--rounds", type=int, default=1, help="how often to measure each, for a median")
     args = parser.parse_args()
 
-    def real(name: str) -> float | None:
-        mixes = [mix for mix in _BASELINE_PODS if mix in name]
-        return baseline(args.baseline, mixes[0]) if args.baseline and mixes else None
+    def row(name: str, source: object, *, beside_real: bool = True) -> Cost:
+        mixes = [mix for mix in _BASELINE_PODS if mix in name and args.baseline and beside_real]
+        return report(
+            name, source, args.rounds, partial(baseline, args.baseline, mixes[0]) if mixes else None
+        )
 
-    print(f"{'scenario':<28}      pods   CPU s pods/CPU s peak MiB       real  ratio")
+    print(f"{'scenario':<28}      pods   CPU s pods/CPU s peak MiB       real  ratio  by round")
     if args.files:
         for path in args.files:
-            report(path.name, str(path), real(path.name))
+            row(path.name, str(path))
         return
-    million = report("plain", scenarios.plain(), real("plain"))
-    report("spread", scenarios.spread(), real("spread"))
-    report("preempt", scenarios.preempt(), real("preempt"))
-    report("backlog", scenarios.backlog())
-    report("distinct", scenarios.distinct())
+    million = row("plain", scenarios.plain())
+    row("spread", scenarios.spread())
+    row("preempt", scenarios.preempt())
+    row("backlog", scenarios.backlog())
+    row("distinct", scenarios.distinct())
     by_nodes = {
-        nodes: report(f"plain, {nodes:,} nodes", scenarios.plain(nodes, _SCALED_PODS))
+        nodes: row(f"plain, {nodes:,} nodes", scenarios.plain(nodes, _SCALED_PODS), beside_real=False)
         for nodes in (500, 5000, 50_000)
     }
-    few = report("plain, 10,000 pods", scenarios.plain(pods=10_000))
+    few = row("plain, 10,000 pods", scenarios.plain(pods=10_000), beside_real=False)
     draw({cost.pods: cost for cost in (few, by_nodes[5000], million)}, by_nodes, args.figure)
 
 
