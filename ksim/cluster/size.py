@@ -113,6 +113,7 @@ class Size:
         self.columns: tuple[tuple[int, int], ...] | None = None
         """The requests by the snapshot's resource index, filled in there."""
         self.demand: tuple[int, ...] = ()
+        """The same, as an amount for every index."""
 
     @classmethod
     def of(cls, spec: api.PodSpec) -> "Size":

@@ -82,9 +82,10 @@ class Kubelet:
     def measure_room(self) -> Room:
         return Room.of(self.node, self.shared.pools.get(self.node.pool or ""), self.shared.settings)
 
-    def workers(self) -> list[PodWorker]:
-        """Return those of all the pods that it has taken on. No pod is steady after that."""
-        return list(filter(None, map(self.shared.steady.hand_over, self.node.pods)))
+    def workers(self, *, of_steady: bool = True) -> list[PodWorker]:
+        """Return them in the order in which it took their pods on. Steady pods get one, or are left out."""
+        find = self.shared.steady.hand_over if of_steady else self.shared.workers.get
+        return sorted(filter(None, map(find, self.node.pods)), key=lambda worker: not worker.resumed)
 
     def add_pod(self, pod: Pod, *, fresh: bool = True) -> None:
         if self._making_room or not self.connected:
@@ -144,7 +145,7 @@ class Kubelet:
     def note_health(self) -> None:
         """Reports stop at once. The rest waits for `sync_health`, since a watcher calls no verb."""
         self.connected = False
-        self.workers()
+        self.workers()  # A pod can be steady only while its end would be reported.
         if self.node.health is Health.FAILED or self.node.removed is not None:
             self._crashed = True
 

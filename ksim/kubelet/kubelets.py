@@ -76,7 +76,7 @@ class Kubelets:
     def _stuck(self) -> Iterator[Stuck]:
         waiting: dict[tuple[TopOwner, str, str], list[Pod]] = {}
         for kubelet in self._kubelets:
-            for worker in filter(None, map(self._workers.get, kubelet.node.pods)):
+            for worker in kubelet.workers(of_steady=False):
                 pod = worker.pod
                 for container in worker.containers:
                     if container.waits_in and kubelet.powered and worker.outcome is None:

@@ -30,6 +30,7 @@ class PodWorker:
         "pod",
         "reason",
         "restarts",
+        "resumed",
         "throttled_since",
         "timer",
         "unready",
@@ -45,6 +46,7 @@ class PodWorker:
         self.deadline = inf
         """Once it is stopping, when whatever still runs is killed."""
         self.holds_room = True
+        self.resumed = False
         self.restarts = pod.restarts
         self.throttled_since: float | None = None
         self.timer: Timer | None = None
@@ -84,7 +86,7 @@ class PodWorker:
 
     def resume(self) -> None:
         """Take over a pod that a dump shows as running."""
-        pod = self.pod
+        pod, self.resumed = self.pod, True
         for container in self.containers:
             if container.conduct.spec.role is _INIT:
                 container.begun = container.passed = True

@@ -68,7 +68,10 @@ class Attempts:
         known = pod.template.cache.get(self)
         if type(known) is not Diagnosis or known.failure.version != self._snapshot.version or pod.nominated:
             return None
-        return known if earlier or not known.repeat else None
+        return None if known.repeat and not self._repeats(earlier, known.failure.notes) else known
+
+    def _repeats(self, earlier: Failure | None, notes: list[str] | None) -> bool:
+        return earlier is not None and earlier.layout == self._snapshot.layout and earlier.notes == notes
 
     def failed(self, plan: Plan, pod: Pod, search: Search, earlier: Failure | None = None) -> Diagnosis:
         """End an attempt in which no node passed."""
@@ -113,7 +116,7 @@ class Attempts:
         view = ClusterView(self._cluster, self._progress, plan.filters, pod, rows, ahead, check)
         preemption = _post_filter(plan, pod, view)
         notes = [] if preemption else view.notes
-        repeat = bool(by_room and earlier and earlier.layout == snapshot.layout and earlier.notes == notes)
+        repeat = by_room and self._repeats(earlier, notes)
         if repeat and earlier is not None:
             failure = Failure(earlier.message, earlier.plugins)
         else:

@@ -105,9 +105,10 @@ class Batch:
         self.size = 0
         self.low, self.high = 0, -1
         self.failed_at = 0.0
+        """When one of its pods failed. The others did so near enough to be retried with it."""
         self.stamp = 0
         self.version = self.layout = -1
-        """The state of the snapshot in which all its pods are known to fail."""
+        """All its pods failed in this state of the snapshot, or in a later one."""
         self.alone = False
         self.lasting = True
         """Whether all its failures are."""

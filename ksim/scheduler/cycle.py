@@ -38,7 +38,7 @@ class Cycle:
         self.cursor = 0
         """Where the next search starts, in upstream's order of nodes."""
         self.on_selecting: Callable[[Pod, Ints], object] | None = None
-        """Told of the feasible rows before a node is picked."""
+        """Told of the feasible rows before a node is picked. It must start no search of its own."""
         self._cluster, self._snapshot, self._nominator = cluster, cluster.snapshot, nominator
         self.everywhere = Search(Nodes(cluster.snapshot))
         self._ties = cluster.stream("scheduler", "ties")
@@ -71,10 +71,11 @@ class Cycle:
         return self._nominator.ahead_of(pod) if self._nominator.by_node else None
 
     def feasible(self, plan: Plan, pod: Pod, search: Search) -> Ints:
-        """Return the rows in this attempt's window. It neither draws nor moves the cursor."""
+        """Return the rows in the window. It draws nothing, and moves the cursor only if it fails."""
         cursor = self.cursor
         count, row = self._find(plan, pod, search)
-        self.cursor = cursor
+        if count:
+            self.cursor = cursor
         return self._rows(count, row)
 
     def choose(self, plan: Plan, pod: Pod, search: Search) -> Node | None:

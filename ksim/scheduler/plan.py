@@ -1,5 +1,7 @@
 """The plugins that matter to one set of rules. A plugin that a pod does not use costs it nothing."""
 
+from functools import partial
+
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
 from ksim.cluster.snapshot import Snapshot
@@ -29,13 +31,13 @@ class Plan:
         self.filters = at("filter")
         self.post_filters = at("post_filter")
         self.rater = rater = profile.rater
+        # The rater stands in for the filter and the scores that these leave out.
         self.other_filters = [one for one in self.filters if one is not rater.filter]
         self.scorers = [
             (one, profile.weights[one.name])
             for one in profile.at["score"]
             if one not in (rater.fit, rater.balance) and one.scores(rules)
         ]
-        """Like `other_filters`, without those that the rater stands in for."""
         self.scorers += [(one, 0) for one in profile.at["pre_score"] if one not in profile.at["score"]]
         self.reservers = at("reserve")
         self.binders = [(plugin, point) for point in _BINDING for plugin in at(point)]
@@ -67,9 +69,12 @@ class Plan:
         self.full_window = self.window(len(snapshot.nodes))
 
     def room_check(self, pod: Pod) -> RoomCheck:
+        """Pods of one priority share one if they ask the same of a node's labels and taints."""
         if self._room_check is None:
-            assert self.rater.filter is not None
-            self._room_check = RoomCheck(self._snapshot, self.other_filters, self.rater.filter, pod)
+            snapshot, rules, fit = self._snapshot, pod.template.rules, self.rater.filter
+            assert fit is not None
+            make = partial(RoomCheck, snapshot, self.other_filters, fit, pod)
+            self._room_check = snapshot.memo((*self.filters, rules.nodes, rules.priority), make)
         return self._room_check
 
     def window(self, nodes: int) -> int:

@@ -36,7 +36,7 @@ def _shortages(
 ) -> tuple[int, int]:
     """Judge again the stretches of rows at `starts`. Return how many began to pass, and how many ceased to.
 
-    A row fails if it is barred, or `lacks` one of the needs beside what is `kept`.
+    A row fails if it is barred, or `lacks` one of the needs beside what is `kept`. `free` ends as it began.
     """
     gained = lost = 0
     for line in range(len(kept)):

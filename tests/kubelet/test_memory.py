@@ -130,3 +130,14 @@ def test_eviction_goes_on_until_the_minimum_is_reclaimed(reclaim, evicted):
 def test_system_use_beyond_the_reservation_is_taken_from_the_pods(reserved, reason):
     pools = [pool(memory="10Gi", systemReserved={"memory": reserved}, systemUse={"memory": "1Gi"})]
     assert by_name(run(pod("a", memory="10Gi"), nodePools=pools, duration=60), "reason") == {"a": reason}
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_order_of_a_dump_does_not_decide_which_of_two_equals_is_killed(step):
+    """What a dump shows as running was on the node first, and the first of equals is the victim."""
+    phases = [("waiting", "Pending"), ("running", "Running")][::step]
+    pods = [pod(name, 1, "1Gi", nodeName="main-0", status={"phase": phase}) for name, phase in phases]
+
+    result = run(*pods, nodePools=NODE, behaviors=uses(waiting="6Gi", running="6Gi"), duration=60)
+
+    assert by_name(result, "oom_kills") == {"running": 1, "waiting": 0}

@@ -163,3 +163,22 @@ def test_a_pod_hears_of_released_room_though_another_failed_earlier_in_its_secon
     result = run(node("a", cpu=4), events=events, plugins=[Hesitant], duration=20)
 
     assert by_name(result, "scheduled")["small"] == 5.2
+
+
+def test_a_pod_that_lost_the_room_that_it_held_says_that_it_now_lacks_room():
+    class Hesitant(ksim.Plugin):
+        def permit(self, pod, node):
+            return ksim.Wait(10) if pod.name == "work-0" else None
+
+    stream = {
+        "name": "work",
+        "every": 3,
+        "count": 3,
+        "template": {"kind": "Pod", "spec": pod("a", 4)["spec"]},
+    }
+
+    events = run(node("a", cpu=4), arrivals=[stream], plugins=[Hesitant], duration=20).events
+
+    timeout, lack = events.filter(name="work-0")["message"]
+    assert "timeout" in timeout
+    assert "1 Insufficient cpu" in lack

@@ -40,7 +40,10 @@ def _take_off(
     free: Ints,
     failed: Mask,
 ) -> None:
-    """Take off the `chosen` that have a lower priority. Mark the nodes that still lack the `needs`."""
+    """Take off the `chosen` that have a lower priority. Mark the nodes that still lack the `needs`.
+
+    What is `kept` is taken out of `given` only for the length of the call.
+    """
     for line in range(len(kept)):
         given[kept[line, 1], kept[line, 0]] -= kept[line, 2]
     for position in range(len(rows)):
