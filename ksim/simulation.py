@@ -152,7 +152,7 @@ class Simulation:
 def _rare_collections() -> Iterator[None]:
     """Pods hold no reference cycles, so Python's collector would only scan the live ones again and again."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(700_000, 20, 100)
+    gc.set_threshold(2_000_000, 20, 100)
     try:
         yield
     finally:

@@ -258,7 +258,7 @@ class Cluster:
 
     def _end(self, pod: Pod) -> None:
         on, pod.ended = self.on, self.clock.now
-        if on.pod_ready or on.pod_serving or pod.owner or not pod.ready:
+        if on.pod_ready or on.pod_serving or not pod.ready:
             self._fall_silent(pod)
         else:
             pod.ready = pod.serving = False

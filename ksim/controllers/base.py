@@ -60,11 +60,11 @@ class Manager(ABC, Generic[K]):
     ) -> Pod:
         """Create a pod with a generated name, or raise Forbidden."""
         cluster, record = self.cluster, self.record
-        name = cluster.generate_name(prefix)
-        while (template.rules.namespace, name) in cluster.pods:
+        name, taken = cluster.generate_name(prefix), cluster.pods.by_namespace[template.rules.namespace]
+        while name in taken:
             name = cluster.generate_name(prefix)
         try:
-            return cluster.create_pod(template, name, record.top, record, work, transient=transient)
+            return cluster.create_pod(template, name, record.top, record, work, None, transient)
         except Forbidden as refusal:
             # Without the random letters, repeats of the event fold into one.
             raise Forbidden(str(refusal).replace(name, prefix)) from None

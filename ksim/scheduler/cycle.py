@@ -20,7 +20,7 @@ from ksim.scheduler.ratings import Ratings
 _NO_ROWS: Ints = np.zeros(0, np.int64)
 _MANY = 1000
 _NO_MASK: Mask = np.zeros(0, np.bool_)
-_search, _draw_best = search_kernels.search, search_kernels.draw_best
+_search, _add_scores = search_kernels.search, search_kernels.add_scores
 
 
 @dataclass(slots=True)
@@ -85,7 +85,7 @@ class Cycle:
             self.on_selecting(pod, self._rows(count, row))
         if count > 1:
             if plan.scorers or self._fixed:
-                row = self._best(plan, pod, count)
+                row = self._best(plan, pod, count, row)
             self._draw = next(self._draws)
         return self._snapshot.nodes[row] if count else None
 
@@ -160,18 +160,20 @@ class Cycle:
     def _rows(self, count: int, best: int) -> Ints:
         return np.array([best]) if count == 1 else self._window[0, :count].copy()
 
-    def _best(self, plan: Plan, pod: Pod, count: int) -> int:
-        rows, totals = self._window[0, :count].copy(), self._window[1, :count]
+    def _best(self, plan: Plan, pod: Pod, count: int, row: int) -> int:
+        """Return the best row by all the scores. `row` is the best by the rater's."""
+        rows = self._window[0, :count].copy()
         nodes = Nodes(self._snapshot, rows)
         for plugin, weight in plan.scorers:
             scores = plugin.score_nodes(pod, nodes)
             if scores is not None:
-                totals += scores if weight == 1 else scores * weight
-        if self._fixed:
-            best = rows[totals == totals.max()]
-            ranks = self._snapshot.column("fixed order", self._rank, np.float64).values(best)
-            return int(best[ranks.argmin()])
-        return int(rows.item(_draw_best.run(totals, self._draw)))
+                row = _add_scores.run(self._window, scores, weight, self._draw)
+        if not self._fixed:
+            return row
+        totals = self._window[1, :count]
+        best = rows[totals == totals.max()]
+        ranks = self._snapshot.column("fixed order", self._rank, np.float64).values(best)
+        return int(best[ranks.argmin()])
 
     def _rank(self, node: Node) -> float:
         return self._ties.at(node.id)

@@ -140,6 +140,14 @@ def _draw_best(totals: Scores, draw: float) -> int:
     return 0
 
 
+def _add_scores(window: Ints, scores: Scores, weight: int, draw: float) -> int:
+    """Add them to the totals that the search left in `window`. Return one of the best rows."""
+    totals = window[1, : len(scores)]
+    for position in range(len(scores)):
+        totals[position] += scores[position] * weight
+    return int(window[0, _draw_best(totals, draw)])
+
+
 def _all(mask: Mask) -> bool:
     """With no early exit, so that it goes through many at once."""
     unmarked = np.uint8(0)
@@ -218,5 +226,5 @@ insufficient = Kernel(_insufficient)
 shortages = Kernel(_shortages)
 fit_scores = Kernel(_fit_scores)
 balance_scores = Kernel(_balance_scores)
-draw_best = Kernel(_draw_best)
+add_scores = Kernel(_add_scores, calls=(_draw_best,))
 search = Kernel(_search, calls=(_fit_scores, _balance_scores, _all, _note, _draw_best))

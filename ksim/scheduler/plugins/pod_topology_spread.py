@@ -24,6 +24,7 @@ from ksim.scheduler.nodes import NodeInfo, Nodes
 from ksim.scheduler.plugins.taint_toleration import HARD
 
 _REASON = "node(s) didn't match pod topology spread constraints"
+_rejection = tuple.__new__  # spares every attempt a NamedTuple's constructor
 _SPREAD_OWNERS = ("ReplicationController", "ReplicaSet", "StatefulSet")
 _SYSTEM_DEFAULTS = tuple(
     TopologySpreadConstraint(max_skew=skew, topology_key=key, when_unsatisfiable="ScheduleAnyway")
@@ -70,8 +71,20 @@ def _find_skews(
 
 
 @Kernel
-def _add_crowding(rows: Ints, of_row: Ints, counts: Ints, by_node: bool, max_skew: int, raw: Floats) -> None:
-    """Add one constraint's share. `counts` are by row or by domain, and weigh more among more domains."""
+def _add_crowding(
+    rows: Ints,
+    of_row: Ints,
+    counts: Ints,
+    by_node: bool,
+    max_skew: int,
+    last: bool,
+    raw: Floats,
+    scores: Scores,
+) -> None:
+    """Add one constraint's share to `raw`. After the `last`, turn that into `scores`, and clear it.
+
+    `counts` are by row or by domain, and weigh more among more domains.
+    """
     size = len(rows)
     if not by_node:
         # Under the system's defaults, the nodes without the label make one more domain.
@@ -81,18 +94,19 @@ def _add_crowding(rows: Ints, of_row: Ints, counts: Ints, by_node: bool, max_ske
         size = int(seen.sum())
     weight = math.log(size + 2)
     for position in range(len(rows)):
-        row = rows[position]
-        if of_row[row] >= 0:
-            raw[position] += counts[row if by_node else of_row[row]] * weight + (max_skew - 1)
-
-
-@Kernel
-def _normalise(raw: Floats, scores: Scores) -> None:
-    for position in range(len(raw)):
+        at = np.uint64(rows[position])
+        if of_row[at] >= 0:
+            raw[position] += counts[at if by_node else np.uint64(of_row[at])] * weight + (max_skew - 1)
+    if not last:
+        return
+    least, most = 2**62, 0
+    for position in range(len(rows)):
         scores[position] = int(raw[position] + 0.5)
-    least, most = scores.min(), scores.max()
-    for position in range(len(raw)):
+    for position in range(len(rows)):
+        least, most = min(least, scores[position]), max(most, scores[position])
+    for position in range(len(rows)):
         scores[position] = int((most + least - scores[position]) * 100 / most) if most else MAX_NODE_SCORE
+        raw[position] = 0.0
 
 
 class PodTopologySpread(BuiltIn):
@@ -110,6 +124,12 @@ class PodTopologySpread(BuiltIn):
             return self
 
     args: Args
+
+    def __init__(self) -> None:
+        # Kept from one attempt to the next, as making an array costs as much as filling it.
+        self._raw: Floats = np.zeros(0)
+        self._scores: Scores = np.empty(0, np.int64)
+        self._skew_arrays: tuple[Ints, Mask] = np.empty(0, np.int64), np.empty(0, np.bool_)
 
     def applies(self, rules: Rules) -> bool:
         given = rules.spec.topology_spread_constraints or self.args.default_constraints
@@ -129,7 +149,7 @@ class PodTopologySpread(BuiltIn):
                 yield Rejection(missing, f"{_REASON} (missing required label)", False)
                 failed = missing if failed is None else failed | missing
             skewed = skewed if failed is None else skewed & ~failed
-            yield Rejection(skewed, _REASON)
+            yield _rejection(Rejection, (skewed, _REASON, True, None))
             failed = skewed if failed is None else failed | skewed
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
@@ -180,7 +200,9 @@ class PodTopologySpread(BuiltIn):
 
     def _skews(self, constraint: _Constraint) -> tuple[Ints, Mask]:
         counts, given = self._per_domain(constraint), constraint.given
-        skews, over = np.empty(len(counts), np.int64), np.empty(len(counts), np.bool_)
+        if len(self._skew_arrays[0]) != len(counts):
+            self._skew_arrays = np.empty(len(counts), np.int64), np.empty(len(counts), np.bool_)
+        skews, over = self._skew_arrays
         present, itself = constraint.counted.present, constraint.selects_itself
         _find_skews.run(counts, present, given.min_domains or 1, itself, given.max_skew, skews, over)
         return skews, over
@@ -204,7 +226,8 @@ class PodTopologySpread(BuiltIn):
     def _score(self, soft: list[_Constraint], nodes: Nodes) -> Scores:
         rows = nodes.rows
         assert rows is not None
-        raw, scores = np.zeros(len(rows)), np.empty(len(rows), np.int64)
+        if len(self._raw) != len(rows):
+            self._raw, self._scores = np.zeros(len(rows)), np.empty(len(rows), np.int64)
         for constraint in soft:
             given = constraint.given
             by_node = given.topology_key == HOSTNAME
@@ -215,9 +238,9 @@ class PodTopologySpread(BuiltIn):
                 counts = (
                     np.zeros(len(self.snapshot.nodes), np.int64) if by_node else self._per_domain(constraint)
                 )
-            _add_crowding.run(rows, constraint.domains.of_row, counts, by_node, given.max_skew, raw)
-        _normalise.run(raw, scores)
-        return scores
+            of_row, last = constraint.domains.of_row, constraint is soft[-1]
+            _add_crowding.run(rows, of_row, counts, by_node, given.max_skew, last, self._raw, self._scores)
+        return self._scores
 
     def _tally(self, constraint: _Constraint) -> Tally | None:
         """An empty selector counts no pod."""
