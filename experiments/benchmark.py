@@ -87,7 +87,9 @@ def draw(by_pods: dict[int, Cost], by_nodes: dict[int, Cost], path: Path) -> Non
         ylabel="CPU time per pod (µs)",
         title="Cost against nodes",
     )
-    right.set_ylim(bottom=0)
+    left.set_yticks([2, 5, 10, 20, 50, 100], ["2", "5", "10", "20", "50", "100"])
+    left.minorticks_off()
+    right.set_ylim(0, 1.15 * right.get_ylim()[1])
     for axes in (left, right):
         axes.grid(alpha=0.3)
     path.parent.mkdir(parents=True, exist_ok=True)

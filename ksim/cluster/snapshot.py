@@ -231,8 +231,8 @@ class Snapshot:
         self._load_stamps[row] = self.version = self.version + 1
         self._recent.appendleft(row)
         self.priorities[rules.priority] += sign
-        if rules.marks or self.peers.indexed:
-            if rules.marks and sign > 0 and self.peers.learn(rules):
+        if self.peers.indexed or rules.marks:
+            if sign > 0 and rules.marks and self.peers.learn(rules):
                 self.relayout()
             self.peers.count(pod, node, sign)
 

@@ -19,10 +19,10 @@ class Plan:
     """It holds until the layout of the snapshot changes."""
 
     def __init__(self, profile: Profile, rules: Rules, snapshot: Snapshot) -> None:
-        used = {plugin: plugin.applies(rules) for plugin in profile.plugins.values()}
+        used = {plugin for plugin in profile.plugins.values() if plugin.applies(rules)}
 
         def at(point: str) -> list[BuiltIn]:
-            return [plugin for plugin in profile.at[point] if used[plugin]]
+            return list(filter(used.__contains__, profile.at[point]))
 
         self.profile = profile
         self.layout = snapshot.layout
