@@ -62,8 +62,11 @@ class PodLog:
     def _on_removed(self, pod: Pod) -> None:
         self._removed.append(pod)
         if len(self._removed) >= FEW:
-            self._add(self._rows, self._removed)
-            self._removed.clear()
+            self._pack_removed()
+
+    def _pack_removed(self) -> None:
+        self._add(self._rows, self._removed)
+        self._removed.clear()
 
     def _add(self, rows: Rows, pods: list[Pod], *, live: bool = False) -> None:
         pack, add, fates = rows.pack, rows.packed.append, self._fates
@@ -102,8 +105,8 @@ class PodLog:
 
     def table(self) -> Narrow:
         """It can give two more columns: `node_id`, and `prebound` for a pod that was created on its node."""
+        self._pack_removed()
         cluster, rows = self._cluster, self._rows.fork()
-        self._add(rows, self._removed)
         self._add(rows, cluster.pods.values(), live=True)
         others = [dict(one) for one in self._others]
         extended = sorted(set().union(*others))

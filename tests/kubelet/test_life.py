@@ -176,10 +176,15 @@ def test_running_pods_of_a_dump_skip_admission_init_and_startup():
     assert set(result.pods["phase"]) == {"Running"}
 
 
-def test_an_ended_pod_is_freed_without_the_collector():
-    pods = template(restartPolicy="Never", initContainers=[container("proxy", restartPolicy="Always")])
+@pytest.mark.parametrize(
+    ("sidecars", "startup"), [([container("proxy", restartPolicy="Always")], 1), ([], 0)]
+)
+def test_an_ended_pod_is_freed_without_the_collector(sidecars, startup):
+    pods = template(restartPolicy="Never", initContainers=sidecars)
     arrivals = [{"name": "batch", "every": 10, "count": 50, "template": {"kind": "Pod", **pods}}]
-    loaded = ksim.load(scenario(nodePools=NODE, arrivals=arrivals, behaviors=[{"runtime": 15, "startup": 1}]))
+    loaded = ksim.load(
+        scenario(nodePools=NODE, arrivals=arrivals, behaviors=[{"runtime": 15, "startup": startup}])
+    )
     gc.collect()
     gc.disable()
     try:
