@@ -118,9 +118,8 @@ class Snapshot:
             size.demand = tuple(asked.get(index, 0) for index in range(len(self.resources)))
         return size.demand
 
-    def has_room(self, row: int, pod: Pod, beside: Iterable[Pod] = (), free: Ints | None = None) -> bool:
-        """Whether its requests fit on one node, beside those of some more pods."""
-        room = (self.free if free is None else free)[:, row].tolist()
+    def has_room(self, room: list[int], pod: Pod, beside: Iterable[Pod] = ()) -> bool:
+        """Whether its requests fit in one node's room, once those of some more pods are taken out of it."""
         for other in beside:
             for index, amount in self.columns_of(other.template.size):
                 room[index] -= amount

@@ -17,7 +17,7 @@ Schema = Mapping[str, type[pl.DataType]]
 
 BATCH = 8192
 FEW = 64
-"""So many rows are packed in one tight loop, which takes half the time, while they are still in the cache."""
+"""So many rows are packed in one tight loop, while they are still in the cache."""
 PART = 65_536
 NEVER = float("nan")
 """Packed in place of None. It becomes null."""

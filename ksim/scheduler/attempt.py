@@ -32,8 +32,6 @@ class Attempts:
         """The pod in PreFilter, if this is a real attempt and no what-if."""
         self._cluster, self._snapshot, self._progress = cluster, cluster.snapshot, progress
         self._cycle, self._profiles = cycle, profiles
-        self._failed_in = -1
-        """The snapshot's version at the last failure that others may share."""
 
     def plan(self, pod: Pod) -> Plan | None:
         """Return None if the pod names no running scheduler."""
@@ -55,7 +53,7 @@ class Attempts:
             return Diagnosis(earlier, repeat=True)
         plan, cycle = self.plan(pod), self._cycle
         assert plan is not None
-        if self._failed_in == self._snapshot.version and (known := self.known_failure(pod, earlier)):
+        if known := self.known_failure(pod, earlier):
             return known
         search = cycle.everywhere
         if plan.pre_filters:
@@ -79,7 +77,7 @@ class Attempts:
         """End an attempt in which no node passed."""
         diagnosis = self.diagnose(plan, pod, search, earlier)
         if diagnosis.failure.shared:
-            pod.template.cache[self], self._failed_in = diagnosis, self._snapshot.version
+            pod.template.cache[self] = diagnosis
         return diagnosis
 
     def _stands(self, earlier: Failure) -> bool:

@@ -205,7 +205,7 @@ class Batch:
             pod, changed = cohort.members[0][1], snapshot.changed_since(self.version)
             if changed is not None and self.lasting and cohort.failure.layout == snapshot.layout:
                 for row in changed:
-                    if snapshot.has_room(row, pod, (), room):
+                    if snapshot.has_room(room[:, row].tolist(), pod):
                         return cohort
                 # One that has left the queue is still to be dropped.
                 return None if is_queued(pod) and pod.template is cohort.template else cohort

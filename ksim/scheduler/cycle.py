@@ -106,7 +106,7 @@ class Cycle:
             ratings = plan.rater.of(pod.template)
         failed: Mask | None = _NO_MASK
         if plan.other_filters or ratings.scarce or self._nominator.by_node or pod.nominated is not None:
-            ahead = self._nominator.ahead_of(pod) if self._nominator.by_node else None
+            ahead = self.ahead_of(pod)
             if pod.nominated is not None and self._fits_on(plan, pod, pod.nominated.row, ahead):
                 return 1, pod.nominated.row
             failed = self._failed_rows(plan, pod, search, ahead, scarce=ratings.scarce)

@@ -109,7 +109,9 @@ class RoomCheck:
 
     def passes(self, pod: Pod, ahead: Ahead | None, row: int) -> bool:
         others = ahead.get(row, ()) if ahead else ()
-        return not self.barred[row] and self._snapshot.has_room(row, pod, others)
+        return not self.barred[row] and self._snapshot.has_room(
+            self._snapshot.free[:, row].tolist(), pod, others
+        )
 
     def reasons(self, pod: Pod, ahead: Ahead | None) -> tuple[Reasons, tuple[BuiltIn, ...]]:
         """Return how many nodes give each reason, and the plugins that reject any."""

@@ -37,24 +37,16 @@ class Vigil:
         return True
 
     def _may_take(self, node: Node) -> bool:
-        room, priority = self.cluster.snapshot.free[:, node.row].tolist(), self.pod.priority
+        snapshot = self.cluster.snapshot
+        room, priority = snapshot.free[:, node.row].tolist(), self.pod.priority
         if self.spared is not None:
             for other in node.held:
                 if other.template.rules.priority < priority and (
                     other not in self.spared or not other.active
                 ):
-                    self._add(room, other, 1)
-        if not self._fits(room):
+                    for index, amount in snapshot.columns_of(other.template.size):
+                        room[index] += amount
+        if not snapshot.has_room(room, self.pod):
             return False
         ahead = self.ahead_of(self.pod) if self.ahead_of else None
-        for other in ahead.get(node.row, ()) if ahead else ():
-            self._add(room, other, -1)
-        return self._fits(room)
-
-    def _add(self, room: list[int], pod: Pod, sign: int) -> None:
-        for index, amount in self.cluster.snapshot.columns_of(pod.template.size):
-            room[index] += sign * amount
-
-    def _fits(self, room: list[int]) -> bool:
-        needs = self.cluster.snapshot.columns_of(self.pod.template.size)
-        return all(amount <= room[index] for index, amount in needs)
+        return not ahead or snapshot.has_room(room, self.pod, ahead.get(node.row, ()))
