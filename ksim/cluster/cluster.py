@@ -44,6 +44,8 @@ class Cluster:
         self.open_work: dict[Work, None] = {}
         """Without that of bare pods, which is found through them."""
         self.warnings = dict.fromkeys(scenario.warnings)
+        self.assumed: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
+        """The subjects of each assumption, by its `what`, `source` and `change`."""
         self.progress = 0
         """Grows when a pod is created or bound."""
         self.admission = Admission(self.store, scenario)
@@ -67,6 +69,12 @@ class Cluster:
         if self.scenario.strict:
             raise InputError(message)
         self.warnings[message] = None
+
+    def assume(self, what: str, source: str, change: str = "", subject: str = "") -> None:
+        """Note a value that bears on the run, where it came from, and the line that would change it."""
+        if isinstance(what, Pod):  # Until the scheduler calls assume_pod.
+            return self.assume_pod(what, source)
+        self.assumed[what, source, change][subject] = None
 
     def record(self, subject: Subject, reason: str, message: object) -> None:
         for watch in self.on.event:
@@ -128,7 +136,7 @@ class Cluster:
         self._tell(on.pod_created + on.pod_prebound if node_name else on.pod_created, pod)
         self._tell(on.pod_bound if pod.ended is None else on.pod_ended + on.pod_finished, pod)
 
-    def assume(self, pod: Pod, node: Node | None) -> None:
+    def assume_pod(self, pod: Pod, node: Node | None) -> None:
         """Let an unbound pod hold room on a node, or with None, give it up."""
         if pod.assumed is not None:
             self.snapshot.remove_pod(pod, pod.assumed)
@@ -274,7 +282,7 @@ class Cluster:
             self.snapshot.unbind_pod(pod, node)
         elif not pod.node_name:
             del self.pending[pod]
-            self.assume(pod, None)
+            self.assume_pod(pod, None)
         for watch in on.pod_ended:
             watch(pod)
         if (owner := pod.owner) is not None and owner.on_pod is not None:
