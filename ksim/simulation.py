@@ -98,8 +98,8 @@ class Simulation:
         except InputError:
             cluster.scenario = before
             raise
-        for warning in scenario.warnings:
-            cluster.warn(warning)
+        for watch in cluster.on.input_grew:
+            watch()
         self._over, self._before_retries = False, -1
         self._player.add(scenario.spec.events[-1])
 

@@ -8,6 +8,7 @@ from typing import Any
 from ksim.api.errors import InputError
 from ksim.api.loaded import Scenario
 from ksim.api.node import Taint
+from ksim.api.notes import Notes
 from ksim.api.scheduling import Namespace
 from ksim.cluster.apiserver.admission import Admission, Forbidden
 from ksim.cluster.apiserver.budgets import Budgets
@@ -43,7 +44,7 @@ class Cluster:
         """The unbound pods."""
         self.open_work: dict[Work, None] = {}
         """Without that of bare pods, which is found through them."""
-        self.warnings = dict.fromkeys(scenario.warnings)
+        self._notes = Notes()
         self.assumed: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
         """The subjects of each assumption, by its `what`, `source` and `change`."""
         self.progress = 0
@@ -64,17 +65,22 @@ class Cluster:
         """Return the random stream for one purpose, named by strings and numbers."""
         return Stream(self.seed, key, quantile)
 
-    def warn(self, message: str) -> None:
-        """Give a warning, once. Under `--strict` it is an error."""
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return (*self.scenario.warnings, *self._notes.warnings)
+
+    def warn(self, matter: str, subject: str = "", advice: str = "") -> None:
+        """Give one warning for each matter, which names its subjects. Under `--strict` it is an error."""
+        self._notes.warn(matter, subject, advice)
         if self.scenario.strict:
-            raise InputError(message)
-        self.warnings[message] = None
+            raise InputError(self.warnings[-1])
 
     def assume(self, what: str, source: str, change: str = "", subject: str = "") -> None:
         """Note a value that bears on the run, where it came from, and the line that would change it."""
         if isinstance(what, Pod):  # Until the scheduler calls assume_pod.
-            return self.assume_pod(what, source)
-        self.assumed[what, source, change][subject] = None
+            self.assume_pod(what, source)
+        else:
+            self.assumed[what, source, change][subject] = None
 
     def record(self, subject: Subject, reason: str, message: object) -> None:
         for watch in self.on.event:
@@ -334,6 +340,11 @@ class Cluster:
             top.desired = desired
             for watch in self.on.desired:
                 watch(top)
+
+    def note_proposal(self, autoscaler: Record[Any], target: Record[Any], replicas: int) -> None:
+        """An HPA's metrics ask for this many replicas, before its bounds and behaviour apply."""
+        for watch in self.on.proposal:
+            watch(autoscaler, target, replicas)
 
     def delete(self, record: Record[Any]) -> None:
         """Delete an object, and all that it owns."""

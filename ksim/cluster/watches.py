@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ksim.api.node import Taint
-from ksim.cluster.records import Action, Node, Pod, Stuck, Subject, TopOwner, Work
+from ksim.cluster.records import Action, Node, Pod, Record, Stuck, Subject, TopOwner, Work
 from ksim.cluster.size import Amounts
 from ksim.cluster.template import Template
 
@@ -59,6 +59,10 @@ class Watches:
     node_removed: NodeWatchers = field(default_factory=list)
 
     desired: list[Callable[[TopOwner], object]] = field(default_factory=list)
+    proposal: list[Callable[[Record[Any], Record[Any], int], object]] = field(default_factory=list)
+    """An HPA, its target, and the replicas that its metrics ask for."""
+    input_grew: list[Callable[[], object]] = field(default_factory=list)
+    """An event joined `cluster.scenario` in mid-run. It may bring a kind that the input lacked."""
     work_closed: list[Callable[[Work], object]] = field(default_factory=list)
     action: list[Callable[[Action], object]] = field(default_factory=list)
     event: list[Callable[[Subject, str, object], object]] = field(default_factory=list)

@@ -7,6 +7,7 @@ from ksim.api.data import UsageSeries
 from ksim.api.errors import InputError, suggest
 from ksim.api.fields import FieldError, FieldPath
 from ksim.api.match import Match
+from ksim.api.notes import Notes
 from ksim.api.pod import Pod
 from ksim.api.scenario import ScenarioSpec
 from ksim.api.scheduling import SYSTEM_PRIORITIES, PriorityClass
@@ -14,7 +15,6 @@ from ksim.api.templates import Tree
 from ksim.api.units import ObjectRef
 from ksim.inputs import trees
 from ksim.inputs.documents import Document
-from ksim.inputs.notes import Notes
 from ksim.inputs.objects import Loaded
 from ksim.inputs.owners import Owners
 
