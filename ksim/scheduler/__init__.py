@@ -1,6 +1,8 @@
-"""kube-scheduler: a queue, a cycle, and the plugins that decide."""
+"""kube-scheduler. Start at `schedule_one.py`."""
 
-from ksim.scheduler.loading import PluginSource
+from ksim.scheduler.explain import Explainer
+from ksim.scheduler.explanation import Explanation, roughly
+from ksim.scheduler.loading import PluginSource, Registry, listed
 from ksim.scheduler.scheduler import Scheduler
 
-__all__ = ["PluginSource", "Scheduler"]
+__all__ = ["Explainer", "Explanation", "PluginSource", "Registry", "Scheduler", "listed", "roughly"]

@@ -58,7 +58,7 @@ class Binder:
 
     def _reserve(self, hold: Hold) -> None:
         self.holds[hold.pod] = hold
-        self._cluster.assume(hold.pod, hold.node)
+        self._cluster.assume_pod(hold.pod, hold.node)
         for plugin in hold.plan.reservers:
             reason = plugin.reserve(hold.pod, self._info(hold))
             if reason is not None:
@@ -148,7 +148,7 @@ class Binder:
 
     def _release(self, hold: Hold, failure: Failure | None) -> None:
         del self.holds[hold.pod]
-        self._cluster.assume(hold.pod, None)
+        self._cluster.assume_pod(hold.pod, None)
         for plugin in reversed(hold.plan.reservers):
             plugin.unreserve(hold.pod, self._info(hold))
         self._on_released(hold, failure)
