@@ -13,8 +13,17 @@ if TYPE_CHECKING:
     from ksim.inputs import load
     from ksim.results import Result
     from ksim.scheduler.explanation import Explanation
-    from ksim.scheduler.framework import Delay, Only, Plugin, PluginArgs, Preemption, Reads, Rejection, Wait
-    from ksim.scheduler.nodes import NodeInfo, Nodes
+    from ksim.scheduler.framework.interface import (
+        Delay,
+        Only,
+        Plugin,
+        PluginArgs,
+        Preemption,
+        Reads,
+        Rejection,
+        Wait,
+    )
+    from ksim.scheduler.framework.nodes import NodeInfo, Nodes
     from ksim.scheduler.preemption.policy import PreemptionPolicy
     from ksim.scheduler.preemption.view import ClusterView
     from ksim.simulation import Simulation, run
@@ -66,7 +75,7 @@ _MODULES = {
     "inputs": ("load",),
     "results": ("Result",),
     "scheduler.explanation": ("Explanation",),
-    "scheduler.framework": (
+    "scheduler.framework.interface": (
         "Delay",
         "Only",
         "Plugin",
@@ -76,7 +85,7 @@ _MODULES = {
         "Rejection",
         "Wait",
     ),
-    "scheduler.nodes": ("NodeInfo", "Nodes"),
+    "scheduler.framework.nodes": ("NodeInfo", "Nodes"),
     "scheduler.preemption.policy": ("PreemptionPolicy",),
     "scheduler.preemption.view": ("ClusterView",),
     "simulation": ("Simulation", "run"),

@@ -13,7 +13,7 @@ from ksim.api.events import NodeChoice
 from ksim.api.scenario import ScenarioSpec
 from ksim.cli.app import app
 from ksim.cluster.records import Work
-from ksim.scheduler.framework import Handle
+from ksim.scheduler.framework.interface import Handle
 from ksim.studies.study import Run
 from tests.build import pod, pool, scenario
 

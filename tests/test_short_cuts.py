@@ -11,7 +11,7 @@ import ksim
 from ksim.kubelet.pod_worker import PodWorker
 from ksim.kubelet.steady import SteadyPods
 from ksim.scheduler import kernel
-from ksim.scheduler.plan import Plan
+from ksim.scheduler.fit.active_plugins import Plan
 from ksim.scheduler.scheduler import Scheduler
 from tests.build import deployment, job, pool, priority_class, scenario, template
 from tests.storms.generator import generate
@@ -104,8 +104,8 @@ def test_storms_come_out_the_same_the_long_way(monkeypatch):
 @pytest.mark.parametrize("policy", ["DefaultPreemption", "LeastLostWork", "LongestRemaining"])
 def test_preemption_comes_out_the_same_the_long_way(policy, monkeypatch):
     # As on a large cluster with many sizes of pod.
-    monkeypatch.setattr("ksim.scheduler.cycle._MANY", 0)
-    monkeypatch.setattr("ksim.scheduler.ratings._MOST_SIZES", 3)
+    monkeypatch.setattr("ksim.scheduler.schedule_one._MANY", 0)
+    monkeypatch.setattr("ksim.scheduler.fit.score_cache._MOST_SIZES", 3)
     short = ksim.run(crowded(policy))
     monkeypatch.undo()
     take_the_long_way(monkeypatch)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 
 from ksim.api.quantity import CPU, GPU, MEMORY
+from ksim.autoscaler.cluster_state import ClusterState
 from ksim.autoscaler.drainability import Kept, counted_pods
 from ksim.autoscaler.simulator import is_daemon
-from ksim.autoscaler.state import ClusterState
 from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.gpus import gpus_held

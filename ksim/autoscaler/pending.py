@@ -6,9 +6,9 @@ from operator import attrgetter
 
 from ksim.api.quantity import GPU
 from ksim.api.units import format_duration, parse_duration
+from ksim.autoscaler.cluster_state import ClusterState
 from ksim.autoscaler.estimator import Alike
 from ksim.autoscaler.simulator import Simulator, is_daemon, is_mirror
-from ksim.autoscaler.state import ClusterState
 from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod, Stuck

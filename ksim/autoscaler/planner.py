@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from ksim.api.node import Taint
 from ksim.api.units import format_duration
+from ksim.autoscaler.cluster_state import ClusterState
 from ksim.autoscaler.drainability import Drainability, Kept, counted_pods, must_move
 from ksim.autoscaler.eligibility import Eligibility
 from ksim.autoscaler.groups import Pool
 from ksim.autoscaler.simulator import Simulator
-from ksim.autoscaler.state import ClusterState
 from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.clock import rounded
 from ksim.cluster.cluster import Cluster

@@ -17,9 +17,9 @@ from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node, Pod, Record
 from ksim.cluster.template import Template
 from ksim.scheduler import Scheduler
-from ksim.scheduler.filtering import findings, rejected
-from ksim.scheduler.nodes import Nodes
-from ksim.scheduler.plan import Plan
+from ksim.scheduler.fit.active_plugins import Plan
+from ksim.scheduler.fit.filters import findings, rejected
+from ksim.scheduler.framework.nodes import Nodes
 
 
 def is_daemon(pod: Pod) -> bool:

@@ -7,17 +7,17 @@ from ksim.cluster.cluster import Cluster
 from ksim.cluster.peers import Ints
 from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Node, Pod
-from ksim.scheduler.builtin import BuiltIn
-from ksim.scheduler.cycle import Cycle, Search
-from ksim.scheduler.failure import Diagnosis, Failure
-from ksim.scheduler.filtering import Finding, Reasons, counted, findings, unavailable
-from ksim.scheduler.framework import Preemption
-from ksim.scheduler.guarded import plugin_error
-from ksim.scheduler.plan import Plan
-from ksim.scheduler.plugins import DEFAULT_WEIGHTS
+from ksim.scheduler.fit.active_plugins import Plan
+from ksim.scheduler.fit.filters import Finding, Reasons, counted, findings, unavailable
+from ksim.scheduler.framework.builtin import BuiltIn
+from ksim.scheduler.framework.guarded import plugin_error
+from ksim.scheduler.framework.interface import Preemption
 from ksim.scheduler.preemption.policy import HOPELESS
 from ksim.scheduler.preemption.view import ClusterView
-from ksim.scheduler.profile import Profile
+from ksim.scheduler.profiles.defaults import DEFAULT_WEIGHTS
+from ksim.scheduler.profiles.profile import Profile
+from ksim.scheduler.queue.failure import Diagnosis, Failure
+from ksim.scheduler.schedule_one import Cycle, Search
 
 Choice = tuple[Node, Plan]
 

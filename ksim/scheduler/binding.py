@@ -8,11 +8,11 @@ from ksim.cluster.clock import Timer
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.workqueue import WorkQueue
-from ksim.scheduler.builtin import BuiltIn
-from ksim.scheduler.failure import Failure
-from ksim.scheduler.framework import Delay, Wait
-from ksim.scheduler.nodes import NodeInfo
-from ksim.scheduler.plan import Plan
+from ksim.scheduler.fit.active_plugins import Plan
+from ksim.scheduler.framework.builtin import BuiltIn
+from ksim.scheduler.framework.interface import Delay, Wait
+from ksim.scheduler.framework.nodes import NodeInfo
+from ksim.scheduler.queue.failure import Failure
 
 _BACKOFF = 1.0
 _UPSTREAM_NAMES = {"pre_bind": "PreBind", "bind": "Bind"}

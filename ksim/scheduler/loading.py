@@ -11,9 +11,9 @@ from pathlib import Path
 from types import ModuleType
 
 from ksim.api.errors import InputError, suggest
-from ksim.scheduler.framework import POINTS, Plugin, PluginArgs, Reads, overrides
-from ksim.scheduler.guarded import raised
-from ksim.scheduler.plugins import BUILT_IN
+from ksim.scheduler.framework.guarded import raised
+from ksim.scheduler.framework.interface import POINTS, Plugin, PluginArgs, Reads, overrides
+from ksim.scheduler.profiles.defaults import BUILT_IN
 
 PluginSource = type[Plugin] | str | os.PathLike[str]
 

@@ -13,18 +13,18 @@ from ksim.cluster.records import Node, Pod
 from ksim.cluster.template import Template
 from ksim.cluster.watches import NodeBefore
 from ksim.scheduler.attempt import Attempts, Choice
-from ksim.scheduler.batch import Batch, is_queued
 from ksim.scheduler.binding import Binder, Hold
-from ksim.scheduler.builtin import Change, On
-from ksim.scheduler.cycle import Cycle
-from ksim.scheduler.failure import Diagnosis, Failure
+from ksim.scheduler.fit.nominator import Nominator
+from ksim.scheduler.framework.builtin import Change, On
 from ksim.scheduler.loading import PluginSource, Registry
-from ksim.scheduler.nominator import Nominator
-from ksim.scheduler.ordered_queue import queue_for
-from ksim.scheduler.plugins import extra_profiles
 from ksim.scheduler.preemption.executor import Executor
-from ksim.scheduler.profile import Profile
-from ksim.scheduler.sweep import sweep
+from ksim.scheduler.profiles.defaults import extra_profiles
+from ksim.scheduler.profiles.profile import Profile
+from ksim.scheduler.queue.batch import Batch, is_queued
+from ksim.scheduler.queue.failure import Diagnosis, Failure
+from ksim.scheduler.queue.ordered_queue import queue_for
+from ksim.scheduler.queue.sweep import sweep
+from ksim.scheduler.schedule_one import Cycle
 
 GATED = "SchedulingGated"
 

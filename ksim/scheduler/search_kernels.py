@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ksim.cluster.peers import Ints, Mask
-from ksim.scheduler.framework import Scores
+from ksim.scheduler.framework.interface import Scores
 from ksim.scheduler.kernel import Kernel
 
 LEAST, MOST, RATIO = 0, 1, 2

@@ -6,8 +6,8 @@ from ksim.cluster.apiserver import eviction
 from ksim.cluster.cluster import Cluster
 from ksim.programs.attempt import Ledger
 from ksim.results import Recorder
-from ksim.scheduler.plugins.coscheduling import GangScheduling
-from ksim.scheduler.queue import SchedulingQueue
+from ksim.scheduler.gangs.coscheduling import GangScheduling
+from ksim.scheduler.queue.scheduling_queue import SchedulingQueue
 from tests.storms.books import Violation
 from tests.storms.generator import generate
 from tests.storms.play import play

@@ -4,9 +4,9 @@ import numpy as np
 
 from ksim.cluster.records import Pod
 from ksim.cluster.size import Size
-from ksim.scheduler.builtin import BuiltIn
-from ksim.scheduler.framework import PluginArgs, Reads, Scores
-from ksim.scheduler.nodes import Nodes
+from ksim.scheduler.framework.builtin import BuiltIn
+from ksim.scheduler.framework.interface import PluginArgs, Reads, Scores
+from ksim.scheduler.framework.nodes import Nodes
 from ksim.scheduler.plugins.resource_scoring import DEFAULT_RESOURCES, Resources, Scored, as_table
 from ksim.scheduler.search_kernels import balance_scores
 

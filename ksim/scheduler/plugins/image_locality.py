@@ -4,9 +4,9 @@ import numpy as np
 
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
-from ksim.scheduler.builtin import BuiltIn
-from ksim.scheduler.framework import MAX_NODE_SCORE, Scores
-from ksim.scheduler.nodes import Nodes
+from ksim.scheduler.framework.builtin import BuiltIn
+from ksim.scheduler.framework.interface import MAX_NODE_SCORE, Scores
+from ksim.scheduler.framework.nodes import Nodes
 
 _LEAST_BYTES = 23 * 2**20
 _MOST_BYTES_PER_CONTAINER = 1000 * 2**20

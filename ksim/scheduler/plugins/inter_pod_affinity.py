@@ -10,9 +10,9 @@ from ksim.api.selectors import Selector
 from ksim.cluster.peers import Ints, Mask, PodQuery, Scope, Tally
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules, Term
-from ksim.scheduler.builtin import BuiltIn, Change, On
-from ksim.scheduler.framework import MAX_NODE_SCORE, PluginArgs, Reads, Rejection, Scores
-from ksim.scheduler.nodes import NodeInfo, Nodes
+from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.interface import MAX_NODE_SCORE, PluginArgs, Reads, Rejection, Scores
+from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
 
 class InterPodAffinity(BuiltIn):

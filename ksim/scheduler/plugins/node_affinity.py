@@ -7,9 +7,9 @@ import numpy as np
 from ksim.api import placement
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import Rules
-from ksim.scheduler.builtin import BuiltIn, Change, On
-from ksim.scheduler.framework import Only, PluginArgs, Rejection, Scores, scaled_to_best
-from ksim.scheduler.nodes import NodeInfo, Nodes
+from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.interface import Only, PluginArgs, Rejection, Scores, scaled_to_best
+from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
 
 class NodeAffinity(BuiltIn):

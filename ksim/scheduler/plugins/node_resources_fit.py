@@ -15,9 +15,9 @@ from ksim.cluster.peers import Ints
 from ksim.cluster.records import Pod
 from ksim.cluster.size import Amounts, Size
 from ksim.cluster.template import Template
-from ksim.scheduler.builtin import BuiltIn, Change, On
-from ksim.scheduler.framework import PluginArgs, Reads, Rejection, Scores
-from ksim.scheduler.nodes import NodeInfo, Nodes
+from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.interface import PluginArgs, Reads, Rejection, Scores
+from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 from ksim.scheduler.plugins.resource_scoring import DEFAULT_RESOURCES, Resources, Scored, as_table
 from ksim.scheduler.search_kernels import LEAST, MOST, RATIO, fit_scores, insufficient
 

@@ -7,9 +7,9 @@ import numpy as np
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
 from ksim.cluster.snapshot import CORDON
-from ksim.scheduler.builtin import BuiltIn, Change, On
-from ksim.scheduler.framework import Rejection
-from ksim.scheduler.nodes import NodeInfo, Nodes
+from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.interface import Rejection
+from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
 
 class NodeUnschedulable(BuiltIn):

@@ -8,9 +8,9 @@ import numpy as np
 from ksim.api.storage import CSINode
 from ksim.cluster.records import Pod
 from ksim.cluster.volumes import class_of, driver_of, volume_of
-from ksim.scheduler.builtin import On
-from ksim.scheduler.framework import Rejection
-from ksim.scheduler.nodes import NodeInfo, Nodes
+from ksim.scheduler.framework.builtin import On
+from ksim.scheduler.framework.interface import Rejection
+from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 from ksim.scheduler.plugins.volume_plugin import VolumePlugin
 
 

@@ -17,10 +17,10 @@ from ksim.cluster.draws import Floats
 from ksim.cluster.peers import Domains, Ints, Mask, PodQuery, Scope, Tally
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import NodeRules, Rules, Spread
-from ksim.scheduler.builtin import BuiltIn, Change, On
-from ksim.scheduler.framework import MAX_NODE_SCORE, PluginArgs, Reads, Rejection, Scores
+from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.interface import MAX_NODE_SCORE, PluginArgs, Reads, Rejection, Scores
+from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 from ksim.scheduler.kernel import Kernel
-from ksim.scheduler.nodes import NodeInfo, Nodes
 from ksim.scheduler.plugins.taint_toleration import HARD
 
 _REASON = "node(s) didn't match pod topology spread constraints"

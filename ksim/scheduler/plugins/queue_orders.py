@@ -4,8 +4,8 @@ import math
 
 from ksim.cluster.gpus import gpus_held
 from ksim.cluster.records import Pod
-from ksim.scheduler.builtin import BuiltIn
-from ksim.scheduler.framework import PluginArgs
+from ksim.scheduler.framework.builtin import BuiltIn
+from ksim.scheduler.framework.interface import PluginArgs
 
 Key = tuple[int, float, float, int]
 

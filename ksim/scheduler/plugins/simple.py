@@ -2,8 +2,8 @@
 
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
-from ksim.scheduler.builtin import BuiltIn
-from ksim.scheduler.framework import PluginArgs
+from ksim.scheduler.framework.builtin import BuiltIn
+from ksim.scheduler.framework.interface import PluginArgs
 from ksim.scheduler.preemption.view import ClusterView
 
 

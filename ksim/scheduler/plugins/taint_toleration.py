@@ -6,9 +6,9 @@ import numpy as np
 
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
-from ksim.scheduler.builtin import BuiltIn, Change, On
-from ksim.scheduler.framework import Rejection, Scores, scaled_to_best
-from ksim.scheduler.nodes import NodeInfo, Nodes
+from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.interface import Rejection, Scores, scaled_to_best
+from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
 HARD = ("NoSchedule", "NoExecute")
 _SOFT = "PreferNoSchedule"

@@ -10,8 +10,8 @@ from ksim.cluster import volumes
 from ksim.cluster.peers import Mask
 from ksim.cluster.records import Pod, Record
 from ksim.cluster.volumes import RESERVED, SELECTED_NODE
-from ksim.scheduler.framework import PluginArgs, Rejection, Wait
-from ksim.scheduler.nodes import NodeInfo, Nodes
+from ksim.scheduler.framework.interface import PluginArgs, Rejection, Wait
+from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 from ksim.scheduler.plugins.volume_plugin import VolumePlugin
 
 _Choices = list[tuple[PersistentVolumeClaim, PersistentVolume, Mask]]

@@ -4,8 +4,8 @@ from ksim.api.storage import PersistentVolumeClaim
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
 from ksim.cluster.volumes import claims_of
-from ksim.scheduler.builtin import BuiltIn, Change, On
-from ksim.scheduler.framework import Reads
+from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.interface import Reads
 
 
 class VolumePlugin(BuiltIn):

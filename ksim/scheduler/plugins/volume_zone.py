@@ -7,8 +7,8 @@ import numpy as np
 from ksim.api.node import BETA_REGION, BETA_ZONE, REGION, ZONE
 from ksim.cluster.records import Pod
 from ksim.cluster.volumes import volume_of
-from ksim.scheduler.framework import Rejection
-from ksim.scheduler.nodes import NodeInfo, Nodes
+from ksim.scheduler.framework.interface import Rejection
+from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 from ksim.scheduler.plugins.volume_plugin import VolumePlugin
 
 _CURRENT_KEY = {BETA_ZONE: ZONE, BETA_REGION: REGION, ZONE: ZONE, REGION: REGION}

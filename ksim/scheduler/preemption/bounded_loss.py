@@ -2,7 +2,7 @@
 
 from ksim.api.units import Period
 from ksim.cluster.records import Pod
-from ksim.scheduler.framework import Preemption
+from ksim.scheduler.framework.interface import Preemption
 from ksim.scheduler.preemption.least_lost_work import LeastLostWork
 from ksim.scheduler.preemption.view import ClusterView
 

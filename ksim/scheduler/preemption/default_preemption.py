@@ -5,11 +5,11 @@ from pydantic import Field
 
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Pod
-from ksim.scheduler.builtin import BuiltIn
-from ksim.scheduler.framework import PluginArgs, Preemption
+from ksim.scheduler.fit.room import PRIORITY, START
+from ksim.scheduler.framework.builtin import BuiltIn
+from ksim.scheduler.framework.interface import PluginArgs, Preemption
 from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.preemption.policy import PreemptionPolicy
-from ksim.scheduler.preemption.residents import PRIORITY, START
 from ksim.scheduler.preemption.view import ClusterView
 
 

@@ -4,10 +4,10 @@ from ksim.cluster.clock import Hold, Timer
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod, Work
 from ksim.scheduler.binding import Binder
-from ksim.scheduler.framework import Preemption
-from ksim.scheduler.nominator import Nominator
+from ksim.scheduler.fit.nominator import Nominator
+from ksim.scheduler.framework.interface import Preemption
 from ksim.scheduler.preemption.policy import BY_SCHEDULER
-from ksim.scheduler.queue import SchedulingQueue
+from ksim.scheduler.queue.scheduling_queue import SchedulingQueue
 
 _TRIES_PER_INSTANT = 8
 

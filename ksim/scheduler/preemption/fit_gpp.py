@@ -5,8 +5,8 @@ import math
 from pydantic import Field
 
 from ksim.cluster.records import Pod
-from ksim.scheduler.framework import PluginArgs, Preemption
-from ksim.scheduler.nodes import NodeInfo
+from ksim.scheduler.framework.interface import PluginArgs, Preemption
+from ksim.scheduler.framework.nodes import NodeInfo
 from ksim.scheduler.preemption.random import Random
 from ksim.scheduler.preemption.view import ClusterView
 

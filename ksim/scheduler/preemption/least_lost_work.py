@@ -7,7 +7,7 @@ from functools import cache
 from pydantic import Field
 
 from ksim.cluster.records import Pod
-from ksim.scheduler.framework import PluginArgs, Preemption
+from ksim.scheduler.framework.interface import PluginArgs, Preemption
 from ksim.scheduler.preemption.policy import PreemptionPolicy
 from ksim.scheduler.preemption.view import ClusterView
 

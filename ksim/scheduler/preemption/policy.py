@@ -1,7 +1,7 @@
 """The base of every preemption policy."""
 
 from ksim.cluster.records import Pod
-from ksim.scheduler.framework import Plugin, Preemption, Reads
+from ksim.scheduler.framework.interface import Plugin, Preemption, Reads
 from ksim.scheduler.preemption.view import ClusterView
 
 BY_SCHEDULER = "PreemptionByScheduler"

@@ -10,9 +10,9 @@ from ksim.cluster.apiserver.budgets import Budget, Budgets
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Pod
 from ksim.cluster.snapshot import Snapshot
+from ksim.scheduler.fit.room import PRIORITY, REQUESTS, by_importance, resident_table
+from ksim.scheduler.framework.nodes import Grid, Layer, Nodes, Slots
 from ksim.scheduler.kernel import Kernel
-from ksim.scheduler.nodes import Grid, Layer, Nodes, Slots
-from ksim.scheduler.preemption.residents import PRIORITY, REQUESTS, by_importance, resident_table
 from ksim.scheduler.search_kernels import NO_LINES
 
 

@@ -13,14 +13,14 @@ from ksim.cluster.gpus import gpus_held
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Pod
-from ksim.scheduler.builtin import BuiltIn
-from ksim.scheduler.filtering import Ahead, counted, findings, rejected, unavailable
-from ksim.scheduler.framework import Preemption
-from ksim.scheduler.nodes import Layer, NodeInfo, Nodes
-from ksim.scheduler.preemption.residents import any_below, by_importance, room_below, start_of
+from ksim.scheduler.fit.filter_cache import RoomCheck, kept_room
+from ksim.scheduler.fit.filters import Ahead, counted, findings, rejected, unavailable
+from ksim.scheduler.fit.room import any_below, by_importance, room_below, start_of
+from ksim.scheduler.framework.builtin import BuiltIn
+from ksim.scheduler.framework.interface import Preemption
+from ksim.scheduler.framework.nodes import Layer, NodeInfo, Nodes
 from ksim.scheduler.preemption.victims import Room, Victims, guarding
-from ksim.scheduler.preemption.vigil import Vigil
-from ksim.scheduler.room_check import RoomCheck, kept_room
+from ksim.scheduler.queue.retry_when import Vigil
 
 _NO_ROWS: Ints = np.zeros(0, np.int64)
 _NOT_HELPFUL = "Preemption is not helpful for scheduling"

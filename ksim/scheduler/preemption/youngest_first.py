@@ -1,7 +1,7 @@
 """Evicts what started last, as Slurm's `youngest_first` does."""
 
 from ksim.cluster.records import Pod
-from ksim.scheduler.framework import Preemption
+from ksim.scheduler.framework.interface import Preemption
 from ksim.scheduler.preemption.policy import PreemptionPolicy
 from ksim.scheduler.preemption.view import ClusterView
 

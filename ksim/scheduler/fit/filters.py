@@ -1,0 +1,93 @@
+"""Running the filters, with room left for nominated pods: which nodes fail, and why."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ksim.cluster.peers import Ints, Mask
+from ksim.cluster.records import Pod
+from ksim.scheduler.framework.builtin import BuiltIn
+from ksim.scheduler.framework.nodes import Nodes
+
+Ahead = dict[int, list[Pod]]
+Reasons = list[tuple[str, int]]
+"""Each with how many nodes give it."""
+
+
+class Finding(NamedTuple):
+    """The nodes for which this is a reason. Each node has reasons from one plugin: the first that failed."""
+
+    plugin: BuiltIn
+    reason: str
+    mask: Mask
+    resolvable: bool
+
+
+def rejected(filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Ahead | None = None) -> Mask:
+    """Return the nodes that fail, with or without the nominated pods that are `ahead`. Do not write to it."""
+    failed = None
+    for plugin in filters:
+        for rejection in plugin.filter_nodes(pod, nodes):
+            failed = rejection.mask if failed is None else failed | rejection.mask
+    if failed is None:
+        failed = np.zeros(len(nodes), np.bool_)
+    if ahead:
+        positions, crowded = _with_nominated(nodes, ahead, failed)
+        if len(positions):
+            failed = failed.copy()
+            failed[positions] = rejected(filters, pod, crowded)
+    return failed
+
+
+def findings(filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Ahead | None = None) -> list[Finding]:
+    found: list[Finding] = []
+    if not len(nodes):
+        return found
+    unexplained = np.ones(len(nodes), np.bool_)
+    if ahead:
+        positions, crowded = _with_nominated(nodes, ahead, None)
+        for finding in findings(filters, pod, crowded) if len(positions) else ():
+            mask = np.zeros(len(nodes), np.bool_)
+            mask[positions] = finding.mask
+            found.append(finding._replace(mask=mask))
+            unexplained &= ~mask
+    for plugin in filters:
+        passed_so_far = unexplained
+        for rejection in plugin.filter_nodes(pod, nodes):
+            for part in rejection.parts() if rejection.parts else (rejection,):
+                if np.count_nonzero(mask := part.mask & passed_so_far):
+                    found.append(Finding(plugin, part.reason, mask, part.resolvable))
+            if plugin is not filters[-1]:
+                unexplained = unexplained & ~rejection.mask
+    return found
+
+
+def _with_nominated(nodes: Nodes, ahead: Ahead, skipped: Mask | None) -> tuple[Ints, Nodes]:
+    if nodes.rows is None:
+        rows = positions = np.array([row for row in ahead if skipped is None or not skipped[row]], np.int64)
+    else:
+        marked = np.zeros(len(nodes.snapshot.nodes), np.bool_)
+        marked[list(ahead)] = True
+        positions = (marked[nodes.rows] if skipped is None else marked[nodes.rows] & ~skipped).nonzero()[0]
+        rows = nodes.rows[positions]
+    if not len(rows):
+        return positions, nodes
+    return positions, nodes.subset(positions).with_pods([ahead[row] for row in rows.tolist()], 1)
+
+
+def counted(found: Iterable[Finding]) -> Counter[str]:
+    reasons: Counter[str] = Counter()
+    for finding in found:
+        if finding.reason:
+            reasons[finding.reason] += int(np.count_nonzero(finding.mask))
+    return reasons
+
+
+@lru_cache(maxsize=256)
+def unavailable(nodes: int, reasons: tuple[tuple[str, int], ...]) -> str:
+    """Return upstream's FitError text."""
+    listed = ", ".join(sorted(f"{count} {reason}" for reason, count in reasons if count))
+    return f"0/{nodes} nodes are available:" + (f" {listed}." if listed else "")

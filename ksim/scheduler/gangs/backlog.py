@@ -1,0 +1,79 @@
+"""Keeps a backlog of gangs out of the scheduling queue, where every pod would hear of every change."""
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ksim.cluster.records import Pod
+from ksim.cluster.workqueue import WorkQueue
+from ksim.scheduler.gangs.pod_groups import Gang
+
+if TYPE_CHECKING:
+    from ksim.scheduler.scheduler import Scheduler
+
+
+@dataclass(slots=True, order=True)
+class _Place:
+    rank: tuple[object, int]
+    demand: Hashable = field(compare=False)
+    pods: list[Pod] = field(compare=False)
+    queued: bool = field(compare=False, default=False)
+    """Whether its first pod is in the queue."""
+
+
+class Lines:
+    """Gangs that lack the same room wait in a line. One pod of the first stays in the queue for them all."""
+
+    def __init__(self, scheduler: "Scheduler") -> None:
+        self._scheduler = scheduler
+        self._lines: dict[Hashable, list[_Place]] = {}
+        self._places: dict[Gang, _Place] = {}
+        self._joining: dict[Gang, _Place] = {}
+        # Only after the round are all of a gang's pods among the unschedulable.
+        self._due = WorkQueue[Gang](scheduler.cluster.clock, self._line_up)
+
+    def join(self, gang: Gang, pods: list[Pod], needed: int, trying: Pod) -> None:
+        """The gang does not fit, by its requests alone."""
+        cluster, first = self._scheduler.cluster, pods[0]
+        plan = self._scheduler.plan(first)
+        if plan is None or cluster.scenario.spec.scheduler.cycle_time:
+            return
+        columns_of = cluster.snapshot.columns_of
+        asked = (
+            (columns_of(pod.template.size), pod.priority, pod.template.rules.may_preempt) for pod in pods
+        )
+        demand = (needed, *asked)
+        place = self._places.get(gang)
+        if place is None or (place.demand, place.pods) != (demand, pods):
+            self.leave(gang, trying)
+            rank = plan.profile.at["queue_sort"][0].queue_key(first), first.uid
+            self._joining[gang] = _Place(rank, demand, pods)
+            self._due.add(gang)
+
+    def leave(self, gang: Gang, trying: Pod | None = None) -> None:
+        """Put its pods back in the queue, and give the next gang its turn."""
+        self._joining.pop(gang, None)
+        place = self._places.pop(gang, None)
+        if place is None:
+            return
+        line = self._lines[place.demand]
+        del line[bisect_left(line, place)]
+        for pod in place.pods[place.queued :]:
+            if pod is not trying:
+                self._scheduler.requeue(pod)
+        if not line:
+            del self._lines[place.demand]
+        elif not line[0].queued:
+            line[0].queued = True
+            self._scheduler.requeue(line[0].pods[0])
+
+    def _line_up(self, gang: Gang) -> None:
+        place = self._joining.pop(gang, None)
+        if place is not None:
+            self._places[gang] = place
+            line = self._lines.setdefault(place.demand, [])
+            insort(line, place)
+            place.queued = line[0] is place
+            for pod in place.pods[place.queued :]:
+                self._scheduler.queue.forget(pod)

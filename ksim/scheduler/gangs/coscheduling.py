@@ -1,0 +1,323 @@
+"""Gangs. PreFilter tries one as a whole, and Permit places all its pods in one cycle.
+
+No gang holds room while it waits for more, so two cannot block each other.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from ksim.cluster.clock import Hold
+from ksim.cluster.peers import Ints
+from ksim.cluster.records import Node, Pod, Stuck, Subject
+from ksim.cluster.rules import Rules
+from ksim.scheduler.fit.room import room_below
+from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.interface import Answer, Only, PluginArgs, Preemption, Reads, Wait
+from ksim.scheduler.framework.nodes import NodeInfo, Nodes
+from ksim.scheduler.gangs.backlog import Lines
+from ksim.scheduler.gangs.placement import Layout, Trial
+from ksim.scheduler.gangs.pod_groups import Gang, Roster, is_in_gang
+from ksim.scheduler.gangs.room import most_that_fit, shortfall
+from ksim.scheduler.plugins.simple import PrioritySort
+from ksim.scheduler.preemption.view import ClusterView
+
+if TYPE_CHECKING:
+    from ksim.scheduler.scheduler import Scheduler
+
+_SHORTEST_PAUSE = 1.0
+_MOST_REPORTED = 25
+
+
+class Coscheduling(PrioritySort):
+    """The name that configurations enable, at any of its steps. GangScheduling does the work."""
+
+    class Args(PluginArgs):
+        permit_waiting_time_seconds: int = Field(default=60, ge=0, lt=2**31)
+        pod_group_backoff_seconds: int = Field(default=0, ge=0, lt=2**31)
+        pod_group_reject_percentage: int = Field(default=10, ge=0, le=100)
+
+    def __init__(self) -> None:
+        if "pod_group_reject_percentage" in self.args.model_fields_set:
+            self.cluster.warn(
+                "Coscheduling's podGroupRejectPercentage has no effect: a waiting gang holds no room."
+            )
+
+    def applies(self, rules: Rules) -> bool:
+        return False
+
+    def pre_filter(self, pod: Pod, nodes: Nodes) -> None: ...
+    def post_filter(self, pod: Pod, cluster: ClusterView) -> None: ...
+    def reserve(self, pod: Pod, node: NodeInfo) -> None: ...
+    def permit(self, pod: Pod, node: NodeInfo) -> None: ...
+    def post_bind(self, pod: Pod, node: NodeInfo) -> None: ...
+
+
+class GangScheduling(BuiltIn):
+    reads = Reads.ANYTHING
+    hints_on = On.ANY
+
+    def __init__(self) -> None:
+        self._chosen: tuple[Pod, Layout] | None = None
+        """The pod whose attempt has found room for its gang."""
+        self._joining: dict[Pod, Node] = {}
+        """The pods that are taking their room in this cycle."""
+        self._trying = False
+
+    def attach(self, scheduler: "Scheduler") -> None:
+        self._core, self._lines = scheduler, Lines(scheduler)
+
+    @cached_property
+    def _roster(self) -> Roster:
+        self.cluster.on.stuck.append(self._stuck)
+        self.cluster.on.notes.append(self._notes)
+        return Roster(self.cluster, self._wake)
+
+    def applies(self, rules: Rules) -> bool:
+        return is_in_gang(rules)
+
+    # Deciding
+
+    def pre_filter(self, pod: Pod, nodes: Nodes) -> str | Only | None:
+        core = self._core
+        # The trial and the autoscaler also run PreFilter, to judge one pod by itself.
+        if self._trying or not (core.attempts.trying is pod or core.dry_run):
+            return None
+        self._chosen = None
+        gang = self._roster.of(pod)
+        if gang is None or pod.node_name or pod.assumed:
+            return None
+        if gang.refused_at == (self.scheduler.now, self.snapshot.version) and not core.dry_run:
+            return gang.refusal
+        self._trying = True
+        try:
+            return self._judge(pod, gang)
+        finally:
+            self._trying = False
+
+    def _judge(self, pod: Pod, gang: Gang) -> str | Only | None:
+        waiting = self._waiting(gang, pod)
+        needed = gang.missing(len(waiting))
+        reason, alone = self._unready(gang, len(waiting), needed), needed <= 0 or len(waiting) == 1
+        crowded = not (reason or alone or self._core.dry_run or self._may_fit(waiting, needed))
+        if crowded:
+            self._lines.join(gang, waiting, needed, pod)
+        elif not self._core.dry_run:
+            self._lines.leave(gang, pod)
+        if reason:
+            return self._refuse(gang, reason)
+        if alone:
+            if not self._core.dry_run and gang.refusal is not None:
+                gang.refusal = None
+                self._wake(gang)
+            return None
+        if crowded and gang.refusal:
+            return self._refuse(gang, None)
+        trial = Trial(self._core, waiting, needed)
+        layout = trial.in_free_room()
+        if len(layout.nodes) >= needed:
+            return None if self._core.dry_run else self._choose(pod, gang, trial, layout)
+        reason = f"needs {needed} pods placed at once, and {len(layout.nodes)} fit: {layout.obstacle}"
+        if _awaits_victims(gang, waiting):
+            reason += "; it waits for its victims to leave"
+        elif not self._core.dry_run:
+            self._preempt(gang, trial, waiting, needed)
+        return self._refuse(gang, reason)
+
+    def _waiting(self, gang: Gang, pod: Pod) -> list[Pod]:
+        name, gated = pod.template.rules.spec.scheduler_name, self._core.gated
+        return [
+            one for one in gang.waiting if one.template.rules.spec.scheduler_name == name and one not in gated
+        ]
+
+    def _unready(self, gang: Gang, waiting: int, needed: int) -> str | None:
+        reason: str | None
+        if gang.spec is None:
+            self.cluster.warn(f"{gang} does not exist, so the pods that name it stay Pending.")
+            reason = "does not exist"
+        elif waiting < needed:
+            reason = f"needs {gang.spec.min_member} pods, and has {waiting + len(gang.placed)}"
+        elif self.scheduler.now < gang.not_before:
+            reason = "is backing off, as one of its pods was turned away"
+        else:
+            reason = shortfall(self.snapshot, gang.spec.min_resources, gang.placed) if needed > 0 else None
+        if reason and not self._core.dry_run:
+            self._give_up_room(gang)
+        return reason
+
+    def _refuse(self, gang: Gang, reason: str | None) -> str | None:
+        """With no reason, the last one stands."""
+        refusal = f"{gang} {reason}" if reason else gang.refusal
+        if not self._core.dry_run:
+            if reason is None:
+                self._give_up_room(gang)
+            gang.refusal, gang.refused_at = refusal, (self.scheduler.now, self.snapshot.version)
+        return refusal
+
+    def _choose(self, pod: Pod, gang: Gang, trial: Trial, layout: Layout) -> str | Only:
+        for member in gang.waiting:
+            self._core.nominator.nominate(member, None, placed_on=layout.nodes.get(member))
+        first, node = next(iter(layout.nodes)), layout.nodes.get(pod)
+        gang.victims, gang.refusal = [], f"{gang} is placed from its pod {first.name} on"
+        if node is None or not (pod is first or trial.fits_first(pod, node)):
+            self.scheduler.activate(first)
+            return gang.refusal
+        self._chosen = pod, layout
+        return Only([node.name])
+
+    def _may_fit(self, waiting: list[Pod], needed: int) -> bool:
+        """False only if requests alone rule it out, even with every pod that it could evict gone."""
+        if not self._by_requests(waiting[0]):
+            return True
+        snapshot = self.snapshot
+        priorities = [pod.priority for pod in waiting if pod.template.rules.may_preempt]
+        room = room_below(snapshot, max(priorities)) if priorities else snapshot.free
+        return most_that_fit(snapshot, waiting, room) >= needed
+
+    def _by_requests(self, pod: Pod) -> bool:
+        plan = self._core.plan(pod)
+        return plan is not None and any(
+            one.name == "NodeResourcesFit" and one.asks_for_room for one in plan.filters
+        )
+
+    # Preempting
+
+    def _preempt(self, gang: Gang, trial: Trial, waiting: list[Pod], needed: int) -> None:
+        """Evict only if that makes room for the whole gang, and then keep all of that room."""
+        self._give_up_room(gang)
+        if not self._may_fit(waiting, needed):
+            return
+        layout = trial.with_preemption()
+        if len(layout.nodes) < needed or any(victim in gang.members for victim in layout.stopped):
+            if layout.retry_at is not None:
+                self._retry(gang, layout.retry_at)
+            return
+        gang.victims = layout.stopped
+        for member, node in layout.nodes.items():
+            preemption = Preemption(NodeInfo.of(self.snapshot, node), layout.victims.get(member, ()))
+            self._core.executor.preempt(member, preemption)
+
+    def _give_up_room(self, gang: Gang) -> None:
+        gang.victims = []
+        for member in gang.members:
+            if member.nominated is not None:
+                self._core.nominator.nominate(member, None)
+
+    # Placing
+
+    def permit(self, pod: Pod, node: NodeInfo) -> Answer:
+        gang, chosen, self._chosen = self._roster.of(pod), self._chosen, None
+        if gang is None or chosen is None or chosen[0] is not pod:
+            return self._wait(pod, gang) if gang and pod in self._joining else None
+        gang.refusal = gang.refused_at = None
+        self._joining = chosen[1].nodes
+        for member, where in self._joining.items():
+            if member is not pod and self.scheduler.now >= gang.not_before:
+                self._core.place(member, where)
+        self._joining = {}
+        if self.scheduler.now < gang.not_before:
+            return f"other pod of {gang} was turned away"
+        for member in chosen[1].nodes:
+            if member is not pod:
+                self.scheduler.allow(member)
+        self._wake(gang)
+        return None
+
+    def _wait(self, pod: Pod, gang: Gang) -> Wait:
+        given = gang.spec.schedule_timeout_seconds if gang.spec else None
+        return Wait(given or self._args(pod).permit_waiting_time_seconds)
+
+    def unreserve(self, pod: Pod, node: NodeInfo) -> None:
+        """Another plugin turned it away, or its node is gone. The pause keeps that from repeating at once."""
+        gang = self._roster.of(pod)
+        if gang is not None and gang.missing(len(gang.members)) > 0:
+            pause = max(self._args(pod).pod_group_backoff_seconds, _SHORTEST_PAUSE)
+            gang.not_before = self._retry(gang, self.scheduler.now + pause)
+            gang.refused_at = None
+            for member in gang.members:
+                self.scheduler.reject(member, f"another pod of {gang} was turned away")
+
+    def _args(self, pod: Pod) -> Coscheduling.Args:
+        plan = self._core.plan(pod)
+        configured = plan and plan.profile.plugins.get(Coscheduling.__name__)
+        return configured.args if configured else Coscheduling.Args()
+
+    # Waking
+
+    def hint(self, pod: Pod, change: Change) -> bool:
+        """One pod is woken for the whole gang."""
+        gang = self._roster.of(pod)
+        if gang is None:
+            return True
+        if change.kind == On.POD_BOUND and not (pod.template.rules.terms or pod.template.rules.spread):
+            return False
+        if change.pod in gang.members and not change.pod.node_name:
+            return False
+        if pod is not gang.first_waiting(self._core.gated):
+            return False
+        waiting = self._waiting(gang, pod)
+        return bool(gang.victims) or self._may_fit(waiting, gang.missing(len(waiting)))
+
+    def _wake(self, gang: Gang) -> None:
+        gang.refused_at = None
+        self._lines.leave(gang)
+        for member in gang.waiting:
+            self.scheduler.activate(member)
+
+    def _retry(self, gang: Gang, time: float) -> float:
+        if gang.retry is not None:
+            gang.retry.cancel()
+        gang.retry = self.cluster.clock.at(time, self._wake, gang, hold=Hold.RETRY)
+        return gang.retry.due
+
+    # Reporting
+
+    def _never_fits(self, gang: Gang) -> str | None:
+        waiting, room = gang.waiting, self._usable(gang)
+        if gang.spec is None or not waiting or not self._by_requests(waiting[0]):
+            return None
+        pods = [*gang.placed, *waiting]
+        needed = gang.missing(len(waiting)) + len(gang.placed)
+        if len(pods) < needed or (most := most_that_fit(self.snapshot, pods, room)) >= needed:
+            return None
+        return f"it can never fit: it needs {needed} pods at once, and even empty the nodes hold only {most}"
+
+    def _usable(self, gang: Gang) -> Ints:
+        """Return the allocatable resources of the nodes that any of its pods selects."""
+        rules = dict.fromkeys(pod.template.rules.nodes for pod in gang.members)
+        nodes = self.snapshot.nodes
+        rows = [node.row for node in nodes if any(one.selects(node.name, node.labels) for one in rules)]
+        return self.snapshot.allocatable[:, rows]
+
+    def _own(self, gang: Gang) -> bool:
+        """Each profile has a plugin of its own, and one of them speaks for a gang."""
+        plan = next((self._core.plan(pod) for pod in gang.waiting), None)
+        return plan is not None and self in plan.pre_filters
+
+    def _stuck(self) -> Iterator[Stuck]:
+        found = (
+            Stuck(str(gang), gang.waiting[0].created, why)
+            for gang in self._roster
+            if self._own(gang) and (why := self._never_fits(gang))
+        )
+        return islice(found, _MOST_REPORTED)
+
+    def _notes(self, subject: Subject) -> Iterator[str]:
+        gang = self._roster.of(subject) if isinstance(subject, Pod) else None
+        if gang is not None and gang.spec is not None and self._own(gang):
+            yield f"It belongs to {gang}, of which {gang.spec.min_member} pods must be placed together."
+            if why := self._never_fits(gang):
+                yield f"As for {gang}, {why}."
+
+
+def _awaits_victims(gang: Gang, waiting: list[Pod]) -> bool:
+    """A victim on a node that does not answer may never leave."""
+    kept = {pod.nominated for pod in waiting}
+    return any(
+        victim.ended is None and node in kept and node.ready == "True" and node.removed is None
+        for victim in gang.victims
+        if (node := victim.node) is not None
+    )

@@ -1,0 +1,1 @@
+"""From a KubeSchedulerConfiguration and plugin files to the plugins that run."""

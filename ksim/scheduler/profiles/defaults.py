@@ -1,0 +1,92 @@
+"""Which built-in plugins there are, and which of them run without being asked for."""
+
+from ksim.api.gangs import VOLCANO
+from ksim.api.loaded import Scenario
+from ksim.api.scheduler_config import PluginEntry, Plugins, PluginSet, Profile
+from ksim.scheduler.framework.interface import Plugin
+from ksim.scheduler.gangs.coscheduling import Coscheduling, GangScheduling
+from ksim.scheduler.gangs.schedulers import gang_schedulers
+from ksim.scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
+from ksim.scheduler.plugins.gpu.fgd import FGD
+from ksim.scheduler.plugins.gpu.score import GpuBestFit, GpuClustering, GpuDotProd, GpuPacking, GpuRandom
+from ksim.scheduler.plugins.gpu.share import GpuShare, check_enabled
+from ksim.scheduler.plugins.image_locality import ImageLocality
+from ksim.scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from ksim.scheduler.plugins.node_affinity import NodeAffinity
+from ksim.scheduler.plugins.node_ports import NodePorts
+from ksim.scheduler.plugins.node_resources_fit import NodeResourcesFit
+from ksim.scheduler.plugins.node_unschedulable import NodeUnschedulable
+from ksim.scheduler.plugins.node_volume_limits import NodeVolumeLimits
+from ksim.scheduler.plugins.pod_topology_spread import PodTopologySpread
+from ksim.scheduler.plugins.queue_orders import FIFO, LeastAttainedService, ShortestFirst
+from ksim.scheduler.plugins.simple import (
+    DefaultBinder,
+    DynamicResources,
+    NodeName,
+    PrioritySort,
+    SchedulingGates,
+)
+from ksim.scheduler.plugins.taint_toleration import TaintToleration
+from ksim.scheduler.plugins.volume_binding import VolumeBinding
+from ksim.scheduler.plugins.volume_restrictions import VolumeRestrictions
+from ksim.scheduler.plugins.volume_zone import VolumeZone
+from ksim.scheduler.preemption.bounded_loss import BoundedLoss
+from ksim.scheduler.preemption.default_preemption import DefaultPreemption
+from ksim.scheduler.preemption.fit_gpp import FitGpp
+from ksim.scheduler.preemption.least_lost_work import LeastLostWork
+from ksim.scheduler.preemption.longest_remaining import LongestRemaining
+from ksim.scheduler.preemption.no_preemption import NoPreemption
+from ksim.scheduler.preemption.random import Random
+from ksim.scheduler.preemption.youngest_first import YoungestFirst
+
+_DEFAULTS: dict[type[Plugin], int] = {
+    SchedulingGates: 0,
+    PrioritySort: 0,
+    NodeUnschedulable: 0,
+    NodeName: 0,
+    TaintToleration: 3,
+    NodeAffinity: 2,
+    NodePorts: 0,
+    NodeResourcesFit: 1,
+    VolumeRestrictions: 0,
+    NodeVolumeLimits: 0,
+    VolumeBinding: 0,
+    VolumeZone: 0,
+    PodTopologySpread: 2,
+    InterPodAffinity: 2,
+    DynamicResources: 0,
+    DefaultPreemption: 0,
+    NodeResourcesBalancedAllocation: 1,
+    ImageLocality: 1,
+    DefaultBinder: 0,
+}
+_OPTIONAL: list[type[Plugin]] = [
+    *(NoPreemption, Random, YoungestFirst, LeastLostWork, FitGpp, LongestRemaining, BoundedLoss),
+    *(FIFO, ShortestFirst, LeastAttainedService),
+    *(GpuShare, GpuRandom, GpuDotProd, GpuBestFit, GpuPacking, GpuClustering, FGD),
+    *(Coscheduling, GangScheduling),
+]
+
+DEFAULT_WEIGHTS = {plugin.__name__: weight for plugin, weight in _DEFAULTS.items()}
+"""Upstream's default profile, in its order."""
+BUILT_IN = {plugin.__name__: plugin for plugin in (*_DEFAULTS, *_OPTIONAL)}
+
+
+def extra_plugins(scenario: Scenario) -> list[str]:
+    """Return the plugins that this input needs in every profile, beyond upstream's."""
+    names = [GangScheduling.__name__]
+    if scenario.spec.scheduler.gpu_sharing:
+        check_enabled(scenario)
+        names.append(GpuShare.__name__)
+    return names
+
+
+def extra_profiles(scenario: Scenario, taken: list[str]) -> list[Profile]:
+    """Return the schedulers that this input needs, beyond those configured."""
+    # Volcano's default actions do not include `preempt`.
+    peaceful = Plugins(post_filter=PluginSet(disabled=(PluginEntry(name="*"),)))
+    return [
+        Profile(scheduler_name=name, plugins=peaceful if name == VOLCANO else Plugins())
+        for name in gang_schedulers(scenario)
+        if name not in taken
+    ]

@@ -1,0 +1,211 @@
+"""From a KubeSchedulerConfiguration to the plugins that run at each extension point."""
+
+from collections.abc import Callable
+
+from pydantic.alias_generators import to_camel
+
+from ksim.api import scheduler_config as api
+from ksim.api.errors import InputError
+from ksim.api.fields import FieldError, FieldPath
+from ksim.cluster.cluster import Cluster
+from ksim.scheduler.fit.score_cache import Rater
+from ksim.scheduler.framework.builtin import BuiltIn
+from ksim.scheduler.framework.guarded import Guarded, raised
+from ksim.scheduler.framework.interface import POINTS, Handle, Plugin, overrides
+from ksim.scheduler.loading import Registry
+from ksim.scheduler.preemption.policy import PreemptionPolicy
+from ksim.scheduler.profiles.arguments import parse_arguments
+from ksim.scheduler.profiles.defaults import BUILT_IN, DEFAULT_WEIGHTS, extra_plugins
+
+Refuse = Callable[[str], InputError]
+
+# Steps that upstream's plugins have, and that ksim's need no method for.
+_FOLDED_INTO = {"pre_filter": "filter", "pre_score": "score"}
+_IDLE_AT = {
+    "NodeName": ("filter",),
+    "VolumeBinding": ("pre_score", "score"),
+    "DynamicResources": ("pre_enqueue", "pre_filter", "filter", "reserve", "pre_bind", "post_bind"),
+    "DefaultPreemption": ("pre_enqueue",),
+    "DefaultBinder": ("bind",),
+}
+# Older configurations disable these, which upstream still lets pass.
+_RETIRED = (
+    *("AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits"),
+    *("NodePreferAvoidPods", "NodeResourcesLeastAllocated", "SelectorSpread"),
+)
+_CHOSEN = {"queue_sort": "queueSort", "post_filter": "preemption"}
+
+
+class Profile:
+    """One scheduler name, with its plugins."""
+
+    def __init__(
+        self, cluster: Cluster, registry: Registry, given: api.Profile, handle_for: Callable[[str], Handle]
+    ) -> None:
+        self.name = given.scheduler_name
+        self._cluster, self._registry, self._given, self._handle_for = cluster, registry, given, handle_for
+        self._config = cluster.scenario.scheduler_configuration or api.KubeSchedulerConfiguration()
+        own = given.percentage_of_nodes_to_score
+        self.percentage = self._config.percentage_of_nodes_to_score if own is None else own
+        self.plugins: dict[str, BuiltIn] = {}
+        self.weights: dict[str, int] = {}
+        self._args = {
+            one.name: (one.args, self._refuser("pluginConfig", index, "args"))
+            for index, one in enumerate(given.plugin_config)
+        }
+        for index, one in enumerate(given.plugin_config):
+            refuse = self._refuser("pluginConfig", index, "name")
+            if one.name in self.plugins:
+                raise refuse(f"{one.name} is configured twice. Merge the two.")
+            self._instance(one.name, refuse)
+        everywhere = self._multi_point()
+        self.at = {point: self._plugins_at(point, everywhere) for point in POINTS}
+        for point, setting in _CHOSEN.items():
+            self._apply_choice(point, setting)
+        self.rater = Rater(cluster.snapshot, self.at, self.weights)
+        if len(self.at["queue_sort"]) != 1:
+            names = " and ".join(plugin.name for plugin in self.at["queue_sort"])
+            advice = f"{names} are. Disable all but one" if names else "none is. Enable PrioritySort"
+            refuse = self._refuser("plugins", "queueSort")
+            raise refuse(f"exactly one queueSort plugin must be enabled, and {advice}.")
+        if given in self._config.profiles and self._order(given) != self._order(self._config.profiles[0]):
+            cluster.warn(
+                f"All profiles share the queue order of the first, so that of {self.name} is not used."
+            )
+
+    def _order(self, profile: api.Profile) -> list[str]:
+        """Return the queue orders that a profile enables in place of the default."""
+        entries = (*profile.plugins.multi_point.enabled, *profile.plugins.queue_sort.enabled)
+        names = dict.fromkeys(one.name for one in entries if one.name != "PrioritySort")
+        return [name for name in names if self._runs_at(name, "queue_sort")]
+
+    def _multi_point(self) -> dict[str, int]:
+        """Return the weights of the plugins that run wherever they can, in order."""
+        unnamed = [
+            name
+            for name, plugin in self._registry.given.items()
+            if name not in _enabled_names(self._config) and not any(_serves(plugin, at) for at in _CHOSEN)
+        ]
+        defaults = DEFAULT_WEIGHTS | dict.fromkeys([*extra_plugins(self._cluster.scenario), *unnamed], 0)
+        return self._kept(defaults, "multi_point") | self._enabled("multi_point")
+
+    def _plugins_at(self, point: str, everywhere: dict[str, int]) -> list[BuiltIn]:
+        own = self._enabled(point)
+        for name in own:
+            if not self._may_be_named_at(name, point):
+                raise self._refuser("plugins", to_camel(point))(f"{name} has no {to_camel(point)} step.")
+        inherited = self._kept(everywhere, point)
+        # As upstream: those that override an inherited entry, then the inherited ones, then the rest.
+        weights = {name: 0 for name in own if name in inherited} | inherited | own
+        if point == "score":
+            self.weights = {name: weight or 1 for name, weight in weights.items()}
+        return [self._instance(name, self._refuser()) for name in weights if self._runs_at(name, point)]
+
+    def _apply_choice(self, point: str, setting: str) -> None:
+        """Replace the default policy or order by the Scenario's, or by the one that was handed over."""
+        scenario = self._cluster.scenario
+        settings = scenario.spec.scheduler
+        choice = settings.queue_sort if point == "queue_sort" else settings.preemption
+
+        def refuse(message: str) -> InputError:
+            return scenario.error(("scheduler", setting), message)
+
+        if choice is None:
+            named = _enabled_names(self._config)
+            given = self._registry.given.items()
+            names = [name for name, one in given if _serves(one, point) and name not in named]
+            if len(names) > 1:
+                raise refuse(f"the plugins {' and '.join(names)} could both serve. Name one.")
+            if not names:
+                return
+            choice = api.PluginConfig(name=names[0])
+        if not overrides(self._class(choice.name, refuse), *POINTS[point]):
+            raise refuse(
+                f"{choice.name} is no {'queue order' if point == 'queue_sort' else 'preemption policy'}."
+            )
+        if choice.args:
+            self._args[choice.name] = (choice.args, refuse)
+            self.plugins.pop(choice.name, None)
+        plugin = self._instance(choice.name, refuse)
+        self.at[point] = [one for one in self.at[point] if not _serves(self._registry.get(one.name), point)]
+        for other, plugins in self.at.items():
+            was_there = any(one.name == choice.name for one in plugins)
+            plugins[:] = [one for one in plugins if one.name != choice.name]
+            chosen_apart = other != point and _serves(self._registry.get(choice.name), other)
+            if was_there or (self._runs_at(choice.name, other) and not chosen_apart):
+                plugins.append(plugin)
+        self.weights.setdefault(choice.name, 1)
+
+    def _kept(self, weights: dict[str, int], point: str) -> dict[str, int]:
+        disabled = [one.name for one in getattr(self._given.plugins, point).disabled]
+        for index, name in enumerate(disabled):
+            if name != "*" and name not in _RETIRED:
+                self._class(name, self._refuser("plugins", to_camel(point), "disabled", index))
+        return {} if "*" in disabled else {name: one for name, one in weights.items() if name not in disabled}
+
+    def _enabled(self, point: str) -> dict[str, int]:
+        entries: tuple[api.PluginEntry, ...] = getattr(self._given.plugins, point).enabled
+        for index, one in enumerate(entries):
+            self._class(one.name, self._refuser("plugins", to_camel(point), "enabled", index))
+        return {one.name: one.weight for one in entries}
+
+    def _runs_at(self, name: str, point: str) -> bool:
+        return overrides(self._registry.get(name), *POINTS[point])
+
+    def _may_be_named_at(self, name: str, point: str) -> bool:
+        folded = name in BUILT_IN and self._runs_at(name, _FOLDED_INTO.get(point, point))
+        return folded or self._runs_at(name, point) or point in _IDLE_AT.get(name, ())
+
+    def _class(self, name: str, refuse: Refuse) -> type[Plugin]:
+        try:
+            return self._registry.get(name)
+        except LookupError as error:
+            raise refuse(str(error)) from None
+
+    def _instance(self, name: str, refuse: Refuse) -> BuiltIn:
+        if name not in self.plugins:
+            kind = self._class(name, refuse)
+            # Its own __init__ may then read `args`, with no arguments to pass on.
+            plugin = kind.__new__(kind)
+            plugin.args = self._arguments(kind, name, refuse)
+            plugin.random = self._cluster.stream("plugin", self.name, name).generator()
+            plugin.scheduler = self._handle_for(name)
+            outer = plugin if isinstance(plugin, BuiltIn) else Guarded(plugin)
+            outer.name, outer.cluster, outer.snapshot = name, self._cluster, self._cluster.snapshot
+            outer.random, outer.scheduler = plugin.random, plugin.scheduler
+            try:
+                kind.__init__(plugin)
+            except InputError:
+                raise
+            except Exception as error:
+                raise InputError(f"Plugin {name}: __init__ {raised(error)}") from error
+            self.plugins[name] = outer
+        return self.plugins[name]
+
+    def _arguments(self, kind: type[Plugin], name: str, refuse: Refuse) -> object:
+        given, refuse = self._args.get(name, ({}, refuse))
+        try:
+            return parse_arguments(kind.Args, given)
+        except FieldError as error:
+            path = ".".join(map(str, error.path))
+            raise refuse(f"arguments of {name}{f', {path}' if path else ''}: {error}") from None
+
+    def _refuser(self, *path: str | int) -> Refuse:
+        def refuse(message: str) -> InputError:
+            if self._given not in self._config.profiles:
+                return InputError(message)
+            field: FieldPath = ("profiles", self._config.profiles.index(self._given), *path)
+            return self._cluster.scenario.error(self._config, message, field)
+
+        return refuse
+
+
+def _enabled_names(config: api.KubeSchedulerConfiguration) -> list[str]:
+    return [one.name for profile in config.profiles for _, point in profile.plugins for one in point.enabled]
+
+
+def _serves(plugin: type[Plugin], point: str) -> bool:
+    """Whether it is what a Scenario chooses for this point: a queue order or a preemption policy."""
+    if point == "queue_sort":
+        return overrides(plugin, "queue_key")
+    return point == "post_filter" and issubclass(plugin, PreemptionPolicy)

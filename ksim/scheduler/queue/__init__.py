@@ -1,0 +1,1 @@
+"""The pods that wait, and when each is worth trying again."""

@@ -1,0 +1,249 @@
+"""Pods that failed one after another within a second, and so wait, wake and back off together."""
+
+from collections import deque
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from ksim.cluster.peers import Ints
+from ksim.cluster.records import Pod
+from ksim.cluster.snapshot import Snapshot
+from ksim.cluster.template import Template
+from ksim.scheduler.framework.builtin import On
+from ksim.scheduler.kernel import Kernel
+from ksim.scheduler.queue.failure import Failure
+
+_NEVER = 2**62
+
+
+def is_queued(pod: Pod) -> bool:
+    """A pod that leaves the queue is not looked for in it, but passed over when its turn comes."""
+    return pod.ended is None and pod.scheduled is None and pod.assumed is None
+
+
+class Cohort:
+    """The pods of a batch that share a template, by rank. One attempt answers for all."""
+
+    __slots__ = ("failure", "members", "slot", "template")
+
+    def __init__(self, template: Template, failure: Failure) -> None:
+        self.template = template
+        self.failure = failure
+        self.members: deque[tuple[int, Pod]] = deque()
+        self.slot = -1
+
+    def any_pod(self) -> Pod | None:
+        return next(
+            (pod for _, pod in self.members if is_queued(pod) and pod.template is self.template), None
+        )
+
+    def head(self) -> Pod | None:
+        """Return the first pod, dropping those that have left the queue. If any has, index it again."""
+        members = self.members
+        while members:
+            pod = members[0][1]
+            if is_queued(pod) and pod.template is self.template:
+                return pod
+            members.popleft()
+        return None
+
+
+@Kernel
+def _first_hopeful(table: Ints, slots: int, room: Ints, stamps: Ints, nodes: int, since: int) -> int:
+    """Return the slot with the lowest rank among those whose needs some node that changed could meet.
+
+    A line of the table is a rank, then whether the needs count, then the needs by resource.
+    """
+    changed = np.nonzero(stamps[:nodes] > since)[0]
+    best, best_rank = -1, _NEVER
+    for slot in range(slots):
+        if table[slot, 0] >= best_rank:
+            continue
+        hopeful = table[slot, 1] == 0
+        for row in changed:
+            if hopeful:
+                break
+            hopeful = True
+            for index in range(table.shape[1] - 2):
+                need = table[slot, index + 2]
+                if need > 0 and need > room[index, row]:
+                    hopeful = False
+                    break
+        if hopeful:
+            best, best_rank = slot, table[slot, 0]
+    return best
+
+
+class Batch:
+    """A run of pods that are next to each other in the queue. Ranks give their order within it."""
+
+    __slots__ = (
+        "_slots",
+        "_table",
+        "alone",
+        "attempts",
+        "cohorts",
+        "failed_at",
+        "heard",
+        "high",
+        "key",
+        "lasting",
+        "layout",
+        "low",
+        "priority",
+        "size",
+        "stamp",
+        "version",
+        "wakes_on",
+        "woken",
+    )
+
+    def __init__(self, key: Any, priority: int, attempts: int) -> None:
+        self.key, self.priority, self.attempts = key, priority, attempts
+        self.cohorts: dict[Template, Cohort] = {}
+        self.size = 0
+        self.low, self.high = 0, -1
+        self.failed_at = 0.0
+        """When one of its pods failed. The others did so near enough to be retried with it."""
+        self.stamp = 0
+        self.version = self.layout = -1
+        """All its pods failed in this state of the snapshot, or in a later one."""
+        self.alone = False
+        self.lasting = True
+        """Whether all its failures are."""
+        self.wakes_on = On.ANY
+        """The changes that wake every cohort."""
+        self.heard = 0
+        """The changes that may wake some cohort."""
+        self.woken: dict[Cohort, None] | None = None
+        """Which cohorts were woken, unless it is all of them."""
+        self._slots: list[Cohort] = []
+        self._table: Ints | None = None
+
+    def sibling(self) -> "Batch":
+        """Return an empty batch with the same history."""
+        other = Batch(self.key, self.priority, self.attempts)
+        other.low, other.high, other.failed_at, other.stamp = self.low, self.high, self.failed_at, self.stamp
+        other.version, other.layout = self.version, self.layout
+        return other
+
+    def cohort(self, template: Template, failure: Failure) -> Cohort:
+        cohort = self.cohorts.get(template)
+        if cohort is None:
+            cohort = self.cohorts[template] = Cohort(template, failure)
+        self.note(cohort, failure)
+        return cohort
+
+    def note(self, cohort: Cohort, failure: Failure) -> None:
+        cohort.failure = failure
+        self.wakes_on &= failure.wakes_on
+        self.heard |= failure.wakes_on | failure.hints_on
+        self.lasting &= failure.lasting
+
+    def admits(self, template: Template, failure: Failure) -> bool:
+        """Whether the same changes would wake a pod that failed so, and its like in this batch."""
+        cohort = self.cohorts.get(template)
+        return cohort is None or cohort.failure is failure or cohort.failure.plugins == failure.plugins
+
+    def can_join(self, other: "Batch") -> bool:
+        few, many = (self, other) if len(self.cohorts) < len(other.cohorts) else (other, self)
+        return all(many.admits(template, cohort.failure) for template, cohort in few.cohorts.items())
+
+    def append(self, pod: Pod, failure: Failure, snapshot: Snapshot) -> None:
+        self.high += 1
+        self.size += 1
+        cohort = self.cohort(pod.template, failure)
+        cohort.members.append((self.high, pod))
+        if len(cohort.members) == 1 or not failure.lasting:
+            self.reindex(cohort, snapshot)
+
+    def take(self, cohort: Cohort, snapshot: Snapshot) -> None:
+        """Remove the cohort's first pod."""
+        cohort.members.popleft()
+        self.size -= 1
+        self.reindex(cohort, snapshot)
+
+    def joined(self, later: "Batch", snapshot: Snapshot) -> "Batch":
+        """Return one batch with the pods of both. The smaller is moved into the larger."""
+        kept, moved = (self, later) if self.size >= later.size else (later, self)
+        ranks = sorted(rank for source in moved.cohorts.values() for rank, _ in source.members)
+        first = kept.high + 1 if moved is later else kept.low - len(ranks)
+        renumbered = dict(zip(ranks, count(first), strict=False))
+        for template, source in moved.cohorts.items():
+            cohort = kept.cohort(template, later.cohorts.get(template, source).failure)
+            shifted = [(renumbered[rank], pod) for rank, pod in source.members]
+            if moved is later:
+                cohort.members.extend(shifted)
+            else:
+                cohort.members.extendleft(reversed(shifted))
+            kept.reindex(cohort, snapshot)
+        kept.low, kept.high = min(kept.low, first), max(kept.high, first + len(ranks) - 1)
+        kept.size += moved.size
+        kept.stamp = later.stamp
+        kept.version, kept.layout = self.version, self.layout
+        return kept
+
+    def split(self, below: float, cohorts: list[Cohort], snapshot: Snapshot) -> "Batch":
+        """Move these cohorts' pods of a lower rank than `below` to a new batch."""
+        part = self.sibling()
+        for source in cohorts:
+            members = source.members
+            if members and members[0][0] < below:
+                cohort = part.cohort(source.template, source.failure)
+                while members and members[0][0] < below:
+                    cohort.members.append(members.popleft())
+                part.size += len(cohort.members)
+                self.reindex(source, snapshot)
+        self.size -= part.size
+        return part
+
+    def first_hopeful(self, snapshot: Snapshot, room: Ints) -> Cohort | None:
+        """Return the first cohort that is not set aside, nor sure to fail as it did before."""
+        if self._table is None and len(self.cohorts) == 1:
+            [cohort] = self.cohorts.values()
+            pod, changed = cohort.members[0][1], snapshot.changed_since(self.version)
+            if changed is not None and self.lasting and cohort.failure.layout == snapshot.layout:
+                for row in changed:
+                    if snapshot.has_room(room[:, row].tolist(), pod):
+                        return cohort
+                # One that has left the queue is still to be dropped.
+                return None if is_queued(pod) and pod.template is cohort.template else cohort
+            if self.size == 1:
+                return cohort
+        if self._table is None or self._table.shape[1] != len(room) + 2:
+            self._table, self._slots = np.empty((2 * len(self.cohorts), len(room) + 2), np.int64), []
+            for cohort in list(self.cohorts.values()):
+                cohort.slot = -1
+                self.reindex(cohort, snapshot)
+        if self.layout != snapshot.layout:
+            self.layout, self.version = snapshot.layout, snapshot.version
+            self._table[:, 1] = 0
+        nodes = len(snapshot.nodes)
+        slot = _first_hopeful.run(
+            self._table, len(self._slots), room, snapshot.load_stamps, nodes, self.version
+        )
+        return None if slot < 0 else self._slots[slot]
+
+    def set_aside(self, cohort: Cohort) -> None:
+        """Pass over it until it is indexed again."""
+        if self._table is not None:
+            self._table[cohort.slot, 0] = _NEVER
+
+    def reindex(self, cohort: Cohort, snapshot: Snapshot) -> None:
+        if not cohort.members:
+            self.cohorts.pop(cohort.template, None)
+        table = self._table
+        if table is None:
+            return
+        if cohort.slot < 0:
+            if len(self._slots) == len(table) or len(snapshot.resources) + 2 != table.shape[1]:
+                self._table = None
+                return
+            cohort.slot = len(self._slots)
+            self._slots.append(cohort)
+            table[cohort.slot, 2:] = 0
+            for index, amount in snapshot.columns_of(cohort.template.size):
+                table[cohort.slot, index + 2] = amount
+        table[cohort.slot, 0] = cohort.members[0][0] if cohort.members else _NEVER
+        table[cohort.slot, 1] = cohort.failure.lasting and cohort.failure.layout == snapshot.layout
