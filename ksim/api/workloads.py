@@ -3,17 +3,20 @@
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
+from ksim.api.annotations import is_read
 from ksim.api.base import KubeObject, Model, ObjectMeta, Text
 from ksim.api.fields import FieldError
 from ksim.api.pod import PodTemplateSpec
 from ksim.api.quantity import CountOrShare, IntOrPercent, parse_amount
-from ksim.api.secrecy import digest, without_env
+from ksim.api.secrecy import digest
 from ksim.api.selectors import LabelSelector
 from ksim.api.storage import PersistentVolumeClaim
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
+MOST_PODS = 5_000_000
+"""That may be asked for at once."""
 POD_TEMPLATE_HASH = "pod-template-hash"
 REVISION = "controller-revision-hash"
 POD_NAME = "statefulset.kubernetes.io/pod-name"
@@ -83,18 +86,26 @@ def ordinal_of(stateful_set: str, pod: str) -> int | None:
 
 class PodTemplate(PodTemplateSpec):
     digest: str = ""
-    """Of the whole template as written, also of fields that ksim ignores: a change of any is a rollout."""
+    """Of the whole template as written, also of fields that ksim ignores: a change of any is a rollout.
 
-    @model_validator(mode="before")
+    It would confirm a guessed password, so nothing that is saved or shown may be made from it.
+    """
+    redacted: int | None = None
+    """In a saved input: which template this was. It stands for all the fields that ksim ignores."""
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _add_digest(cls, given: object) -> object:
+    def _add_digest(cls, given: object, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        template = validate(given)
         if not isinstance(given, dict):
-            return given
-        metadata = given.get("metadata", {})
-        if isinstance(metadata, dict) and isinstance(labels := metadata.get("labels", {}), dict):
-            kept = {key: value for key, value in labels.items() if key != POD_TEMPLATE_HASH}
-            metadata = [kept, metadata.get("annotations") or {}]
-        return given | {"digest": digest(without_env([metadata, _essence(given.get("spec"))]))}
+            return template
+        labels = {key: value for key, value in template.metadata.labels.items() if key != POD_TEMPLATE_HASH}
+        annotations, spec = dict(template.metadata.annotations), given.get("spec")
+        if template.redacted is not None:
+            annotations = {key: value for key, value in annotations.items() if is_read(key)}
+            spec = template.spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, warnings=False)
+        parts = [labels, annotations, _essence(spec), template.redacted]
+        return template.model_copy(update={"digest": digest(parts)})
 
     def with_labels(self, labels: Mapping[str, str]) -> Self:
         """Add the labels that a controller adds, which do not make another revision."""
@@ -147,6 +158,8 @@ class ReplicationControllerSpec(ReplicatedSpec):
         if not isinstance(given, dict):
             return given
         match given:
+            case {"selector": {"matchLabels": dict()}}:
+                return given
             case {"selector": dict(labels)} if labels:
                 return {**given, "selector": {"matchLabels": labels}}
             case {"template": {"metadata": {"labels": labels}}}:

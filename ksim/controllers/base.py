@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Generic, TypeVar
 
+from ksim.api.errors import InputError
 from ksim.api.phrases import counted
-from ksim.api.workloads import REVISION, Workload
+from ksim.api.secrecy import digest
+from ksim.api.workloads import MOST_PODS, REVISION, Workload
 from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.clock import Timer, rounded
 from ksim.cluster.cluster import Cluster
@@ -26,6 +28,7 @@ class Manager(ABC, Generic[K]):
         self.refusal: Stuck | None = None
         """Why its pods cannot be created, while that lasts."""
         self._desired: int | None = None
+        self._revision_names: dict[str, str] = {}
 
     def __str__(self) -> str:
         return str(self.record)
@@ -48,9 +51,21 @@ class Manager(ABC, Generic[K]):
     def want(self, replicas: int) -> None:
         """State its share of what its top owner desires. An operator's workloads have one top owner."""
         if replicas != self._desired:
+            if replicas > MOST_PODS:
+                raise InputError(
+                    f"{self} was scaled to {replicas:,} pods at {self.clock.now:g}s, and the limit is "
+                    f"{MOST_PODS:,}. Lower its autoscaler's `maxReplicas`, or its load."
+                )
             top = self.record.top
             self.cluster.set_desired(top, (top.desired or 0) - (self._desired or 0) + replicas)
             self._desired = replicas
+
+    def revision_name(self, template_digest: str) -> str:
+        """Name templates by their order. Upstream hashes them, which would confirm a guessed password."""
+        if template_digest not in self._revision_names:
+            kind_and_name = f"{self.record.obj.kind}/{self.record.obj.namespace}/{self.record.name}"
+            self._revision_names[template_digest] = digest(self.cluster.generate_name(kind_and_name))
+        return self._revision_names[template_digest]
 
     def stuck(self) -> Stuck | None:
         return self.refusal
@@ -124,13 +139,13 @@ class RevisionedManager(WorkloadManager[W]):
     def __init__(self, cluster: Cluster, record: Record[W], queue: Queue) -> None:
         super().__init__(cluster, record, queue)
         # In a dump, the first template has the name that the real controller gave it.
-        self._first_digest = record.obj.template_digest
-        self._first = record.obj.spec.template.metadata.labels.get(REVISION, self._first_digest)
+        first = record.obj.template_digest
+        self._first = record.obj.spec.template.metadata.labels.get(REVISION) or self.revision_name(first)
+        self._revision_names[first] = self._first
         self.revision = self._first
 
     def on_object(self) -> None:
-        digest = self.record.obj.template_digest
-        self.revision = self._first if digest == self._first_digest else digest
+        self.revision = self.revision_name(self.record.obj.template_digest)
         self.set_min_ready(self.record.obj.spec.min_ready_seconds)
 
     def revision_of(self, pod: Pod) -> str:

@@ -118,7 +118,7 @@ class DeploymentManager(Manager[Deployment]):
 
     def _create_revision(self) -> _Revision:
         obj, store = self.record.obj, self.cluster.store
-        suffix = obj.template_digest
+        suffix = self.revision_name(obj.template_digest)
         while store.get(ReplicaSet, obj.namespace, f"{obj.name}-{suffix}"):
             suffix += "b"
         record = store.apply(obj.replica_set(suffix, 0), owner=self.record)

@@ -34,7 +34,7 @@ class Recipe:
     edits: dict[int, dict[FieldPath, Place]]
     data_files: dict[FieldPath, Source]
     """By the field that names each."""
-    contents: tuple[bytes, ...]
+    contents: tuple[bytes, ...] = ()
     """Everything that was read, in order."""
 
     def describe(self, index: int | None, path: FieldPath) -> str:

@@ -1,52 +1,109 @@
-"""Writes the resolved input of a run: merged, set and patched, with its data files and without secrets."""
+"""The resolved input of a run: merged, set and patched, and cut down to what the run reads."""
 
 import json
 import os
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import yaml
 
+from ksim.api.base import KubeObject
 from ksim.api.loaded import Scenario
-from ksim.api.pod import Pod
-from ksim.api.secrecy import without_env
+from ksim.api.scenario import ScenarioSpec
+from ksim.api.templates import Tree
 from ksim.inputs import trees
 from ksim.inputs.assembly import Assembly
-from ksim.inputs.loader import collector_paused
-from ksim.inputs.pods import slimmed
-from ksim.inputs.recipe import recipe_of
+from ksim.inputs.loader import collector_paused, load
+from ksim.inputs.recipe import digest_of, recipe_of
+from ksim.inputs.redaction import Redactor
 from ksim.inputs.sources import Source
 
+SCENARIO = "scenario.yaml"
+OBJECTS = "objects.json"
 
-def write_resolved(scenario: Scenario, folder: str | os.PathLike[str], *, seed: int | None = None) -> None:
-    """Fill `folder` so that loading it gives the same run. `seed` is the run's, if not the Scenario's own.
 
-    It gets `scenario.yaml`, `objects.json` and `data/`. Kinds that ksim skips, such as Secret, are left out.
+def resolve(
+    scenario: Scenario, seed: int | None = None, annotations: Collection[str] = ()
+) -> dict[str, bytes]:
+    """Return the files that give the same run, by their paths.
+
+    `seed` is the run's, if not the Scenario's own. `annotations` are the keys that its plugins read.
     """
-    recipe, target = recipe_of(scenario), Path(folder)
-    target.mkdir(parents=True, exist_ok=True)
+    recipe, redactor = recipe_of(scenario), Redactor(annotations)
     with collector_paused():
         assembly = Assembly(recipe.layers, recipe.disk.copy())
-        _write_objects(assembly, target / "objects.json")
+        objects = (redactor.redact(type(item), _without_token(doc.tree)) for doc, item in assembly.loaded)
+        files = {OBJECTS: _as_list(objects)}
     tree = assembly.scenario.tree | {"seed": scenario.spec.seed if seed is None else seed}
     tree.pop("patches", None)
+    if scenario.warnings:
+        # Most are about what is cut, so a replay could not give them again.
+        tree = trees.put(tree, ("metadata", "warnings"), list(scenario.warnings))
     copies: dict[Source, str] = {}
     for field, source in recipe.data_files.items():
         if source not in copies:
             copies[source] = f"data/{len(copies) + 1}-{Path(source.name).stem[:100]}.csv"
-            (target / "data").mkdir(exist_ok=True)
-            (target / copies[source]).write_bytes(source.data)
+            files[copies[source]] = source.data
         tree = trees.put(tree, field, copies[source])
-    text = yaml.dump(
-        without_env(tree), Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True, encoding="utf-8"
-    )
-    (target / "scenario.yaml").write_bytes(text)
+    # Named, so that a replay fails if the file is lost.
+    return files | {SCENARIO: _as_yaml(redactor.redact(ScenarioSpec, tree) | {"manifests": [OBJECTS]})}
 
 
-def _write_objects(assembly: Assembly, path: Path) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        file.write('{"apiVersion": "v1", "kind": "List", "items": [')
-        for index, (document, item) in enumerate(assembly.loaded):
-            tree = slimmed(document.tree) if type(item) is Pod and item.metadata.uid else document.tree
-            file.write(",\n" if index else "\n")
-            file.write(json.dumps(without_env(tree)))
-        file.write("\n]}\n")
+def write_resolved(
+    scenario: Scenario,
+    folder: str | os.PathLike[str],
+    *,
+    seed: int | None = None,
+    annotations: Collection[str] = (),
+) -> None:
+    write_files(resolve(scenario, seed, annotations), Path(folder))
+
+
+def write_files(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def redacted(scenario: Scenario, annotations: Collection[str] = ()) -> Scenario:
+    """Return a Scenario that gives the same run and holds nothing else, to send to another machine."""
+    with TemporaryDirectory(prefix="ksim-input-") as folder:
+        write_resolved(scenario, folder, annotations=annotations)
+        return replace(load(folder), warnings=scenario.warnings, strict=scenario.strict)
+
+
+def fingerprint(scenario: Scenario, annotations: Collection[str] = ()) -> str:
+    """Return a digest of what a result would save of the input, and so of nothing secret."""
+    return digest_of(resolve(scenario, annotations=annotations).values())
+
+
+def for_reading(files: Mapping[str, bytes]) -> dict[str, str]:
+    """Return the text of a saved input. An earlier ksim saved more than is read, so it is cut again."""
+    redactor = Redactor(numbered=False)
+    texts = {}
+    if SCENARIO in files:
+        texts[SCENARIO] = _as_yaml(
+            redactor.redact(ScenarioSpec, yaml.load(files[SCENARIO], yaml.CSafeLoader))
+        )
+    if OBJECTS in files:
+        items = trees.items(json.loads(files[OBJECTS]), "items")
+        texts[OBJECTS] = _as_list(redactor.redact(KubeObject, item) for _, item in items)
+    return {name: text.decode() for name, text in texts.items()}
+
+
+def _without_token(tree: Tree) -> Tree:
+    """Each pod of a dump has a token volume with a name of its own, which would keep alike pods apart."""
+    if tree["kind"] != "Pod" or not (volumes := trees.get(tree, "spec", "volumes")):
+        return tree
+    return tree | {"spec": tree["spec"] | {"volumes": [one for one in volumes if "projected" not in one]}}
+
+
+def _as_list(objects: Iterable[Tree]) -> bytes:
+    items = ",".join(f"\n{json.dumps(tree)}" for tree in objects)
+    return f'{{"apiVersion": "v1", "kind": "List", "items": [{items}\n]}}\n'.encode()
+
+
+def _as_yaml(tree: object) -> bytes:
+    return yaml.dump(tree, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True, encoding="utf-8")

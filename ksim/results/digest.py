@@ -8,6 +8,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from ksim.api.loaded import Scenario
+from ksim.api.templates import ArrivalTemplate, parse_template
+from ksim.inputs.redaction import Redactor
 
 
 def workload_digest(scenario: Scenario) -> str:
@@ -23,15 +25,14 @@ def workload_digest(scenario: Scenario) -> str:
 
 
 def _parts(value: object) -> Iterator[bytes]:
+    if isinstance(value, ArrivalTemplate):
+        value = parse_template(Redactor().redact(ArrivalTemplate, value.raw))
     if isinstance(value, BaseModel):
         value = [type(value).__name__, dict(value)]
     elif is_dataclass(value):
         value = [type(value).__name__, {one.name: getattr(value, one.name) for one in fields(value)}]
     if isinstance(value, Mapping):
-        # The values of `env` are dropped from saved input, and have no bearing.
-        value = sorted(
-            ((str(key), item) for key, item in value.items() if key != "env"), key=lambda pair: pair[0]
-        )
+        value = sorted(((str(key), item) for key, item in value.items()), key=lambda pair: pair[0])
     if isinstance(value, np.ndarray):
         yield repr(value.tolist()).encode() if value.dtype == object else value.tobytes()
     elif isinstance(value, list | tuple):

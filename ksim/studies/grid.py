@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -14,15 +15,14 @@ import numpy as np
 
 from ksim.api.errors import InputError
 from ksim.api.loaded import Scenario
-from ksim.api.secrecy import digest, without_env
 from ksim.inputs import derive
 from ksim.inputs.loader import Input
+from ksim.inputs.redaction import is_saved
 
 MOST_CASES = 10_000
 MOST_RUNS = 100_000
 VARIANT = "variant"
 
-_IN_ENV = re.compile(r"[cC]ontainers(\.[^.]+|\.?\[[^\]]+\])\.env\b")
 _AMOUNT = re.compile(r"(-?\d{1,12}(?:\.\d{1,6})?) ?([A-Za-z%/]*)", re.ASCII)
 
 Value = str | int | float | bool | None
@@ -80,17 +80,22 @@ def cases_of(
     bases: list[tuple[dict[str, Value], list[Input]]] = [
         ({VARIANT: name}, [more]) for name, more in named.items()
     ]
+    labels = {path: _labels(path, values) for path, values in axes.items()}
     return [
-        case_of(scenario, dict(zip(axes, point, strict=True)), values, more)
+        case_of(
+            scenario, dict(zip(axes, point, strict=True)), values | dict(zip(axes, shown, strict=True)), more
+        )
         for values, more in bases or [({}, [])]
-        for point in itertools.product(*axes.values())
+        for point, shown in zip(
+            itertools.product(*axes.values()), itertools.product(*labels.values()), strict=True
+        )
     ]
 
 
 def case_of(
     scenario: Scenario, point: Mapping[str, object], values: Mapping[str, Value], more: Sequence[Input] = ()
 ) -> Case:
-    values = {**values, **{path: _shown(path, value) for path, value in point.items()}}
+    """`values` name the case, and `point` is set."""
     try:
         derived = derive(scenario, *more, set=point) if values else scenario
     except InputError as error:
@@ -117,7 +122,7 @@ def _axis(path: str, values: Iterable[object]) -> list[object]:
         listed.sort(
             key=lambda value: (0, value, "") if isinstance(value, int | float) else (1, 0, str(value))
         )
-    _refuse_repeats([text_of(_shown(path, value)) for value in listed], f"vary: {path} has the value")
+    _refuse_repeats([text_of(_as_value(value)) for value in listed], f"vary: {path} has the value")
     return listed
 
 
@@ -151,10 +156,28 @@ def _plain(value: object) -> object:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _shown(path: str, value: object) -> Value:
-    """Return it as it names a case, and so as it is saved."""
-    if _IN_ENV.search(path):
-        return f"env-{digest(value)}"
+def _labels(path: str, values: Sequence[object]) -> list[Value]:
+    """Return what names each case, and so is saved. A value that a run does not read goes by its place."""
+    plain = json.loads(json.dumps(values, default=str))
+    return [
+        _as_value(value) if is_saved(path, value) else f"#{place}" for place, value in enumerate(plain, 1)
+    ]
+
+
+def hidden_where_unread(path: str, values: Sequence[Value]) -> dict[Value, Value]:
+    """Return what to show for each value of a saved sweep. An earlier ksim saved unread ones too."""
+
+    def is_shown(value: Value) -> bool:
+        if isinstance(value, str) and value.startswith(("[", "{")):
+            with suppress(ValueError):
+                return is_saved(path, json.loads(value))
+        return path == VARIANT or value is None or is_saved(path, value)
+
+    different = enumerate(dict.fromkeys(values), 1)
+    return {value: value if is_shown(value) else f"#{place}" for place, value in different}
+
+
+def _as_value(value: object) -> Value:
     if value is None or isinstance(value, str | int | float):
         return value
-    return json.dumps(without_env(value), default=str, ensure_ascii=False)
+    return json.dumps(value, default=str, ensure_ascii=False)

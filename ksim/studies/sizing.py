@@ -147,9 +147,8 @@ def size(
 
     with open_workers(jobs, cluster) as workers:
         runner = Runner(Home(None), workers, held)
-        runner.check(
-            runner.plan([case_of(scenario, {path: scale[end]}, {}) for end in (0, scale.count - 1)], seeds)
-        )
+        ends = [{path: scale[end]} for end in (0, scale.count - 1)]
+        runner.check(runner.plan([case_of(scenario, point, point) for point in ends], seeds))
 
         def holds(rank: int) -> bool:
             if (index := index_of(rank)) not in tried:
@@ -176,7 +175,7 @@ def _range(vary: Mapping[str, tuple[Bound, Bound]]) -> tuple[str, _Scale]:
 
 
 def _try(runner: Runner, scenario: Scenario, point: Mapping[str, Value], seeds: list[int]) -> Sweep:
-    slots = runner.plan([case_of(scenario, point, {})], seeds)
+    slots = runner.plan([case_of(scenario, point, point)], seeds)
     runner.play(slots, "Trying {}={}".format(*next(iter(point.items()))))
     study = runner.study(slots)
     if study.failures:
