@@ -50,7 +50,7 @@ class Cluster:
         self.progress = 0
         """Grows when a pod is created or bound."""
         self.admission = Admission(self.store, scenario)
-        self.budgets = Budgets(self.store, self.on, self.pods)
+        self.budgets = Budgets(self.store, self.on, self.pods, self.assume)
         self.generate_name = Names().generate
         self._uids = count()
         self._homeless: dict[str, list[Pod]] = defaultdict(list)
@@ -252,11 +252,15 @@ class Cluster:
         if pod.removed:
             return
         if grace is None:
-            grace = pod.template.rules.spec.termination_grace_period_seconds
+            # A deletion that is under way keeps its grace period, unless this one names a shorter.
+            own = pod.template.rules.spec.termination_grace_period_seconds
+            grace = own if pod.terminating is None else pod.grace
         if not pod.node_name or pod.ended is not None:
             grace = 0
+        if pod.ended is None:
+            pod.disruption = pod.disruption or disruption
         if pod.terminating is None:
-            self._mark_terminating(pod, grace, reason, disruption)
+            self._mark_terminating(pod, grace, reason)
         elif grace < pod.grace:
             pod.grace = grace
             self._tell(self.on.pod_terminating, pod)
@@ -268,12 +272,11 @@ class Cluster:
                 pod.node.finished.pop(pod, None)
             self._remove(pod)
 
-    def _mark_terminating(self, pod: Pod, grace: float, reason: str | None, disruption: str | None) -> None:
+    def _mark_terminating(self, pod: Pod, grace: float, reason: str | None) -> None:
         self.snapshot.mark_terminating(pod, pod.assumed or pod.node, self.clock.now)
         pod.grace = grace
         if pod.ended is None:
             pod.reason = pod.reason or reason
-            pod.disruption = pod.disruption or disruption
         self._tell(self.on.pod_terminating, pod)
 
     def _end(self, pod: Pod) -> None:

@@ -221,7 +221,8 @@ class JobManager(Manager[Job]):
     def sync(self) -> None:
         if self._spec.managed_by not in _BUILT_IN:
             self.cluster.warn(
-                f"{self} is managed by {self._spec.managed_by}, which is not modelled: it gets no pods."
+                f"A Job is managed by {self._spec.managed_by}, which is not modelled, so it gets no pods",
+                str(self),
             )
             return
         if self._finished is None and self._verdict is None:

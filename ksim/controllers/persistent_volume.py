@@ -42,15 +42,18 @@ class PersistentVolumeController:
         self._holders: dict[str, ClaimRecord] = {}
         """The bound claims, by their volume's name."""
         self._index = volumes.VolumeIndex(cluster.store)
-        scenario = cluster.scenario
-        given = (*scenario.objects, *(obj for event in scenario.spec.events for obj in event.objects))
-        self._no_storage = not any(isinstance(obj, StorageClass | PersistentVolume) for obj in given)
+        self._look_for_storage()
+        cluster.on.input_grew.append(self._look_for_storage)
         self._store.watch(PersistentVolumeClaim, self._claims.add)
         self._store.watch(PersistentVolume, self._on_volume)
         self._store.watch(StorageClass, self._retry_unbound)
         cluster.on.node_added.append(self._retry_unbound)
         cluster.on.pod_created.append(self._on_pod)
         self._watches_removals = False
+
+    def _look_for_storage(self) -> None:
+        given = self._cluster.scenario.all_objects()
+        self._no_storage = not any(isinstance(obj, StorageClass | PersistentVolume) for obj in given)
 
     def _on_pod(self, pod: Pod) -> None:
         if pod.template.rules.claims:

@@ -79,7 +79,7 @@ class PodGarbageCollector:
 
     def _collect_terminating(self, _: None) -> None:
         for pod in [pod for node in self._out_of_service for pod in node.pods if pod.terminating is not None]:
-            self._force_delete(pod)
+            self._cluster.delete_pod(pod, 0)
 
     # Finished pods
 

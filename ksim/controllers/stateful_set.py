@@ -37,6 +37,9 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
         self._sizes: dict[str, Size] = {}
         self._current: str | None = record.obj.status.current_revision or None
         """The revision that ordinals below the partition keep."""
+        self._kept = 0
+        """How many of the lowest ordinals come back at that revision."""
+        self._has_partition = False
         self._range = range(0)
         self._pods: dict[int, Pod] = {}
         self._available: set[int] = set()
@@ -59,6 +62,12 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
         super().on_object()
         spec = self.record.obj.spec
         self.record.replicas, self._moved = spec.replicas, self.clock.now
+        # Defaulting gives a partition to all but a bare `type: RollingUpdate`, and an apply leaves it there.
+        strategy = spec.update_strategy
+        stated = strategy.model_fields_set
+        self._has_partition = strategy.type == "RollingUpdate" and (
+            self._has_partition or "type" not in stated or "rolling_update" in stated
+        )
         if self.revision not in self._templates:
             template = Template.of(self.record.namespace, spec.template.metadata, spec.template.spec)
             self._templates[self.revision] = template
@@ -107,6 +116,7 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
             ordinal = self._abandoned.pop()
             if spec.persistent_volume_claim_retention_policy.when_scaled == "Delete":
                 self._delete_claims(ordinal)
+        self._kept = self._count_kept() if self._vacant else 0
         try:
             settled = self._scale_in_order() if self._ordered else self._scale_at_once()
         except Forbidden as refusal:
@@ -117,6 +127,15 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
             self._roll()
         if not (self._outdated or self._unavailable):
             self._current = self.revision
+
+    def _count_kept(self) -> int:
+        """Without a partition, upstream goes by `status.currentReplicas`."""
+        strategy = self.record.obj.spec.update_strategy
+        if self._has_partition or strategy.type != "RollingUpdate" or self._current == self.revision:
+            return strategy.rolling_update.partition
+        return sum(
+            pod.terminating is None and self.revision_of(pod) == self._current for pod in self._pods.values()
+        )
 
     def clean_up(self) -> None:
         """It goes on hearing of its pods, and deletes each one's claims once that is gone."""
@@ -173,7 +192,8 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
             message = f"StatefulSet {record.namespace}/{record.name} is recreating {how} Pod {name}"
             self.cluster.record(record, f"Recreating{how.title()}Pod", message)
             self.cluster.delete_pod(finished)
-        revision = self._current if ordinal < self._partition and self._current is not None else self.revision
+        kept = ordinal < self._range.start + self._kept
+        revision = self._current if kept and self._current is not None else self.revision
         labels = {REVISION: revision, POD_NAME: name, POD_INDEX: str(ordinal)}
         template = self._template(revision).with_labels(labels)
         try:

@@ -9,6 +9,7 @@ from ksim.api.base import KubeObject
 from ksim.api.kinds import KINDS
 from ksim.api.units import ObjectRef
 from ksim.cluster.apiserver.edits import restarted, scaled
+from ksim.cluster.apiserver.updates import changes_spec, immutable_changes, immutable_pod_changes
 from ksim.cluster.bootstrap import apply_object
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, Record
@@ -40,14 +41,24 @@ class ObjectVerbs:
         # Pods come last, so that admission sees what is applied with them.
         for given in sorted(turn.event.objects, key=lambda obj: isinstance(obj, pod_api.Pod)):
             obj = self._named(given)
+            if fields := self._immutable_changes(obj):
+                turn.refuse(f"{', '.join(fields)} of {obj.kind}/{obj.name} cannot be changed")
+                continue
             if isinstance(obj, node_api.Node | pod_api.Pod):
-                undo = self._apply_node(obj) if isinstance(obj, node_api.Node) else self._apply_pod(obj)
+                undo = self._apply_node(obj) if isinstance(obj, node_api.Node) else self._apply_pod(turn, obj)
                 if undo is not None and turn.undos is not None:
                     turn.undos.append(undo)
                 continue
             if obj.kind in SCALABLE and (replicas := _replicas_given(obj)) is not None:
                 self._layers.put(self._replicas(obj), replicas, turn.undos)
             self._layers.put(self._object(obj), obj, turn.undos)
+
+    def _immutable_changes(self, obj: KubeObject) -> list[str]:
+        if isinstance(obj, pod_api.Pod):
+            pod = self._cluster.pods.get((obj.namespace, obj.name))
+            return list(immutable_pod_changes(pod, obj)) if pod else []
+        record = self._stored(obj)
+        return list(immutable_changes(record.obj, obj)) if record and not record.stand_in else []
 
     def _named(self, obj: KubeObject) -> KubeObject:
         if obj.name:
@@ -65,10 +76,17 @@ class ObjectVerbs:
         self._nodes.fail_if_not_ready(node)
         return lambda: self._cloud.terminate(node)
 
-    def _apply_pod(self, obj: pod_api.Pod) -> Callable[[], object] | None:
-        existed = (obj.namespace, obj.name) in self._cluster.pods
+    def _apply_pod(self, turn: Turn, obj: pod_api.Pod) -> Callable[[], object] | None:
+        existed = self._cluster.pods.get((obj.namespace, obj.name))
+        if existed and changes_spec(existed, obj):
+            self._cluster.warn(
+                "An `apply` to a pod that exists changes its labels and gates. The rest is not modelled",
+                str(existed),
+            )
         apply_object(self._cluster, obj)
         pod = self._cluster.pods.get((obj.namespace, obj.name))
+        if pod is None:
+            turn.refuse(f"admission forbids Pod/{obj.name}")
         return None if existed or pod is None else lambda: self._cluster.delete_pod(pod, reason="Deleted")
 
     def delete(self, turn: Turn) -> None:
@@ -99,7 +117,7 @@ class ObjectVerbs:
     def restart(self, turn: Turn) -> None:
         if isinstance(record := self._find(turn), Record):
             if getattr(record.obj.spec, "paused", False):
-                turn.outcome, turn.action.blocker = "refused", f"{record} is paused"
+                turn.refuse(f"{record} is paused")
             else:
                 self._cluster.store.apply(restarted(record.obj, turn.clock.now))
 

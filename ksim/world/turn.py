@@ -44,5 +44,9 @@ class Turn:
         if not self.repeats:
             self.warn(f"at {self.clock.now:g}s {why}, so `{self.event.do}` did nothing.")
 
+    def refuse(self, why: str) -> None:
+        """The API server or kubectl turned down a part of it. The rest goes on."""
+        self.outcome, self.action.blocker = "refused", "\n".join(filter(None, [self.action.blocker, why]))
+
     def warn(self, message: str) -> None:
         self.cluster.warn(f"{self.cluster.scenario.locate(('events', self.index))}: {message}")

@@ -134,4 +134,4 @@ def test_storage_quota_stops_a_stateful_set():
 
 
 def test_a_count_of_workloads_gets_a_warning():
-    assert "count/jobs.batch is not enforced" in play(quota({"count/jobs.batch": 1})).summary["warnings"][0]
+    assert "not enforced: count/jobs.batch" in play(quota({"count/jobs.batch": 1})).summary["warnings"][0]

@@ -1,21 +1,25 @@
 """Disruption budgets: which pods each covers, and how many disruptions it allows."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from ksim.api.policy import PodDisruptionBudget
+from ksim.api.workloads import StandIn
 from ksim.cluster.pod_index import PodIndex
 from ksim.cluster.records import Pod, Record
 from ksim.cluster.store import Store
 from ksim.cluster.template import Template
 from ksim.cluster.watches import Watches
 
+Assume = Callable[[str, str, str, str], object]
+
 
 class Budget:
     """A PodDisruptionBudget with the status that the disruption controller would give it now."""
 
-    def __init__(self, record: Record[PodDisruptionBudget], *, as_given: bool) -> None:
-        self.record = record
+    def __init__(self, record: Record[PodDisruptionBudget], assume: Assume, *, as_given: bool) -> None:
+        self.record, self._assume = record, assume
         self.healthy: dict[Pod, None] = {}
         self._as_given = as_given
         self._owner_of: dict[Pod, Record[Any] | None] = {}
@@ -33,8 +37,26 @@ class Budget:
         if spec.min_available is None and spec.max_unavailable is None:
             return 0
         tops = {_scaled_owner(owner): None for owner in self._owners if owner is not None}
-        scales = [top.replicas for top in tops]
+        custom = [top for top in tops if isinstance(top.obj, StandIn) and top.kind != "Node"]
+        scales = [top.replicas for top in tops if top not in custom]
+        if custom:
+            scales.append(self._custom_scale(custom, alone=not scales))
         return 0 if None in scales else sum(scale or 0 for scale in scales)
+
+    def _custom_scale(self, owners: list[Record[Any]], *, alone: bool) -> int | None:
+        """Upstream asks a custom kind for its scale. A dump shows the answer, or with 0 that it has none."""
+        obj = self.record.obj
+        shown = obj.status.expected_pods if obj.metadata.uid and obj.status else None
+        if shown is None:
+            self._assume(
+                "A budget's custom owner has a scale, equal to its pods",
+                "ksim's default, as the budget has no `status.expectedPods`",
+                "add `poddisruptionbudgets` to the dump",
+                str(self),
+            )
+        elif alone or not shown:
+            return shown or None
+        return sum(top.desired or 0 for top in {owner.top for owner in owners})
 
     @property
     def desired_healthy(self) -> int:
@@ -68,10 +90,10 @@ def _scaled_owner(owner: Record[Any]) -> Record[Any]:
 
 
 class Budgets:
-    def __init__(self, store: Store, on: Watches, pods: PodIndex) -> None:
+    def __init__(self, store: Store, on: Watches, pods: PodIndex, assume: Assume) -> None:
         self.as_given = False
         """Take each budget's `status` from the input, as no controller runs."""
-        self._store, self._on, self._pods = store, on, pods
+        self._store, self._on, self._pods, self._assume = store, on, pods, assume
         self._by_namespace: dict[str, list[Budget]] | None = {}
         self._generation = 0
         self._watching = False
@@ -102,7 +124,7 @@ class Budgets:
             self._by_namespace = {}
             self._generation += 1
             for record in self._store.all(PodDisruptionBudget):
-                budget = Budget(record, as_given=self.as_given)
+                budget = Budget(record, self._assume, as_given=self.as_given)
                 self._by_namespace.setdefault(record.namespace, []).append(budget)
             for pod in self._pods.values():
                 self.note(pod)

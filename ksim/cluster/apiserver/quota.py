@@ -10,7 +10,9 @@ from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, Record
 from ksim.cluster.size import Amounts
+from ksim.cluster.store import Store
 from ksim.cluster.template import Template
+from ksim.cluster.volumes import class_name_of
 
 _POD_OBJECTS = "count/pods"
 _MUST_BE_STATED = {
@@ -22,7 +24,6 @@ _NOT_ENFORCED = (
     *(f"count/{kind}.apps" for kind in ("deployments", "replicasets", "statefulsets", "daemonsets")),
     *("count/jobs.batch", "count/cronjobs.batch", "count/replicationcontrollers", "replicationcontrollers"),
 )
-_STORAGE_CLASS = "volume.beta.kubernetes.io/storage-class"
 
 
 class _Quota:
@@ -65,13 +66,14 @@ class Quotas:
 
     def admit_claim(self, claim: PersistentVolumeClaim) -> None:
         """Raise Forbidden if a new claim would exceed a quota."""
-        wanted = _claim_usage(claim)
+        store = self._cluster.store
+        wanted = _claim_usage(store, claim)
         for quota in self._quotas().get(claim.namespace, ()):
             if not quota.scopes and any(name in quota.hard for name in wanted):
                 used = Amounts()
-                for other in self._cluster.store.all(PersistentVolumeClaim):
+                for other in store.all(PersistentVolumeClaim):
                     if other.namespace == claim.namespace:
-                        _add(used, _claim_usage(other.obj), 1)
+                        _add(used, _claim_usage(store, other.obj), 1)
                 try:
                     quota.check(used, wanted)
                 except Forbidden as refusal:
@@ -107,7 +109,11 @@ class Quotas:
         self._by_namespace = None
         for name in _NOT_ENFORCED:
             if name in record.obj.spec.hard:
-                cluster.warn(f"{record}: {name} is not enforced. Only pods and their claims are counted.")
+                cluster.warn(
+                    "A quota is not enforced",
+                    f"{name} of {record}",
+                    "Only pods and their claims are counted.",
+                )
         if not self._watching:
             self._watching = True
             cluster.admission.validators.append(self._admit_pod)
@@ -185,9 +191,9 @@ def _pod_usage(template: Template) -> dict[str, int]:
     }
 
 
-def _claim_usage(claim: PersistentVolumeClaim) -> dict[str, int]:
+def _claim_usage(store: Store, claim: PersistentVolumeClaim) -> dict[str, int]:
     usage = {"persistentvolumeclaims": 1, "requests.storage": claim.spec.resources.requests.get("storage", 0)}
-    name = claim.metadata.annotations.get(_STORAGE_CLASS, claim.spec.storage_class_name)
+    name = class_name_of(store, claim)
     by_class = {f"{name}.storageclass.storage.k8s.io/{key}": usage[key] for key in usage} if name else {}
     return {**usage, **by_class, "count/persistentvolumeclaims": 1}
 

@@ -2,7 +2,7 @@
 
 from ksim.cluster.cluster import Cluster
 from ksim.controllers.kueue.jobs import JobIntegration
-from ksim.controllers.kueue.pods import PodIntegration, may_queue_pods
+from ksim.controllers.kueue.pods import PodIntegration
 from ksim.controllers.kueue.queues import Queues
 
 __all__ = ["start_kueue"]
@@ -11,5 +11,4 @@ __all__ = ["start_kueue"]
 def start_kueue(cluster: Cluster) -> None:
     queues = Queues(cluster)
     JobIntegration(cluster, queues)
-    if may_queue_pods(cluster.scenario):
-        PodIntegration(cluster, queues)
+    PodIntegration(cluster, queues)

@@ -28,7 +28,7 @@ from ksim.controllers.kueue.workload import Role, Workload
 _BY_KUEUE = "EvictionByKueue"
 
 
-def may_queue_pods(scenario: Scenario) -> bool:
+def _may_queue_pods(scenario: Scenario) -> bool:
     """Watching costs every pod a call, so it is done only for an input that needs it."""
     for obj in scenario.all_objects():
         if isinstance(obj, LocalQueue) and obj.name == DEFAULT_QUEUE:
@@ -45,6 +45,15 @@ class PodIntegration:
         self._cluster, self._queues = cluster, queues
         self._groups: dict[Hashable, PodWorkload] = {}
         self._workloads: dict[Pod, tuple[Hashable, PodWorkload]] = {}
+        self._watching = False
+        cluster.on.input_grew.append(self._watch_if_needed)
+        self._watch_if_needed()
+
+    def _watch_if_needed(self) -> None:
+        cluster = self._cluster
+        if self._watching or not _may_queue_pods(cluster.scenario):
+            return
+        self._watching = True
         cluster.on.pod_created.append(self._on_created)
         cluster.on.pod_terminating.append(self._on_terminating)
         cluster.on.pod_ended.append(self._on_ended)
@@ -82,8 +91,9 @@ class PodIntegration:
             total = int(given) if given.isascii() and given.isdecimal() and len(given) < 10 else 0
             if not total:
                 self._cluster.warn(
-                    f"Kueue does not admit the pod group {name}: its pods need the annotation "
-                    f"{POD_GROUP_TOTAL}, with a whole number above 0."
+                    "Kueue does not admit the pod group",
+                    name,
+                    f"Its pods need the annotation {POD_GROUP_TOTAL}, with a whole number above 0.",
                 )
             return (pod.namespace, name), f"pod group {pod.namespace}/{name}", total
         if pod.work is not None and pod.work.gang:

@@ -103,7 +103,7 @@ class Queues:
             queue.backlog.add(workload)
             self._due.add(queue.cohort[0])
         elif not queue.endswith(_HELD):
-            self._cluster.warn(f"Kueue does not admit {workload.top.label}: {queue}.")
+            self._cluster.warn(f"Kueue does not admit a workload, since {queue}", workload.top.label)
 
     def _queue_of(self, workload: Workload) -> Queue | str:
         namespace, name = workload.namespace, workload.local_queue
