@@ -2,7 +2,8 @@
 
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from importlib import import_module
 from typing import Annotated
 
@@ -23,8 +24,26 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit status: 0 done, 1 an expectation failed, 2 bad input, 3 a crash.",
 )
+
+
+def _without_exit(command: Callable[..., None]) -> Callable[..., None]:
+    """Commands end by `typer.Exit`. A `sys.exit` is a plugin's, and its status would pass for a verdict."""
+
+    @wraps(command)
+    def guarded(**options: object) -> None:
+        try:
+            command(**options)
+        except SystemExit as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            raise PluginError(
+                f"{place.filename}:{place.lineno}: a plugin called sys.exit(), so the run has no result."
+            ) from None
+
+    return guarded
+
+
 for _name in _COMMANDS:
-    app.command(_name)(getattr(import_module(f"ksim.cli.{_name}"), _name))
+    app.command(_name)(_without_exit(getattr(import_module(f"ksim.cli.{_name}"), _name)))
 
 
 def _show_version(wanted: bool) -> None:

@@ -34,7 +34,7 @@ def plot(
     """Draw the figures of saved results."""
     from ksim.figures import of_run, of_study
     from ksim.figures.style import save_all
-    from ksim.results.store import note_derived
+    from ksim.results.files import inside, note_derived
     from ksim.studies import is_sweep
 
     if len(folders) > 1 or is_sweep(folders[0]):
@@ -49,7 +49,7 @@ def plot(
     if not figures:
         note("There is nothing to draw: the run has no node, and no pod waited.")
         return
-    files = save_all(figures, out or folders[0] / "figures", format.value)
+    files = save_all(figures, out or inside(folders[0], "figures"), format.value)
     if out is None:
         note_derived(folders[0], files)
     for file in files:

@@ -20,10 +20,7 @@ def report(
 ) -> None:
     """Write one self-contained HTML page."""
     from ksim import studies
-    from ksim.results.store import note_derived
 
     target = out / "report.html" if out and not out.suffix else out or folders[0] / "report.html"
     studies.report(*folders, out=target, metrics=metrics, baseline=baseline)
-    if out is None:
-        note_derived(folders[0], [target])
     say(str(target))

@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -31,25 +31,26 @@ def run(
     strict: Strict = False,
 ) -> None:
     """Play a scenario, and print a summary."""
-    from ksim.results.store import check_target
+    from ksim.results.store import check_target, is_finished, reserved
     from ksim.results.text import render
 
     if out is not None:
         check_target(out)
     scenario = ksim.load(*inputs, set=settings or (), seed=seed, strict=strict)
     simulation = ksim.Simulation(scenario, plugins=plugins or ())
-    finished = _play(simulation)
-    result = simulation.result()
-    try:
-        if out is not None:
-            result.save(out)
-    finally:
-        # A full disk should not cost the user the summary too.
-        if as_json:
-            say_json(result.summary)
-        else:
-            show(render(result.summary))
-    if out is not None and not as_json:
+    with nullcontext() if out is None else reserved(out):
+        finished = _play(simulation)
+        result = simulation.result()
+        spared = out is not None and not finished and is_finished(out)
+        try:
+            if out is not None and not spared:
+                result.save(out)
+        finally:
+            # A full disk should not cost the user the summary too.
+            say_json(result.summary) if as_json else show(render(result.summary))
+    if spared:
+        note(f"This partial result was not saved, since {out} holds a finished one.")
+    elif out is not None and not as_json:
         note(f"Saved in {out}. For figures: ksim plot {out}")
     if not finished:
         raise typer.Exit(Status.INTERRUPTED)

@@ -1,6 +1,6 @@
 """Refuses an input that asks for more nodes, pods or repeats than the limits allow."""
 
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 
 import numpy as np
 
@@ -9,10 +9,12 @@ from ksim.api.base import KubeObject
 from ksim.api.batch import CronJob, Job
 from ksim.api.distributions import Distribution
 from ksim.api.fields import FieldPath
+from ksim.api.gangs import VolcanoJob
+from ksim.api.hpa import HorizontalPodAutoscaler
 from ksim.api.node import Node
 from ksim.api.pod import Pod
 from ksim.api.scenario import ScenarioSpec
-from ksim.api.workloads import DaemonSet
+from ksim.api.workloads import DaemonSet, ReplicaSet
 from ksim.inputs import limits
 from ksim.inputs.documents import Document
 from ksim.inputs.objects import Loaded
@@ -71,20 +73,43 @@ def _pods_at_once(item: KubeObject, nodes: float) -> float:
         return job.parallelism if job.completions is None else min(job.parallelism, job.completions)
     if isinstance(item, DaemonSet):
         return nodes
-    if item.metadata.controller:
-        return 0  # Its owner counts.
+    if isinstance(item, HorizontalPodAutoscaler):
+        return item.spec.min_replicas
+    if isinstance(item, VolcanoJob):
+        return sum(task.replicas for task in item.spec.tasks)
     return float(getattr(getattr(item, "spec", None), "replicas", 0))
+
+
+def _claims(objects: Sequence[KubeObject], nodes: float) -> Iterator[float]:
+    """Yield the pods that each adds. A workload, its ReplicaSets and its HPA mean the same pods."""
+    most: dict[tuple[str, str, str], float] = {}
+    for item in objects:
+        pods, subject = _pods_at_once(item, nodes), (item.namespace, item.kind, item.name)
+        if isinstance(item, HorizontalPodAutoscaler):
+            subject = item.namespace, item.spec.scale_target_ref.kind, item.spec.scale_target_ref.name
+        if isinstance(item, ReplicaSet) and (owner := item.metadata.controller):
+            # Its siblings add to it, and all of them together stand for the owner's.
+            siblings = item.namespace, "ReplicaSets of", f"{owner.kind}/{owner.name}"
+            pods = most[siblings] = most.get(siblings, 0) + pods
+            subject = item.namespace, owner.kind, owner.name
+        before = most.get(subject, 0) if item.name else 0
+        most[subject] = max(before, pods)
+        yield max(pods - before, 0)
 
 
 def _pods(scenario: Document, spec: ScenarioSpec, loaded: Loaded, nodes: float) -> _Demands:
     others = [(document, item) for document, item in loaded if type(item) is not Pod]
     yield scenario, (), len(loaded) - len(others)
-    yield from ((document, ("spec",), _pods_at_once(item, nodes)) for document, item in others)
+    places: list[tuple[Document, FieldPath]] = [(document, ("spec",)) for document, _ in others]
+    objects = [item for _, item in others]
     for number, event in enumerate(spec.events):
-        most = max([event.replicas or 0, *(_pods_at_once(item, nodes) for item in event.objects)])
-        # Events mostly replace what an earlier one asked for, so each is judged alone.
-        yield scenario, ("events", number), most
-        yield scenario, ("events", number), -most
+        places += [(scenario, ("events", number, "objects", index)) for index in range(len(event.objects))]
+        objects += event.objects
+    yield from ((*place, pods) for place, pods in zip(places, _claims(objects, nodes), strict=True))
+    for number, event in enumerate(spec.events):
+        # A `scale` mostly replaces what an earlier one asked for, so each is judged alone.
+        yield scenario, ("events", number), event.replicas or 0
+        yield scenario, ("events", number), -(event.replicas or 0)
     for index, stream in enumerate(spec.arrivals):
         if stream.template is not None:
             yield (

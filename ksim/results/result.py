@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,8 +12,10 @@ import polars as pl
 from ksim.api.errors import InputError
 from ksim.api.expect import Measure, Query
 from ksim.api.fields import as_field_error
+from ksim.inputs.resolved import write_files
 from ksim.results import query, store
 from ksim.results.expect import window_of
+from ksim.results.files import checksum
 from ksim.results.statistics import Window
 from ksim.results.summary import Summary
 from ksim.results.tables import ORDER, Tables
@@ -103,10 +106,10 @@ class Result:
     def open(cls, path: store.Folder) -> "Result":
         """Read a saved result. It does not need its folder afterwards."""
         folder, summary = Path(path), store.read_summary(path)
-        tables = Tables(
-            {name: _stored(folder, name) for name in ORDER}, summary["duration"], summary["partial"]
-        )
-        return cls(tables, summary, partial(_write_files, store.read_input(folder)))
+        checksums = store.read_checksums(folder)
+        sources = {name: _stored(folder, name, checksums) for name in ORDER}
+        tables = Tables({**sources}, summary["duration"], summary["partial"])
+        return cls(tables, summary, partial(write_files, store.read_input(folder)))
 
     def __repr__(self) -> str:
         counts, summary = self.summary["counts"], self.summary
@@ -133,22 +136,17 @@ def window_in(result: Result, start: float | None = None, until: float | None = 
     return window_of(Measure.model_validate(result.summary["measure"]), start, until)
 
 
-def _stored(folder: Path, name: str) -> Callable[[], pl.LazyFrame]:
+def _stored(folder: Path, name: str, checksums: Mapping[str, str]) -> Callable[[], pl.LazyFrame]:
     file = f"{name}.parquet"
-    try:
-        scan = partial(_scan, name, store.read(folder, file))
-        scan().collect_schema()
-    except (OSError, pl.exceptions.PolarsError):
-        raise InputError(f"{folder / file} is missing or damaged. Run the input again.") from None
-    return scan
+    with suppress(OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        content = store.read(folder, file)
+        if file not in checksums:
+            pl.read_parquet(content)
+        if file not in checksums or checksums[file] == checksum(content):
+            return partial(_scan, name, content)
+    raise InputError(f"{folder / file} is missing or damaged. Run the input again.")
 
 
 def _scan(name: str, content: bytes) -> pl.LazyFrame:
     rows = pl.scan_parquet(content)
     return rows.sort("namespace", "owner", maintain_order=True) if name == "workloads" else rows
-
-
-def _write_files(files: Mapping[str, bytes], folder: Path) -> None:
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)

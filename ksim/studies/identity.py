@@ -12,7 +12,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from importlib import metadata
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from uuid import uuid4
 
@@ -57,12 +57,17 @@ class CodePrint:
     def __init__(self, root: object) -> None:
         self.modules: dict[str, ModuleType] = {}
         """The user's own modules that were reached. Another machine does not have them."""
+        self.texts: set[str] = set()
+        """The strings that were reached. Some may name files."""
         self._seen: list[object] = []
         self.digest = hashlib.sha256(repr(self._describe(root)).encode()).hexdigest()
 
     def _describe(self, item: object) -> object:
         match item:
-            case None | str() | bytes() | int() | float():
+            case str() | PurePath():
+                self.texts.add(str(item))
+                return repr(item)
+            case None | bytes() | int() | float():
                 return repr(item)
             case tuple():
                 return [self._describe(part) for part in item]
@@ -119,7 +124,11 @@ def _is_installed(module: ModuleType) -> bool:
     file = getattr(module, "__file__", None)
     if module.__name__ == "__main__" or file is None:
         return module.__name__ != "__main__" and module.__spec__ is not None
-    return any(Path(file).is_relative_to(folder) for folder in _INSTALLED)
+    return is_installed_file(Path(file))
+
+
+def is_installed_file(path: Path) -> bool:
+    return any(path.is_relative_to(folder) for folder in _INSTALLED)
 
 
 def _parts_of(item: type | FunctionType | ModuleType) -> Iterator[object]:

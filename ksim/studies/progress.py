@@ -34,6 +34,11 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[], Non
         yield lambda: bar.advance(task)
 
 
+def tell(line: str) -> None:
+    with suppress(OSError):  # A closed pipe is no reason to stop.
+        print(printable(line), file=sys.stderr, flush=True)
+
+
 def _lines(title: str, total: int, done: int) -> Callable[[], None]:
     due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
@@ -42,7 +47,6 @@ def _lines(title: str, total: int, done: int) -> Callable[[], None]:
         done += 1
         if time.monotonic() >= due:
             due = time.monotonic() + _SECONDS_BETWEEN_LINES
-            with suppress(OSError):  # A closed pipe is no reason to stop.
-                print(f"{title}: {done:,} of {total:,}", file=sys.stderr, flush=True)
+            tell(f"{title}: {done:,} of {total:,}")
 
     return advance

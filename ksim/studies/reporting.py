@@ -5,19 +5,25 @@ import difflib
 import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, NamedTuple
 
+import yaml
+
 from ksim.api.errors import InputError
+from ksim.inputs.resolved import for_reading
 from ksim.results.expect import describe
+from ksim.results.files import note_derived, write_file
 from ksim.results.store import read_input
 from ksim.results.summary import Summary
 from ksim.results.words import duration, moment, number, of_metric, plural
 from ksim.studies.comparison import Contrast
 from ksim.studies.display import Sheet, some, templates
 from ksim.studies.findings import Finding, findings_of
-from ksim.studies.folder import write_file
+from ksim.studies.folder import RUNS
+from ksim.studies.grid import hidden_where_unread
 from ksim.studies.measures import Metrics
 from ksim.studies.sources import Source, gather
 from ksim.studies.study import Run, Sweep, gauges_for, is_comparable, view_of
@@ -48,7 +54,7 @@ def report(
     baseline: str | float | None = None,
 ) -> Path:
     """Write a page on a result, or on what `ksim.compare` takes, to the file `out`."""
-    study, path = gather(*sources), Path(out)
+    study, path = _without_unread_values(gather(*sources)), Path(out)
     if not study.runs:
         raise InputError("No run has finished, so there is nothing to report.")
     if baseline is not None and not is_comparable(study):
@@ -69,7 +75,26 @@ def report(
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     write_file(path, html.encode(errors="replace"))
+    if home := _home_of(path, study):
+        note_derived(home, [path])
     return path
+
+
+def _without_unread_values(study: Sweep) -> Sweep:
+    runs = (*study.runs, *study.failures)
+    shown = {path: hidden_where_unread(path, [run.values.get(path) for run in runs]) for path in study.varied}
+    if all(old == new for values in shown.values() for old, new in values.items()):
+        return study
+    return Sweep(
+        replace(run, values={path: shown[path][value] for path, value in run.values.items()}) for run in runs
+    )
+
+
+def _home_of(page: Path, study: Sweep) -> Path | None:
+    """Return the folder of the result or the sweep that the page shows, if it was written there."""
+    folders = [run.folder.resolve() for run in study.runs if run.folder]
+    homes = [*folders, *(folder.parent.parent for folder in folders if folder.parent.name == RUNS)]
+    return next((home for home in homes if home == page.parent.resolve()), None)
 
 
 def _image(figure: "Figure") -> str:
@@ -184,12 +209,14 @@ def _verdicts(cases: Mapping[str, Sequence[Run]]) -> Iterator[Finding]:
 
 
 def _texts(run: Run) -> dict[str, str]:
-    """The input as it is saved, which has no secrets."""
     with TemporaryDirectory() as scratch:
         if run.folder is None:
             run.result.save(scratch)
         files = read_input(run.folder or Path(scratch))
-    return {name: files[name].decode() for name in ("scenario.yaml", "objects.json") if name in files}
+    try:
+        return for_reading(files)
+    except (ValueError, RecursionError, yaml.YAMLError):
+        raise InputError(f"{run.folder}: its saved input is damaged. Run the original input again.") from None
 
 
 def _inputs(runs: Sequence[Run]) -> dict[str, str]:
@@ -201,7 +228,7 @@ def _inputs(runs: Sequence[Run]) -> dict[str, str]:
             line
             for name, text in _texts(run).items()
             for line in difflib.unified_diff(
-                first[name].splitlines(), text.splitlines(), name, name, lineterm=""
+                first.get(name, "").splitlines(), text.splitlines(), name, name, lineterm=""
             )
         ]
         shown[f"{run.case}: how it differs"] = "\n".join(lines) or "Its objects and Scenario are the same."

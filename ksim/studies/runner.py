@@ -3,18 +3,23 @@
 import tempfile
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from shutil import rmtree
 
+from pydantic import ValidationError
+
 from ksim.api.errors import InputError
+from ksim.api.loaded import Scenario
 from ksim.inputs import fingerprint
 from ksim.results import Result
-from ksim.studies import folder
+from ksim.results.files import inside
+from ksim.studies import dependencies, folder
 from ksim.studies.grid import Case, label_of
 from ksim.studies.progress import progress
 from ksim.studies.study import UNFINISHED, Run, Sweep
-from ksim.studies.task import Plugins, Setup, Task
+from ksim.studies.task import Outcome, Plugins, Setup, Task
 from ksim.studies.workers import Workers
 
 
@@ -35,7 +40,9 @@ class Slot:
     case: Case
     task: Task
     folder: Path
-    error: str | None
+    error: str | None = UNFINISHED
+    changed_files: list[str] = field(default_factory=list)
+    """Those that plugins read in an earlier run, which therefore no longer counts."""
 
 
 class Runner:
@@ -50,9 +57,25 @@ class Runner:
             setup = Setup(case.scenario, self._plugins)
             digests = fingerprint(case.scenario), self._plugins.digest, self._workers.code
             for seed in seeds:
-                place = self._home.path / folder.RUNS / folder.run_name(case.values, seed, *digests)
-                slots.append(Slot(case, Task(setup, seed), place, None if _is_whole(place) else UNFINISHED))
+                name = folder.run_name(case.values, seed, *digests)
+                slots.append(Slot(case, Task(setup, seed), inside(self._home.path, f"{folder.RUNS}/{name}")))
+                self._reuse(slots[-1])
         return slots
+
+    def _reuse(self, slot: Slot) -> None:
+        """Mark it as done if its folder holds a whole run, and what the plugins read then is unchanged."""
+        with suppress(InputError, OSError, ValidationError):
+            if Result.open(slot.folder).summary["partial"]:
+                return
+            if self._plugins.any:
+                saved = inside(slot.folder, dependencies.NAME).read_bytes()
+                read = dependencies.Dependencies.model_validate_json(saved)
+                slot.changed_files = read.changed_files()
+                if slot.changed_files or read.fingerprint != _fingerprint(
+                    slot.case.scenario, read.annotations
+                ):
+                    return
+            slot.error = None
 
     def check(self, slots: Sequence[Slot]) -> None:
         """Build each case once. Some mistakes, such as an unknown policy, show only then."""
@@ -68,12 +91,24 @@ class Runner:
     def play(self, slots: Sequence[Slot], title: str) -> None:
         # Seed by seed, so that a sweep that is stopped early has all of its cases to compare.
         waiting = {slot.task: slot for slot in sorted(slots, key=lambda slot: slot.task.seed) if slot.error}
+        named = {task.setup: self._plugins.named_files(task.setup.scenario) for task in waiting}
         with progress(title, len(slots), done=len(slots) - len(waiting)) as advance:
             for task, outcome in self._workers.play(list(waiting)):
                 if outcome.error is None:
-                    folder.write_run(waiting[task].folder, outcome.files)
+                    self._keep(waiting[task], outcome, named[task.setup])
                 waiting[task].error = outcome.error
                 advance()
+
+    def _keep(self, slot: Slot, outcome: Outcome, named: dependencies.Stamps) -> None:
+        files = dict(outcome.files)
+        if self._plugins.any:
+            read = dependencies.Dependencies(
+                files=outcome.opened | named,
+                annotations=outcome.annotations,
+                fingerprint=_fingerprint(slot.case.scenario, outcome.annotations),
+            )
+            files[dependencies.NAME] = read.model_dump_json().encode()
+        folder.write_run(slot.folder, files)
 
     def study(self, slots: Sequence[Slot]) -> Sweep:
         return Sweep(
@@ -81,8 +116,6 @@ class Runner:
         )
 
 
-def _is_whole(place: Path) -> bool:
-    try:
-        return not Result.open(place).summary["partial"]
-    except InputError:
-        return False
+def _fingerprint(scenario: Scenario, annotations: Sequence[str]) -> str | None:
+    """The name of a run's folder covers the rest of its input."""
+    return fingerprint(scenario, annotations) if annotations else None

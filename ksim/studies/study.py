@@ -11,6 +11,7 @@ import polars as pl
 
 from ksim.api.errors import InputError
 from ksim.results import Result
+from ksim.results.files import inside
 from ksim.results.store import read_summary
 from ksim.results.summary import Summary
 from ksim.results.words import plural
@@ -74,7 +75,7 @@ class Sweep:
         """Read a sweep's folder, also one that is still running or was stopped."""
         runs = []
         for entry in folder.read_manifest(Path(path)).runs:
-            place = Path(path).absolute() / folder.RUNS / entry.folder
+            place = inside(Path(path).absolute(), f"{folder.RUNS}/{entry.folder}")
             runs.append(
                 Run(entry.values, entry.seed, place, None if place.is_dir() else entry.error or UNFINISHED)
             )

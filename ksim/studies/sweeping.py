@@ -4,10 +4,16 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import polars as pl
+
 from ksim.api.loaded import Scenario
+from ksim.results.files import DERIVED, locked, remove_derived, write_file
+from ksim.results.words import plural
 from ksim.scheduler import PluginSource
 from ksim.studies import folder
+from ksim.studies.display import some
 from ksim.studies.grid import Seeds, Variants, cases_of, seeds_of
+from ksim.studies.progress import tell
 from ksim.studies.runner import Home, Runner, Slot
 from ksim.studies.study import Sweep
 from ksim.studies.task import Plugins
@@ -39,7 +45,8 @@ def sweep(
         runner = Runner(home, workers, held)
         slots = runner.plan(cases, seeds)
         runner.check(slots)
-        with folder.claimed(home.path):
+        with locked(home.path):
+            _tell_of_reuse(slots)
             _write_index(slots, runner.study(slots), home.path)
             try:
                 runner.play(slots, "Running")
@@ -49,6 +56,13 @@ def sweep(
     return study
 
 
+def _tell_of_reuse(slots: Sequence[Slot]) -> None:
+    if reused := sum(slot.error is None for slot in slots):
+        tell(f"Reusing {reused:,} of {plural(len(slots), 'run')}, which the folder already holds.")
+    if changed := sorted({path for slot in slots for path in slot.changed_files}):
+        tell(f"Running again, since a plugin reads {some(changed)}, which changed.")
+
+
 def _write_index(slots: Sequence[Slot], study: Sweep, root: Path) -> None:
     entries = [
         folder.Entry(
@@ -56,10 +70,35 @@ def _write_index(slots: Sequence[Slot], study: Sweep, root: Path) -> None:
         )
         for slot in slots
     ]
-    folder.write_file(
-        root / folder.MANIFEST, folder.Manifest(runs=entries).model_dump_json(indent=1).encode()
-    )
     table = io.BytesIO()
     study.table.write_parquet(table)
-    folder.write_file(root / "table.parquet", table.getvalue())
-    folder.write_file(root / "table.csv", study.table.write_csv().encode())
+    files = {
+        folder.MANIFEST: folder.Manifest(format=folder.FORMAT, runs=entries)
+        .model_dump_json(indent=1)
+        .encode(),
+        "table.parquet": table.getvalue(),
+        "table.csv": _for_spreadsheets(study.table).write_csv().encode(),
+    }
+    before = root / folder.MANIFEST
+    if any(slot.error for slot in slots) or not before.exists() or before.read_bytes() != files[before.name]:
+        _remove_report_and_figures(root)
+    for name, content in files.items():
+        write_file(root / name, content)
+
+
+def _remove_report_and_figures(root: Path) -> None:
+    report = root / "report.html"
+    # An earlier ksim kept no note of a sweep's report.
+    if not (root / DERIVED).exists() and report.is_file() and b"Simulated with ksim" in report.read_bytes():
+        report.unlink()
+    remove_derived(root)
+
+
+def _for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
+    """Put an apostrophe before each text that a spreadsheet would take for a formula."""
+
+    def as_text(texts: pl.Series) -> pl.Series:
+        return texts.str.replace(r"^(\s*[=+@-]|[\t\r])", "'${1}")
+
+    columns = [as_text(column) if column.dtype == pl.String else column for column in table]
+    return pl.DataFrame(dict(zip(as_text(pl.Series(table.columns)), columns, strict=True)))

@@ -6,7 +6,7 @@ import os
 import pickle
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -14,11 +14,14 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 import cloudpickle
 
+from ksim.api.annotations import AnnotationWithheld
 from ksim.api.errors import InputError, PluginError, SimulationError
 from ksim.api.loaded import Scenario
-from ksim.scheduler import PluginSource
-from ksim.scheduler.loading import Registry
+from ksim.api.scheduler_config import KubeSchedulerConfiguration
+from ksim.results.files import files_in
+from ksim.scheduler import PluginSource, Registry
 from ksim.simulation import Simulation
+from ksim.studies import dependencies
 from ksim.studies.identity import LOADED_CODE, CodePrint
 
 _CACHED = type(functools.cache(len))
@@ -50,12 +53,24 @@ class Plugins:
             for one in given
         ]
         files = [one.source for one in self._held if isinstance(one, _PluginFile)]
-        code = CodePrint([classes, files, *_installed()])
+        installed = list(_installed())
+        code = CodePrint([classes, files, *installed])
+        self.any = bool(given or installed)
+        self._texts = code.texts
         self.digest = code.digest
         self._modules = list(code.modules.values())
 
     def __getstate__(self) -> dict[str, object]:
-        return {"_held": self._held}
+        return {"_held": self._held, "any": self.any, "digest": self.digest}
+
+    def named_files(self, scenario: Scenario) -> dependencies.Stamps:
+        """Return the data files that the plugins' code or arguments name."""
+        paths = [one.path for one in self._held if isinstance(one, _PluginFile)]
+        settings = [scenario.spec.scheduler, *scenario.of(KubeSchedulerConfiguration)] if self.any else []
+        texts = self._texts | CodePrint([one.model_dump(warnings=False) for one in settings]).texts
+        code = {str(path) for path in paths} | {str(vars(module).get("__file__")) for module in self._modules}
+        found = dependencies.named_files(texts, {Path(path).parent for path in code})
+        return {path: stamp for path, stamp in found.items() if not path.endswith(".py")}
 
     @contextmanager
     def by_value(self) -> Iterator[None]:
@@ -131,24 +146,33 @@ class Outcome:
     error: str | None = None
     refused: bool = False
     """The error is in the input."""
+    opened: dependencies.Stamps = field(default_factory=dict)
+    annotations: tuple[str, ...] = ()
+    """The keys of those that were read, or, with an error, of one that was asked for and not sent."""
 
 
 def perform(task: Task) -> Outcome:
     with TemporaryDirectory(prefix="ksim-run-") as scratch:
         try:
-            plugins = task.setup.plugins.sources(Path(scratch))
-            simulation = Simulation(task.setup.scenario, seed=task.seed, plugins=plugins)
-            if task.trial:
-                return Outcome()
-            simulation.run()
+            plugins = task.setup.plugins
+            sources = plugins.sources(Path(scratch))
+            with dependencies.noting_files(plugins.digest) if plugins.any else nullcontext({}) as opened:
+                simulation = Simulation(task.setup.scenario, seed=task.seed, plugins=sources)
+                if task.trial:
+                    return Outcome()
+                simulation.run()
             folder = Path(scratch) / "result"
             simulation.result().save(folder)
         except (InputError, PluginError, SimulationError) as error:
-            return Outcome(error=str(error), refused=isinstance(error, InputError))
+            lacking = (error.__cause__.key,) if isinstance(error.__cause__, AnnotationWithheld) else ()
+            return Outcome(error=str(error), refused=isinstance(error, InputError), annotations=lacking)
         except (Exception, SystemExit) as error:
             return Outcome(error=_crash(error))
-        files = (path for path in folder.rglob("*") if path.is_file())
-        return Outcome({path.relative_to(folder).as_posix(): path.read_bytes() for path in files})
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in files_in(folder)}
+        # The plugins' own files are in their digest.
+        own = {source for source in sources if isinstance(source, Path)}
+        stamps = {path: stamp for path, stamp in opened.items() if Path(path).absolute() not in own}
+        return Outcome(files, opened=stamps, annotations=tuple(sorted(simulation._annotations_read)))
 
 
 def _crash(error: BaseException) -> str:

@@ -14,12 +14,14 @@ from typing import TYPE_CHECKING, Protocol
 import loky
 
 from ksim.api.errors import InputError
+from ksim.inputs.resolved import redacted
 from ksim.studies.identity import LOADED_CODE, code_digest
-from ksim.studies.task import Outcome, Task, perform, perform_packed
+from ksim.studies.task import Outcome, Setup, Task, perform, perform_packed
 
 if TYPE_CHECKING:
     import distributed
 
+_SAFE_PATH = "PYTHONSAFEPATH"
 _CONNECT_SECONDS = 5
 _FIRST_WORKER_SECONDS = 60
 
@@ -82,9 +84,10 @@ class _Processes:
     def _deal(self, waiting: deque[Task]) -> None:
         while waiting and len(self._busy) < self._count:
             task, packed = waiting[0], waiting[0].setup.pack()
-            process = self._idle.pop() if self._idle else _new_process()
             try:
-                future = process.submit(perform_packed, packed, task.seed, task.trial)
+                with _safe_path():
+                    process = self._idle.pop() if self._idle else _new_process()
+                    future = process.submit(perform_packed, packed, task.seed, task.trial)
             except loky.BrokenProcessPool:
                 continue  # It died while idle.
             self._busy[future] = waiting.popleft(), process
@@ -104,6 +107,20 @@ class _Processes:
             process.shutdown(kill_workers=True)
         for process in self._idle:
             process.shutdown(wait=False)
+
+
+@contextmanager
+def _safe_path() -> Iterator[None]:
+    """A new Python would import a `random.py` of the current folder. Loky's helpers take no `env`."""
+    before = os.environ.get(_SAFE_PATH)
+    os.environ[_SAFE_PATH] = "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[_SAFE_PATH]
+        else:
+            os.environ[_SAFE_PATH] = before
 
 
 def _new_process() -> loky.ProcessPoolExecutor:
@@ -129,10 +146,14 @@ class _Dask:
     code = LOADED_CODE
 
     def __init__(self, address: str) -> None:
+        self._annotations: set[str] = set()
+        """The keys that plugins were seen to read. The values of other annotations are not sent."""
         try:
             import distributed
         except ImportError:
-            raise InputError("cluster: this needs Dask. Run: pip install 'ksim-kubernetes[dask]'") from None
+            raise InputError(
+                "cluster: this needs Dask. In ksim's checkout, run: pip install '.[dask]'"
+            ) from None
         try:
             self._client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -150,6 +171,17 @@ class _Dask:
             ) from None
 
     def play(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
+        while tasks:
+            sent, again = frozenset(self._annotations), []
+            for task, outcome in self._play_once(tasks):
+                self._annotations.update(outcome.annotations)
+                if outcome.error is not None and not sent.issuperset(outcome.annotations):
+                    again.append(task)
+                else:
+                    yield task, outcome
+            tasks = again
+
+    def _play_once(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
         import distributed
 
         futures = self._submit(tasks)
@@ -169,7 +201,7 @@ class _Dask:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             packed = {
-                setup: self._client.submit(bytes, setup.pack(), pure=False)
+                setup: self._client.submit(bytes, self._pack(setup), pure=False)
                 for setup in dict.fromkeys(task.setup for task in tasks)
             }
         return {
@@ -178,6 +210,9 @@ class _Dask:
             ): task
             for task in tasks
         }
+
+    def _pack(self, setup: Setup) -> bytes:
+        return Setup(redacted(setup.scenario, self._annotations), setup.plugins).pack()
 
     def close(self) -> None:
         self._client.close()

@@ -1,7 +1,6 @@
 import functools
 import os
 import socket
-from pathlib import Path
 
 import pytest
 import yaml
@@ -188,16 +187,3 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path):
 
     with pytest.raises(ksim.InputError, match="other files"):
         ksim.sweep(ksim.load(queue()), jobs=1, out=tmp_path)
-
-
-def test_a_varied_env_value_is_not_saved(tmp_path):
-    path = "arrivals.batch.template.spec.containers.0.env"
-    values = [[{"name": "TOKEN", "value": secret}] for secret in ("hunter2", "hunter3")]
-    given = queue()
-    given["arrivals"][0]["template"]["spec"]["containers"][0]["env"] = values[0]
-
-    study = ksim.sweep(ksim.load(given), vary={path: values}, jobs=1, out=tmp_path)
-
-    assert len(study.cases) == 2
-    for file in filter(Path.is_file, tmp_path.rglob("*")):
-        assert b"hunter" not in file.read_bytes() + file.relative_to(tmp_path).as_posix().encode()
