@@ -73,9 +73,11 @@ class Annotations(Mapping[str, str]):
 
 @contextmanager
 def noting_annotations(keys: set[str]) -> Iterator[None]:
-    """Add to `keys` those whose values are read in the block."""
+    """Add to `keys` those whose values are read in the block, or in a block of this kind within it."""
     token = _noted.set(keys)
     try:
         yield
     finally:
         _noted.reset(token)
+        if (outer := _noted.get()) is not None:
+            outer.update(keys)

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 import cloudpickle
 
-from ksim.api.annotations import AnnotationWithheld
+from ksim.api.annotations import AnnotationWithheld, noting_annotations
 from ksim.api.errors import InputError, PluginError, SimulationError
 from ksim.api.loaded import Scenario
 from ksim.api.scheduler_config import KubeSchedulerConfiguration
@@ -152,11 +152,13 @@ class Outcome:
 
 
 def perform(task: Task) -> Outcome:
+    keys: set[str] = set()
     with TemporaryDirectory(prefix="ksim-run-") as scratch:
         try:
             plugins = task.setup.plugins
             sources = plugins.sources(Path(scratch))
-            with dependencies.noting_files(plugins.digest) if plugins.any else nullcontext({}) as opened:
+            noting_files = dependencies.noting_files(plugins.digest) if plugins.any else nullcontext({})
+            with noting_files as opened, noting_annotations(keys):
                 simulation = Simulation(task.setup.scenario, seed=task.seed, plugins=sources)
                 if task.trial:
                     return Outcome()
@@ -172,7 +174,7 @@ def perform(task: Task) -> Outcome:
         # The plugins' own files are in their digest.
         own = {source for source in sources if isinstance(source, Path)}
         stamps = {path: stamp for path, stamp in opened.items() if Path(path).absolute() not in own}
-        return Outcome(files, opened=stamps, annotations=tuple(sorted(simulation._annotations_read)))
+        return Outcome(files, opened=stamps, annotations=tuple(sorted(keys)))
 
 
 def _crash(error: BaseException) -> str:
