@@ -27,6 +27,37 @@ class Use:
     share: bool = False
 
 
+@dataclass(frozen=True)
+class Multiple:
+    """A factor on the demand that an owner has otherwise, by the clock."""
+
+    factor: Curve
+
+
+def is_multiple(value: object) -> bool:
+    return isinstance(value, str) and value.rstrip().endswith(("x", "X", "\N{MULTIPLICATION SIGN}"))
+
+
+def parse_multiple(value: object) -> float:
+    if not is_multiple(value):
+        raise ValueError(
+            f"multiples and amounts are mixed at {quote(value)}. Write every value as in 3x, or none."
+        )
+    factor = parse_number(str(value).rstrip()[:-1].strip())
+    if factor < 0:
+        raise ValueError(f"{quote(value)} is negative. Write a multiple such as 0.5x or 3x.")
+    return factor
+
+
+def _parse_load(value: object) -> Use | Multiple:
+    curves = (
+        [points for points in value.values() if isinstance(points, dict)] if isinstance(value, dict) else []
+    )
+    if is_multiple(value) or (is_curve(value) and any(is_multiple(v) for c in curves for v in c.values())):
+        return Multiple(parse_curve(value, parse_multiple))
+    return _parse_use(value, parse_millicores)
+
+
 def _parse_use(value: object, absolute: Unit) -> Use:
     shares: set[bool] = set()
 
@@ -79,5 +110,5 @@ class Behavior(StrictModel):
     shutdown: RandomDuration | None = None
     cpu: CpuUse | None = None
     memory: MemoryUse | None = None
-    load: CpuUse | None = None
+    load: Annotated[Use | Multiple, Parsed(_parse_load, _USE_SCHEMA)] | None = None
     exit_code: Annotated[Distribution, Parsed(_parse_exit_codes, DISTRIBUTION_SCHEMA)] | None = None

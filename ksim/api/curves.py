@@ -85,6 +85,22 @@ class Curve:
             return round(begun + self.times[piece + 1], 6)
         return round(begun + self.repeat, 6) if self.repeat else math.inf
 
+    def times_curve(self, other: "Curve", until: float) -> "Curve":
+        """Return the product, which holds its value after `until`. Where both move, chords stand in."""
+        if self.constant is not None or other.constant is not None:
+            curve, factor = (other, self.values[0]) if self.constant is not None else (self, other.values[0])
+            values, slopes = (tuple(factor * value for value in row) for row in (curve.values, curve.slopes))
+            return Curve(curve.times, values, slopes, curve.repeat)
+        pieces, time = [], 0.0
+        while (end := min(self.next_break(time), other.next_break(time))) < math.inf and time < until:
+            value = self.value(time) * other.value(time)
+            ends = [curve.value(time) + curve.slope(time) * (end - time) for curve in (self, other)]
+            pieces.append((time, value, (math.prod(ends) - value) / (end - time)))
+            time = end
+        pieces.append((time, self.value(time) * other.value(time), 0.0))
+        starts, values, slopes = zip(*pieces, strict=True)
+        return Curve(starts, values, slopes)
+
     @cached_property
     def _areas(self) -> Floats:
         """The area up to the start of each piece, and then up to the end of a round."""

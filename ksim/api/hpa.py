@@ -3,7 +3,7 @@
 from fractions import Fraction
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from ksim.api.base import KubeObject, Model, Text
 from ksim.api.fields import FieldError, Parsed
@@ -125,5 +125,42 @@ class HorizontalPodAutoscalerSpec(Model):
         return self
 
 
+class MetricValueStatus(Model):
+    average_utilization: NonNegativeInt | None = None
+    average_value: Quantity | None = None
+
+
+class ResourceMetricStatus(Model):
+    name: Text = ""
+    container: Text = ""
+    current: MetricValueStatus = MetricValueStatus()
+
+
+class MetricStatus(Model):
+    resource: ResourceMetricStatus | None = None
+    container_resource: ResourceMetricStatus | None = None
+
+
+class HorizontalPodAutoscalerStatus(Model):
+    current_metrics: tuple[MetricStatus, ...] = ()
+    current_cpu_utilization: NonNegativeInt | None = Field(None, alias="currentCPUUtilizationPercentage")
+
+    @property
+    def resources(self) -> list[ResourceMetricStatus]:
+        """The pods' CPU and memory as last measured, whole pods first."""
+        old = MetricValueStatus(average_utilization=self.current_cpu_utilization)
+        found = [
+            ResourceMetricStatus(name="cpu", current=old),
+            *(metric.resource for metric in self.current_metrics),
+            *(metric.container_resource for metric in self.current_metrics),
+        ]
+        return [
+            status
+            for status in found
+            if status and status.name in ("cpu", "memory") and status.current != MetricValueStatus()
+        ]
+
+
 class HorizontalPodAutoscaler(KubeObject):
     spec: HorizontalPodAutoscalerSpec
+    status: HorizontalPodAutoscalerStatus = HorizontalPodAutoscalerStatus()

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from ksim.api.base import KubeObject, Model, Text
+from ksim.api.base import KubeObject, Model, Text, Timestamp
 from ksim.api.quantity import ResourceList
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -39,6 +39,8 @@ class ContainerImage(Model):
 class NodeCondition(Model):
     type: str
     status: Text
+    last_heartbeat_time: Timestamp | None = None
+    last_transition_time: Timestamp | None = None
 
 
 class NodeSpec(Model):
@@ -61,3 +63,10 @@ class Node(KubeObject):
 
     spec: NodeSpec = Field(default_factory=NodeSpec)
     status: NodeStatus = Field(default_factory=NodeStatus)
+
+    @property
+    def ready_since(self) -> float | None:
+        ready = (
+            one for one in self.status.conditions if one.type == "Ready" and one.status.lower() == "true"
+        )
+        return next((condition.last_transition_time for condition in ready), None)

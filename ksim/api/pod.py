@@ -1,19 +1,22 @@
 """Pod, with the API server's defaulting and validation."""
 
+import re
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from ksim.api.base import KubeObject, Labels, Model, ObjectMeta, Text, Timestamp
 from ksim.api.placement import Affinity, Toleration, TopologySpreadConstraint
 from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, ResourceList, format_amount, is_extended
 from ksim.api.storage import PersistentVolumeClaimSpec
+from ksim.api.units import parse_duration
 
 __all__ = ["Container", "Pod", "PodSpec", "PodTemplateSpec", "ResourceRequirements", "Toleration", "Volume"]
 
 Phase = Literal["Pending", "Running", "Succeeded", "Failed", "Unknown"]
 PreemptionPolicy = Literal["PreemptLowerPriority", "Never"]
 DEFAULT_SCHEDULER = "default-scheduler"
+_SLEEP = re.compile(r"\bsleep\s+[\"']?(\d{1,6}(?:\.\d+)?[smh]?)\b")
 
 
 class ResourceRequirements(Model):
@@ -48,13 +51,50 @@ class ContainerPort(Model):
     protocol: Literal["TCP", "UDP", "SCTP", ""] = "TCP"
 
 
+class SleepAction(Model):
+    seconds: float = Field(default=0, ge=0)
+
+
+class LifecycleHandler(Model):
+    sleep: SleepAction = SleepAction()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_command(cls, given: object) -> object:
+        """Of a command, only the time that it sleeps is read."""
+        match given:
+            case {"exec": {"command": list(words)}}:
+                sleeps = _SLEEP.findall(" ".join(map(str, words)))
+                return {"sleep": {"seconds": sum(map(parse_duration, sleeps))}}
+        return given
+
+
+class Lifecycle(Model):
+    pre_stop: LifecycleHandler = LifecycleHandler()
+
+
+class Probe(Model):
+    initial_delay_seconds: int = Field(default=0, ge=0)
+    period_seconds: int = Field(default=10, ge=0)
+    failure_threshold: int = Field(default=3, ge=0)
+
+
 class Container(Model):
     name: Text = Field(min_length=1)
     image: Text = ""
     image_pull_policy: Literal["Always", "IfNotPresent", "Never", ""] = ""
     resources: ResourceRequirements = Field(default_factory=ResourceRequirements)
     ports: tuple[ContainerPort, ...] = ()
-    restart_policy: Literal["Always"] | None = None
+    restart_policy: Literal["Always", "OnFailure", "Never"] | None = None
+    lifecycle: Lifecycle | None = None
+    startup_probe: Probe | None = None
+    readiness_probe: Probe | None = None
+
+    @field_validator("restart_policy")
+    @classmethod
+    def _drop_own_policy(cls, policy: str | None) -> str | None:
+        """ContainerRestartRules is off in 1.34. Only a sidecar's `Always` means anything."""
+        return policy if policy == "Always" else None
 
 
 class ClaimSource(Model):
@@ -90,6 +130,10 @@ class Named(Model):
     name: Text
 
 
+class PodReadinessGate(Model):
+    condition_type: Text = ""
+
+
 class PodSpec(Model):
     containers: tuple[Container, ...] = Field(min_length=1)
     init_containers: tuple[Container, ...] = ()
@@ -106,6 +150,7 @@ class PodSpec(Model):
     topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
     scheduler_name: Text = DEFAULT_SCHEDULER
     scheduling_gates: tuple[Named, ...] = ()
+    readiness_gates: tuple[PodReadinessGate, ...] = ()
     priority_class_name: Text = ""
     priority: int | None = Field(default=None, ge=-(2**31), lt=2**31)
     preemption_policy: PreemptionPolicy | None = None
@@ -141,10 +186,35 @@ class PodCondition(Model):
     last_transition_time: Timestamp | None = None
 
 
+class StateDetails(Model):
+    reason: Text = ""
+    exit_code: int = 0
+    started_at: Timestamp | None = None
+    finished_at: Timestamp | None = None
+
+    @property
+    def seconds(self) -> float | None:
+        """How long a terminated container ran. One that could not start shows the year 1970."""
+        return max(self.finished_at - self.started_at, 0) if self.started_at and self.finished_at else None
+
+
+class ContainerState(Model):
+    waiting: StateDetails | None = None
+    running: StateDetails | None = None
+    terminated: StateDetails | None = None
+
+
+class ActualResources(Model):
+    requests: ResourceList = Field(default_factory=dict)
+
+
 class ContainerStatus(Model):
     name: Text
     ready: bool = False
     restart_count: int = 0
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+    resources: ActualResources = ActualResources()
 
 
 class PodStatus(Model):
@@ -153,6 +223,7 @@ class PodStatus(Model):
     start_time: Timestamp | None = None
     nominated_node_name: Text = ""
     conditions: tuple[PodCondition, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
 
     def condition(self, kind: str) -> PodCondition | None:

@@ -21,6 +21,7 @@ class Autoscale(StrictModel):
     min: NonNegativeInt = 0
     max: NonNegativeInt
     provision_time: RandomDuration = Field(default_factory=lambda: Constant(90.0))
+    """In place of the pool's."""
 
     @model_validator(mode="after")
     def _check_bounds(self) -> Self:
@@ -53,6 +54,7 @@ class NodePool(StrictModel):
     labels: Labels = Field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     hourly_cost: NonNegativeFloat | None = None
+    provision_time: RandomDuration | None = None
     autoscale: Autoscale | None = None
     adopt: Labels | None = None
     trace: NodeTrace | None = None

@@ -1,5 +1,6 @@
 """Putting the input's objects into the cluster: all at time 0, or one as `kubectl apply` would."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -8,11 +9,16 @@ from typing import TypeVar
 from ksim.api import node as node_api
 from ksim.api import pod as pod_api
 from ksim.api.base import KubeObject
+from ksim.api.hpa import HorizontalPodAutoscaler
 from ksim.api.loaded import Scenario
+from ksim.api.workloads import Workload
 from ksim.cluster.bootstrap_owners import Owners
 from ksim.cluster.bootstrap_pods import PodLoader
+from ksim.cluster.bootstrap_programs import Timestamps, is_serving, observe_hpa
+from ksim.cluster.bootstrap_siblings import Siblings
+from ksim.cluster.bootstrap_stand_ins import birth
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.records import Node
+from ksim.cluster.records import Node, Observed, TopOwner
 from ksim.cluster.template import Template
 
 K = TypeVar("K", bound=KubeObject)
@@ -46,10 +52,34 @@ def add_objects(cluster: Cluster, *, as_given: bool = False) -> None:
     pods = [obj for obj in objects if type(obj) is pod_api.Pod]
     owners = Owners(cluster, [obj for obj in objects if type(obj) is not pod_api.Pod], pods)
     owners.store_all(stand_ins=not as_given)
+    timestamps = Timestamps(cluster.scenario)
+    if not as_given:
+        _observe(cluster, owners, timestamps)
     loader = PodLoader(cluster, as_given=as_given)
     for pod in pods:
-        loader.add(pod, owners.of(pod))
+        loader.add(pod, owners.of(pod), timestamps.faults(pod))
     loader.warn()
+
+
+def _observe(cluster: Cluster, owners: Owners, timestamps: Timestamps) -> None:
+    """Learn from each owner's pods what its later ones will be like."""
+    siblings = Siblings(cluster)
+    by_top: dict[TopOwner, list[pod_api.Pod]] = defaultdict(list)
+    for owner, pods in owners.with_pods():
+        siblings.learn(owner, pods, [timestamps.faults(pod) for pod in pods])
+        by_top[owner.top] += pods
+    siblings.install()
+    for top, pods in by_top.items():
+        top.observed = timestamps.observe(pods)
+    for hpa in cluster.scenario.of(HorizontalPodAutoscaler):
+        reference = hpa.spec.scale_target_ref
+        for target in cluster.store.find(reference.kind, hpa.namespace, reference.name):
+            if isinstance(target.obj, Workload):
+                running = [pod for pod in by_top.get(target.top, ()) if is_serving(pod)]
+                selected = [pod for pod in running if target.obj.spec.selector.matches(pod.metadata.labels)]
+                target.top.observed = target.top.observed or Observed()
+                spec = max(selected, key=birth).spec if selected else target.obj.spec.template.spec
+                observe_hpa(target.top.observed, hpa, spec)
 
 
 def apply_object(cluster: Cluster, obj: KubeObject) -> None:
@@ -73,7 +103,7 @@ def apply_object(cluster: Cluster, obj: KubeObject) -> None:
         rules = replace(pod.template.rules, labels=obj.metadata.labels, gates=gates)
         cluster.update_pod(pod, Template(rules, pod.template.size))
     else:
-        PodLoader(cluster, as_given=True).add(obj, None)
+        PodLoader(cluster, as_given=True).add(obj, None, {})
 
 
 def _named(cluster: Cluster, obj: K) -> K:

@@ -1,10 +1,10 @@
 """Stores the input's objects, each under its owner, and works out which of a dump's pods are up to date."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ksim.api.base import KubeObject, OwnerReference
-from ksim.api.phrases import some_of
 from ksim.api.pod import Pod, PodSpec
 from ksim.api.workloads import REVISION, DaemonSet, Deployment, ReplicaSet, StatefulSet, Workload
 from ksim.cluster.bootstrap_pods import moment
@@ -33,7 +33,6 @@ class Owners:
         self._pods: dict[_Key, list[Pod]] = defaultdict(list)
         self._owner_keys: dict[int, _Key] = {}
         """By the identity of the pod."""
-        self._unlike: dict[str, None] = {}
         keys: dict[tuple[str, int], _Key | None] = {}
         for pod in pods:
             metadata = pod.metadata
@@ -63,7 +62,6 @@ class Owners:
             self._store(obj)
         if stand_ins:
             self._store_stand_ins()
-            self._check_templates()
 
     def _store(self, obj: KubeObject) -> Record[Any] | None:
         """Its owner goes first. The entry that is made beforehand cuts a circle of owners."""
@@ -133,22 +131,10 @@ class Owners:
         newest = _newest(obj, [max(pods, key=birth) for pods in live.values()])
         return None if _was_edited(obj, newest) else self._owner_keys[id(newest)]
 
-    def _check_templates(self) -> None:
-        """A webhook's changes are in a dump's pods, but not in the template that their replacements get."""
-        for key, pods in self._pods.items():
-            record = self._records.get(key)
-            if record is not None and isinstance(record.obj, Workload) and pods[-1].metadata.uid:
-                template = record.obj.spec.template
-                revision = template.metadata.labels.get(REVISION)
-                current = (pod for pod in pods if revision in (None, pod.metadata.labels.get(REVISION)))
-                pod = next(filter(is_active, current), None)
-                if pod is not None and _weighs_otherwise(template.spec, pod.spec):
-                    self._unlike[record.top.label] = None
-        if self._unlike:
-            self._cluster.warn(
-                f"The pods of {some_of(self._unlike)} have other containers or requests than their template, "
-                "as when a webhook changes them. Pods that are made during the run follow the template."
-            )
+    def with_pods(self) -> Iterator[tuple[Record[Any], list[Pod]]]:
+        """Yield the owners that have pods, oldest first."""
+        owned = [(record, pods) for key, pods in self._pods.items() if (record := self._records.get(key))]
+        yield from sorted(owned, key=lambda pair: pair[0].created)
 
 
 def _newest(obj: Workload, pods: list[Pod]) -> Pod:
@@ -177,14 +163,4 @@ def _is_like(template: PodSpec, pod: PodSpec) -> bool:
         and twin.image.endswith(one.image)
         and one.resources.requests.items() <= twin.resources.requests.items()
         for one in template.containers
-    )
-
-
-def _weighs_otherwise(template: PodSpec, pod: PodSpec) -> bool:
-    given = {one.name: one.resources.requests for one in (*template.init_containers, *template.containers)}
-    return any(
-        not given[one.name].items() <= one.resources.requests.items()
-        if one.name in given
-        else one.resources.requests
-        for one in (*pod.init_containers, *pod.containers)
     )

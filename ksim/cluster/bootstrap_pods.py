@@ -1,5 +1,7 @@
 """Adds the input's pods: a dump's in the state that it shows, and others through admission."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ksim.api import pod as api
@@ -23,7 +25,7 @@ from ksim.cluster.cluster import Cluster
 from ksim.cluster.daemons import pinned
 from ksim.cluster.records import FAILED, RUNNING, SUCCEEDED, Pod, Record
 from ksim.cluster.rules import Rules
-from ksim.cluster.size import Size
+from ksim.cluster.size import Fault, Size
 from ksim.cluster.template import Template
 
 _BIND_COMPLETED = {"pv.kubernetes.io/bind-completed": "yes"}
@@ -45,7 +47,7 @@ class PodLoader:
         self._sizes: dict[tuple[int, ...], Size] = {}
         self._volumes_made_up: dict[str, None] = {}
 
-    def add(self, obj: api.Pod, owner: Record[Any] | None) -> None:
+    def add(self, obj: api.Pod, owner: Record[Any] | None, faults: Mapping[str, Fault]) -> None:
         cluster, metadata, node_name = self._cluster, obj.metadata, obj.node_name
         try:
             template = self._stored(obj) if metadata.uid else self._admitted(obj)
@@ -53,6 +55,8 @@ class PodLoader:
             cluster.record(obj, "FailedCreate", str(refusal))
             cluster.warn(f"{cluster.scenario.locate(obj)}: the API server refuses this pod: {refusal}")
             return
+        if faults:
+            template = Template(replace(template.rules), template.size.with_faults(faults))
         finished = obj.status.phase in (SUCCEEDED, FAILED)
         if template.rules.claims and node_name and metadata.uid and not (finished or self._as_given):
             self._make_up_volumes(template.rules, node_name)
@@ -81,21 +85,27 @@ class PodLoader:
     def _stored(self, obj: api.Pod) -> Template:
         metadata, spec = obj.metadata, obj.spec
         key = (metadata.namespace, id(spec), id(metadata.labels), id(metadata.annotations))
-        template = self._templates.get(key)
-        if template is None:
-            template = self._templates[key] = self._new_template(obj)
+        if (resizing := _in_mid_resize(obj)) is not None:
+            template = self._new_template(obj, resizing)
+        elif key in self._templates:
+            template = self._templates[key]
+        else:
+            template = self._templates[key] = self._new_template(obj, self._size(spec))
         if spec.volumes and (
             claims := tuple(f"{obj.name}-{one.name}" for one in spec.volumes if one.ephemeral)
         ):
             return template.with_claims(claims)
         return template
 
-    def _new_template(self, obj: api.Pod) -> Template:
-        spec = obj.spec
+    def _size(self, spec: api.PodSpec) -> Size:
         key = (id(spec.containers), id(spec.init_containers), id(spec.resources), id(spec.overhead or None))
         if key not in self._sizes:
             self._sizes[key] = Size.of(spec)
-        template = Template.of(obj.namespace, obj.metadata, spec, self._sizes[key])
+        return self._sizes[key]
+
+    def _new_template(self, obj: api.Pod, size: Size) -> Template:
+        spec = obj.spec
+        template = Template.of(obj.namespace, obj.metadata, spec, size)
         if spec.priority is not None and spec.priority_class_name and not self._as_given:
             make_up_class(self._cluster, spec.priority_class_name, spec)
         return self._cluster.admission.as_stored(template)
@@ -174,6 +184,23 @@ def make_up_class(cluster: Cluster, name: str, spec: api.PodSpec) -> None:
             preemption_policy=spec.preemption_policy or "PreemptLowerPriority",
         )
         cluster.store.apply(made_up, stand_in=True)
+
+
+def _in_mid_resize(obj: api.Pod) -> Size | None:
+    """Upstream counts the larger of what a container asks for and has, unless it can never get that."""
+    pending = obj.status.condition("PodResizePending")
+    if not (pending or obj.status.condition("PodResizeInProgress")):
+        return None
+    statuses = (*obj.status.init_container_statuses, *obj.status.container_statuses)
+    actual = {status.name: status.resources.requests for status in statuses}
+    size, containers = Size.of(obj.spec), []
+    for container in size.containers:
+        asked, has = container.requests, actual.get(container.name) or container.requests
+        if not (pending and pending.reason == "Infeasible"):
+            has = {name: max(asked.get(name, 0), has.get(name, 0)) for name in (*asked, *has)}
+        limits = {name: max(limit, has.get(name, 0)) for name, limit in container.limits.items()}
+        containers.append(container._replace(requests=has, limits=limits))
+    return size.with_containers(tuple(containers))
 
 
 def _is_static(obj: api.Pod) -> bool:

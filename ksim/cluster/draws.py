@@ -1,12 +1,14 @@
 """Random numbers keyed by the seed and by what they are for, so that one stream never shifts another."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, count
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+T = TypeVar("T")
 Floats = NDArray[np.float64]
 Quantile = Callable[[Floats], Floats]
 
@@ -51,6 +53,9 @@ class Stream:
         bits = np.random.PCG64DXSM(self._key).advance(start).random_raw(count)
         uniform: Floats = ((bits >> 12) + 0.5) * 2.0**-52
         return uniform if self._quantile is None else self._quantile(uniform)
+
+    def shuffled(self, items: Sequence[T]) -> list[T]:
+        return [items[index] for index in np.argsort(self.many(0, len(items))).tolist()]
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(self._key)

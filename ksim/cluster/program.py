@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from ksim.api.curves import Curve
 from ksim.api.quantity import CPU, MEMORY
 from ksim.cluster.records import Pod, TopOwner
-from ksim.cluster.size import Container, Size
+from ksim.cluster.size import Container, Fault, Size
 from ksim.cluster.template import Template
 
 MAY_CROSS = 2**62
@@ -102,6 +102,7 @@ class Conduct:
         "cpu_limit",
         "cpu_peak",
         "cpu_shape",
+        "fault",
         "launch",
         "load",
         "memory",
@@ -125,7 +126,9 @@ class Conduct:
         shutdown: float,
         launch: Callable[[Pod, Host], Process | None],
         steady: SteadyProgram | None,
+        fault: Fault | None,
     ) -> None:
+        self.fault = fault
         self.spec, size, pod = spec, template.size, template.rules.spec
         self.cpu, self.cpu_shape = cpu
         self.memory, self.memory_shape = memory
@@ -151,6 +154,9 @@ class Repertoire(Protocol):
 
     def conducts(self, pod: Pod) -> Sequence[Conduct]:
         """Return one for each of the pod's containers, in starting order."""
+
+    def knows_use(self, pod: Pod, resource: str) -> bool:
+        """Whether anything but the default says how much of it the pod uses."""
 
     def loads(self, top: TopOwner) -> Collection[Load]:
         """Return what is wanted of an owner as a whole."""

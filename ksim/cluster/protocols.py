@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
+from ksim.api.distributions import Distribution
 from ksim.cluster.draws import Floats
 from ksim.cluster.records import Node, Pod, TopOwner
 from ksim.cluster.series import Series
@@ -31,6 +32,9 @@ class Meter(Protocol):
 
     def trends(self, pod: Pod, resource: str) -> Mapping[str, Trend]:
         """Return the use of cpu or memory by each running container. `on.pod_use` tells if one ends early."""
+
+    def knows_use(self, pod: Pod, resource: str) -> bool:
+        """Whether anything but the default says how much of it the pod uses."""
 
     def throttled(self, pod: Pod) -> float:
         """Return `pod.throttled_seconds`, with the stretch that is still going on."""
@@ -69,6 +73,12 @@ class Cloud(Protocol):
 
     def can_supply(self, pool: str, zone: str | None) -> bool:
         """Whether there is no stockout, and the zone has not failed."""
+
+    def provision_time(self, pool: str | None) -> Distribution:
+        """Return how long it takes from an order until the node is Ready."""
+
+    def assume_provision_time(self, pool: str | None) -> None:
+        """Say where that time came from, unless the Scenario gave it."""
 
     def launch(self, pool: str, zone: str | None) -> Node:
         """Add a node to the cluster, now."""

@@ -31,6 +31,27 @@ class Subject(Protocol):
     def name(self) -> str: ...
 
 
+class Startup(NamedTuple):
+    """The seconds until a pod was Ready."""
+
+    since_scheduled: float
+    since_started: float
+    """From the start of its app containers, so without pulls and init containers."""
+
+
+@dataclass(slots=True)
+class Observed:
+    """What the input shows of an owner's programs, by the name of a container."""
+
+    startup: dict[str, Startup] = field(default_factory=dict)
+    runtime: dict[str, float] = field(default_factory=dict)
+    ready_pods: dict[str, int] = field(default_factory=dict)
+    use: dict[tuple[str, str], float] = field(default_factory=dict)
+    """Of one pod, by container and resource, as its HPA last measured it."""
+    target_cpu: dict[str, float] = field(default_factory=dict)
+    """What one pod would use at its HPA's target."""
+
+
 @dataclass(slots=True, eq=False)
 class TopOwner:
     """The `owner` of the result tables: `Deployment/web`, `Arrivals/batch`, or `Pod/NAME` for a bare pod."""
@@ -41,6 +62,7 @@ class TopOwner:
     desired: int | None = None
     """Set for long-running owners only."""
     created_pods: int = 0
+    observed: Observed | None = None
 
 
 @dataclass(slots=True, eq=False)

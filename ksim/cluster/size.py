@@ -26,6 +26,16 @@ class Role(Enum):
     APP = "app"
 
 
+class Fault(NamedTuple):
+    """Why a container that a dump shows is never Ready."""
+
+    reason: str
+    """As `kubectl get pods` shows it, or empty if it runs on."""
+    exit_code: int | None = None
+    """Set if it starts, and exits after `runtime`."""
+    runtime: float = 0.0
+
+
 class Container(NamedTuple):
     name: str
     role: Role
@@ -33,6 +43,9 @@ class Container(NamedTuple):
     limits: Mapping[str, int]
     first_requests: Mapping[str, int] | None = None
     """The requests before any patch or `--set`, if one changed them."""
+    pre_stop: float = 0.0
+    """The seconds that its preStop hook sleeps."""
+    fault: Fault | None = None
 
 
 def containers_of(spec: api.PodSpec) -> tuple[Container, ...]:
@@ -40,9 +53,9 @@ def containers_of(spec: api.PodSpec) -> tuple[Container, ...]:
     roles = [Role.SIDECAR if one.restart_policy else Role.INIT for one in spec.init_containers]
     roles += [Role.APP] * len(spec.containers)
     return tuple(
-        Container(one.name, role, given.limits | given.requests, given.limits, given.first_requests)
+        Container(one.name, role, given.limits | given.requests, given.limits, given.first_requests, sleep)
         for one, role in zip((*spec.init_containers, *spec.containers), roles, strict=True)
-        for given in [one.resources]
+        for given, sleep in [(one.resources, one.lifecycle.pre_stop.sleep.seconds if one.lifecycle else 0.0)]
     )
 
 
@@ -125,6 +138,11 @@ class Size:
             summed = aggregate((one.role, one.requests) for one in containers)
             requests = limits | {name: summed[name] for name in (CPU, MEMORY) if name in summed} | requests
         return cls(containers, requests, limits, spec.overhead)
+
+    def with_faults(self, faults: Mapping[str, Fault]) -> "Size":
+        return self.with_containers(
+            tuple(one._replace(fault=faults.get(one.name)) for one in self.containers)
+        )
 
     def with_containers(self, containers: tuple[Container, ...]) -> "Size":
         return Size(containers, self.pod_requests, self.pod_limits, self.overhead)

@@ -31,6 +31,26 @@ def _target_key(obj: HorizontalPodAutoscaler) -> _Key:
     return obj.spec.scale_target_ref.kind, obj.namespace, obj.spec.scale_target_ref.name
 
 
+class _Selection:
+    """The pods that a target's selector matches, though others own them."""
+
+    def __init__(self, target: Record[Any]) -> None:
+        self.target = target
+        self.others: list[Pod] = []
+        self.other_tops: dict[TopOwner, None] = {}
+
+    def owns(self, pod: Pod) -> bool:
+        return pod.owner is not None and self.target in (pod.owner, pod.owner.owner)
+
+    def consider(self, pod: Pod) -> bool:
+        selector = self.target.selector
+        if selector is None or not selector.matches(pod.labels) or self.owns(pod):
+            return False
+        self.others.append(pod)
+        self.other_tops[pod.top] = None
+        return True
+
+
 class HorizontalController:
     def __init__(self, cluster: Cluster, meter: Meter, always_tick: bool) -> None:
         self.cluster, self.meter, self.always_tick = cluster, meter, always_tick
@@ -41,13 +61,17 @@ class HorizontalController:
         self._due: dict[Scaler, None] = {}
         self._waker = Waker(cluster.clock, Phase.LOOPS, self._run, lambda: "a HorizontalPodAutoscaler")
         self._watching = False
+        self._selections: dict[Record[Any], _Selection] = {}
+        self._selections_in: dict[str, list[_Selection]] = {}
+        """By namespace."""
         cluster.store.watch(HorizontalPodAutoscaler, self._on_object)
         _warn_of_missing_targets(cluster)
 
     def _watch(self) -> None:
         self._watching, on = True, self.cluster.on
-        for watchers in (on.pod_created, on.pod_started, on.pod_terminating, on.pod_ended, on.pod_removed):
+        for watchers in (on.pod_started, on.pod_terminating, on.pod_ended, on.pod_removed):
             watchers.append(self._on_pod)
+        on.pod_created.append(self._on_created)
         on.pod_ready.append(self._on_pod)
         on.pod_use.append(self._on_use)
         on.node_health.append(self._on_health)
@@ -70,8 +94,9 @@ class HorizontalController:
         behavior = record.obj.spec.behavior
         if behavior and (behavior.scale_up.tolerance, behavior.scale_down.tolerance) != (None, None):
             self.cluster.warn(
-                f"{record}: `tolerance` in `behavior` has no effect, as in Kubernetes 1.34. "
-                "Set `controllers.horizontalPodAutoscalerTolerance`."
+                "An HPA's `tolerance` in `behavior` has no effect, as in Kubernetes 1.34",
+                str(record),
+                "Set `controllers.horizontalPodAutoscalerTolerance`.",
             )
         scaler.key = _target_key(record.obj)
         self.by_target.setdefault(scaler.key, []).append(scaler)
@@ -83,6 +108,45 @@ class HorizontalController:
     def _wake_all(self, key: _Key) -> None:
         for scaler in self.by_target.get(key, ()):
             scaler.wake(Hold.FOREGROUND)
+
+    def follow(self, target: Record[Any], scaler: "Scaler") -> None:
+        """Wake the scaler whenever a pod that the target's selector matches changes."""
+        if target not in self._selections:
+            selection = self._selections[target] = _Selection(target)
+            self._selections_in.setdefault(target.namespace, []).append(selection)
+            for pod in self.cluster.pods.by_namespace[target.namespace].values():
+                selection.consider(pod)
+        for top in (target.top, *self._selections[target].other_tops):
+            self.by_top.setdefault(top, {})[scaler] = None
+
+    def overlapping(self, target: Record[Any]) -> list[Pod]:
+        """Return the pods of others that its selector matches."""
+        selection = self._selections[target]
+        selection.others = [pod for pod in selection.others if not pod.removed]
+        return [pod for pod in selection.others if not selection.owns(pod)]
+
+    def is_ambiguous(self, target: Record[Any]) -> bool:
+        """Whether another HPA's selector matches one of the pods that this one's does."""
+        if len(self.by_target[target.kind, target.namespace, target.name]) > 1:
+            return True
+        overlapping = self.overlapping(target)
+        for other in self._selections_in[target.namespace]:
+            rival = other.target
+            if (overlapping or other.others) and rival is not target and not rival.deleted:
+                theirs = self.overlapping(rival)
+                shared = any(other.owns(pod) or pod in theirs for pod in overlapping)
+                shared = shared or any(map(self._selections[target].owns, theirs))
+                if shared and self.by_target.get((rival.kind, rival.namespace, rival.name)):
+                    return True
+        return False
+
+    def _on_created(self, pod: Pod) -> None:
+        for selection in self._selections_in.get(pod.namespace, ()):
+            if selection.consider(pod):
+                target = selection.target
+                for scaler in self.by_target.get((target.kind, target.namespace, target.name), ()):
+                    self.follow(target, scaler)
+        self._on_pod(pod)
 
     def _on_pod(self, pod: Pod) -> None:
         for scaler in self.by_top.get(pod.top, ()):
@@ -102,7 +166,7 @@ class HorizontalController:
 
     def _run(self) -> None:
         due, self._due, self.last_round = self._due, {}, self.cluster.clock.now
-        for scaler in sorted(due, key=lambda one: one.record.uid):
+        for scaler in sorted(due, key=lambda scaler: scaler.record.uid):
             scaler.sync()
 
     def _stuck(self) -> Iterator[Stuck]:
@@ -163,7 +227,7 @@ class Scaler:
                 _warn_of_missing_target(self._cluster, self.record.obj)
             self._fail("FailedGetScale", f'{kind} "{name}" not found')
         else:
-            self._controller.by_top.setdefault(target.top, {})[self] = None
+            self._controller.follow(target, self)
             self._reconcile(target)
 
     def _reconcile(self, target: Record[Any]) -> None:
@@ -178,7 +242,7 @@ class Scaler:
             self._rescale(target, spec.max_replicas, "Current number of replicas above Spec.MaxReplicas")
         elif current < spec.min_replicas:
             self._rescale(target, spec.min_replicas, "Current number of replicas below Spec.MinReplicas")
-        elif len(self._controller.by_target[self.key]) > 1:
+        elif self._controller.is_ambiguous(target):
             self._fail("AmbiguousSelector", f"the pods of {target} are controlled by multiple HPAs")
         else:
             self._follow_metrics(target, current)
@@ -195,7 +259,9 @@ class Scaler:
             self._fail(
                 f"FailedGet{source}Metric", f"failed to get {failed.metric.name} usage: {failed.error}"
             )
-        if deciding is not None and (failed is None or proposed >= current):
+        unknown = len(readings) < len(spec.metrics)
+        if deciding is not None and not ((failed or unknown) and proposed < current):
+            self._cluster.note_proposal(self.record, target, proposed)
             self._standing = proposed
             self._history.recommend(proposed, now)
             desired = self._history.normalize(spec, current, now)
@@ -212,9 +278,19 @@ class Scaler:
     def _read(self, target: Record[Any]) -> list[Reading]:
         now, meter = self._clock.now, self._controller.meter
         if self._readings is None or any(now >= min(one.until, one.warm_at) for one in self._readings):
-            pods = [pod for owner in (target, *target.children) for pod in owner.pods]
-            metrics = filter(None, (one.modelled for one in self.record.obj.spec.metrics))
-            self._readings = [Reading(one, pods, meter, self._settings, now) for one in metrics]
+            own = [pod for owner in (target, *target.children) for pod in owner.pods]
+            pods = own + self._controller.overlapping(target)
+            self._readings = []
+            for spec in self.record.obj.spec.metrics:
+                if (metric := spec.modelled) and (not own or meter.knows_use(own[-1], metric.name)):
+                    self._readings.append(Reading(metric, pods, meter, self._settings, now))
+                else:
+                    self._cluster.assume(
+                        "An HPA does not scale down, nor act on a metric, while that metric is unknown",
+                        "upstream's rule for a metric that cannot be read",
+                        "behaviors: [{match: {owner: Deployment/NAME}, load: 4, memory: 70%}]",
+                        f"{target.top.label} ({metric.name if metric else spec.type})",
+                    )
         return self._readings
 
     def _next_turn(self, reading: Reading, current: int) -> float:
@@ -259,8 +335,9 @@ def _warn_of_missing_target(cluster: Cluster, obj: HorizontalPodAutoscaler) -> N
             "Add it, or correct the name." if kind in _SCALABLE else f"It can scale {', '.join(_SCALABLE)}."
         )
         cluster.warn(
-            f"{cluster.scenario.locate(obj, 'spec.scaleTargetRef')}: this HPA does nothing, since "
-            f"{kind}/{namespace}/{name} is not among the workloads. {advice}"
+            "An HPA does nothing, since its target is not among the workloads",
+            f"{kind}/{namespace}/{name} ({cluster.scenario.locate(obj, 'spec.scaleTargetRef')})",
+            advice,
         )
 
 

@@ -45,7 +45,9 @@ class TaintEvictionController:
             self._watch_pods()
         else:
             del self._taints[node]
-        for pod in [*node.pods, *node.finished]:
+        # Upstream's timers fire side by side.
+        order = self._cluster.stream("evictions", node.name, self._cluster.clock.now)
+        for pod in order.shuffled([*node.pods, *node.finished]):
             self._sync_pod(pod)
 
     def _watch_pods(self) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from ksim.api.base import ObjectMeta, Timestamp
+from ksim.api.notes import Notes
 from ksim.api.pod import Container, ContainerStatus, Pod, PodSpec, PodStatus
 from ksim.api.templates import Tree
 from ksim.inputs import trees
 from ksim.inputs.documents import Document
-from ksim.inputs.notes import Notes
 from ksim.inputs.shapes import fields_of
 from ksim.inputs.unmodelled import of_pod_spec
 
@@ -25,8 +25,8 @@ _SPEC_FIELDS = _names(PodSpec, "nodeName", "volumes", *trees.CONTAINER_LISTS)
 _OWN_METADATA = ("name", "uid", "creationTimestamp")
 _OWN_VALUES = TypeAdapter(tuple[str, str, Timestamp | None], config=ConfigDict(defer_build=True))
 _SHARED_METADATA = _names(ObjectMeta, *_OWN_METADATA)
-_STEPS_TO_READY = frozenset(("PodScheduled", "PodReadyToStartContainers", "Initialized", "ContainersReady"))
-"""Conditions that add nothing to `nodeName`, the phase and Ready, and that are most of a status."""
+_STEPS_TO_READY = frozenset(("PodReadyToStartContainers", "Initialized"))
+"""Conditions that add nothing to the containers' states."""
 _MARSHAL_WITHOUT_REFERENCES = 2
 
 
@@ -51,11 +51,11 @@ def _only(tree: Tree, fields: Iterable[str]) -> Tree:
 def slimmed(tree: Tree) -> Tree:
     """Return a valid pod of a dump without the fields that ksim ignores, which are most of it."""
     given, status = tree["spec"], _telling(_only(tree.get("status") or {}, fields_of(PodStatus)))
-    spec = _only(given, (*_SPEC_FIELDS, "nodeName", "readinessGates")) | {"volumes": _volumes(given)}
+    spec = _only(given, (*_SPEC_FIELDS, "nodeName")) | {"volumes": _volumes(given)}
     for name in trees.CONTAINER_LISTS:
         spec[name] = [_only(container, _CONTAINER_FIELDS) for container in given.get(name) or ()]
-    states = status.get("containerStatuses") or ()
-    status["containerStatuses"] = [_only(state, fields_of(ContainerStatus)) for state in states]
+    for name in ("initContainerStatuses", "containerStatuses"):
+        status[name] = [_only(state, fields_of(ContainerStatus)) for state in status.get(name) or ()]
     return tree | {"metadata": _only(tree["metadata"], fields_of(ObjectMeta)), "spec": spec, "status": status}
 
 

@@ -58,7 +58,7 @@ class Container:
         self.passed = False
         """Whether the containers after it may start."""
         self.restarts = 0
-        self.delay = 0.0
+        self.delay = _LONGEST_DELAY if conduct.fault and worker.pod.restarts else 0.0
         self.exit_code: int | None = None
         """That of its last run, unless it is running."""
         self.waits_in = ""
@@ -95,9 +95,19 @@ class Container:
         if ready or not conduct.startup:
             self.ready = self.passed = True
             worker.unready -= 1
-        else:
+        elif conduct.startup < inf:
             hold = FOREGROUND if self.delay <= _FIRST_DELAY else Hold.BACKGROUND
             self.timer = shared.clock.at(now + conduct.startup, Container._become_ready, self, _KUBELET, hold)
+
+    def cannot_start(self) -> bool:
+        """Whether it still lacks its image or its configuration, as in the dump."""
+        fault = self.conduct.fault
+        if fault is None or fault.exit_code is not None or not fault.reason:
+            return False
+        if not self.waits_in:
+            self.waits_in = fault.reason
+            self.worker.record("Failed", f"Error: {fault.reason}")
+        return True
 
     def _become_ready(self) -> None:
         self.ready = self.passed = True
@@ -136,7 +146,11 @@ class Container:
 
     def signal(self, deadline: float, sent: float) -> None:
         """Send SIGTERM, and SIGKILL at the deadline. A second call can only bring the end forward."""
-        clock, exits = self.worker.kubelet.shared.clock, sent + self.conduct.shutdown
+        clock, hook_ends = (
+            self.worker.kubelet.shared.clock,
+            self.worker.stopping_since + self.conduct.spec.pre_stop,
+        )
+        exits = max(sent + self.conduct.shutdown, hook_ends)
         if self.process is not None:
             self.process.stop(graceful=True)
             self.process = None

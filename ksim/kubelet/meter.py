@@ -110,6 +110,9 @@ class Meter:
         worker, now = self._worker(pod), self._clock.now
         return {one.name: one.trend(resource, now) for one in (worker.running if worker else ())}
 
+    def knows_use(self, pod: Pod, resource: str) -> bool:
+        return self._shared.programs.knows_use(pod, resource)
+
     def throttled(self, pod: Pod) -> float:
         worker = self._shared.workers.get(pod)
         since = worker.throttled_since if worker else None

@@ -31,6 +31,7 @@ class PodWorker:
         "reason",
         "restarts",
         "resumed",
+        "stopping_since",
         "throttled_since",
         "timer",
         "unready",
@@ -43,7 +44,7 @@ class PodWorker:
         """The phase that it ends in, once that is decided."""
         self.reason: str | None = None
         self.disruption: str | None = None
-        self.deadline = inf
+        self.stopping_since = self.deadline = inf
         """Once it is stopping, when whatever still runs is killed."""
         self.holds_room = True
         self.resumed = False
@@ -90,7 +91,7 @@ class PodWorker:
         for container in self.containers:
             if container.conduct.spec.role is _INIT:
                 container.begun = container.passed = True
-            else:
+            elif not container.cannot_start():
                 container.start(ready=pod.ready)
                 container.passed = True
         if self.kubelet.images:
@@ -115,7 +116,7 @@ class PodWorker:
             images = kubelet.images
             for container in self.containers:
                 if not container.begun:
-                    if images is not None and not images.ensure(container):
+                    if container.cannot_start() or (images is not None and not images.ensure(container)):
                         break
                     container.start()
                 if not container.passed and container.conduct.spec.role is not _APP:
@@ -172,8 +173,9 @@ class PodWorker:
             self.record(reason, message)
         apps = [one.conduct.shutdown for one in self.running if one.conduct.spec.role is not _SIDECAR]
         sidecars = [one.conduct.shutdown for one in self.running if one.conduct.spec.role is _SIDECAR]
+        hooks = max((one.conduct.spec.pre_stop for one in self.running), default=0.0)
         self.stop(grace)
-        return min(self.deadline, self.kubelet.shared.clock.now + max(apps, default=0.0) + sum(sidecars))
+        return min(self.deadline, self.kubelet.shared.clock.now + max([hooks, *apps]) + sum(sidecars))
 
     def _exceed_deadline(self) -> None:
         if self.outcome is None:
@@ -186,7 +188,10 @@ class PodWorker:
             return
         since = self.kubelet.shared.clock.now if since is None else since
         self.outcome = self.outcome or outcome
-        self.deadline = min(self.deadline, since + grace)
+        self.stopping_since, self.deadline = (
+            min(self.stopping_since, since),
+            min(self.deadline, since + grace),
+        )
         for container in self.containers:
             if not container.running:
                 container.halt(KILLED)
@@ -213,7 +218,8 @@ class PodWorker:
             self.holds_room, self.outcome = False, FAILED
             for container in self.containers:
                 container.halt(KILLED)
-            self._note_exit_codes()
+            if self.kubelet.connected:
+                self._note_exit_codes()
         self.phase = self.outcome or FAILED
         if self.timer is not None:
             self.timer.cancel()

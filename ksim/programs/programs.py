@@ -1,6 +1,6 @@
 """Gives each pod its programs, and keeps the account of each job."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
 from math import inf
 
@@ -13,7 +13,7 @@ from ksim.cluster.records import SUCCEEDED, Health, Node, Pod, TopOwner, Work
 from ksim.cluster.size import Container, Role, Size
 from ksim.programs.attempt import Attempt, Ledger
 from ksim.programs.gang import Gangs, Member
-from ksim.programs.script import JOB_DEFAULT, Lines, Scripts
+from ksim.programs.script import JOB_DEFAULT, Assumption, Lines, Scripts
 from ksim.programs.steady import Steady
 from ksim.programs.strays import Strays
 from ksim.programs.task import Task
@@ -24,11 +24,14 @@ _SCRIPTS_KEPT = 4096
 class Script:
     """The behaviours of the pods that share an owner, their matches and their containers' names."""
 
-    __slots__ = ("fixed", "launches", "lead", "lines", "steady", "top")
+    __slots__ = ("at_start", "at_stop", "fixed", "launches", "lead", "lines", "steady", "top")
 
     def __init__(self, programs: "Programs", pod: Pod, lines: tuple[Lines, ...]) -> None:
         self.top, self.lines = pod.top, lines
         self.fixed = all(one.fixed for one in lines)
+        self.at_start = [assumption for one in lines for assumption in one.at_start]
+        self.at_stop = [assumption for one in lines for assumption in one.at_stop]
+        """What was assumed, until it has borne on the run."""
         self.lead = None
         """The container that carries the job, unless the pod restarts for ever: the one that runs longest."""
         if pod.template.rules.spec.restart_policy != "Always":
@@ -73,9 +76,10 @@ class Programs:
         self.strays: Strays | None = None
         self.attempts: dict[Pod, Attempt | Member] = {}
         """The latest of each pod, until the pod ends."""
-        self._loads: dict[TopOwner, dict[int, Load]] = {}
+        self._loads: dict[TopOwner, dict[Hashable, Load]] = {}
         self.expect = self.ledger.expect
         cluster.on.pod_created.append(self._on_created)
+        cluster.on.pod_terminating.append(self._on_terminating)
         cluster.on.pod_ended.append(self._on_ended)
         cluster.on.node_health.append(self._on_health)
 
@@ -87,7 +91,7 @@ class Programs:
         if isinstance(script, Script) and script.top is pod.top:
             return script
         numbers = self._scripts.matching(pod)
-        containers = tuple((one.name, one.role) for one in pod.template.size.containers)
+        containers = tuple((one.name, one.role, one.fault) for one in pod.template.size.containers)
         key = (pod.top, pod.owner and pod.owner.kind, numbers, containers, rules.spec.restart_policy)
         script = self._known.get(key)
         if script is None:
@@ -97,6 +101,16 @@ class Programs:
             for lines in script.lines:
                 if lines.load is not None:
                     self._share_of_load(pod, script, lines, lines.load)
+                unknown = [
+                    name for name, use in (("CPU", lines.cpu), ("memory", lines.memory)) if not use.known
+                ]
+                if unknown and lines.role is Role.APP:
+                    self._cluster.assume(
+                        f"Pods use all the {' and '.join(unknown)} that they request",
+                        "ksim's default",
+                        "usage: FILE, or behaviors: [{cpu: 40%, memory: 70%}]",
+                        pod.top.label,
+                    )
         rules.cache[self] = script
         return script
 
@@ -136,9 +150,10 @@ class Programs:
             lines.shutdown.at(index),
             script.launches[place],
             script.steady,
+            container.fault if lines.startup.fixed == inf else None,
         )
 
-    def _share_of_load(self, pod: Pod, script: Script, lines: Lines, number: int) -> tuple[Load, float]:
+    def _share_of_load(self, pod: Pod, script: Script, lines: Lines, number: Hashable) -> tuple[Load, float]:
         """Within a pod, a load is split by request. If there is none, the app containers split it evenly."""
         size = pod.template.size
         sharing = [pair for pair in zip(script.lines, size.containers, strict=True) if pair[0].load == number]
@@ -152,6 +167,11 @@ class Programs:
             curve = lines.cpu.shape.curve if lines.cpu.shape else Curve.flat(1.0)
             loads[number] = Load(pod.top, amount, Shape(CPU, curve, by_age=False), self._clock.now)
         return loads[number], loads[number].amount * parts[lines.name] / (sum(parts.values()) or 1)
+
+    def knows_use(self, pod: Pod, resource: str) -> bool:
+        return any(
+            (lines.cpu if resource == CPU else lines.memory).known for lines in self._script(pod).lines
+        )
 
     def loads(self, top: TopOwner) -> Collection[Load]:
         return self._loads.get(top, {}).values()
@@ -205,7 +225,10 @@ class Programs:
     def _on_created(self, pod: Pod) -> None:
         if pod.ended is not None:
             return
-        work, lead = pod.work, self._script(pod).lead
+        script = self._script(pod)
+        if script.at_start and pod.created:
+            self._say(script.at_start)
+        work, lead = pod.work, script.lead
         if lead is not None and lead.timed_by is not None:
             if work is None:
                 priority_class = pod.template.rules.priority_class
@@ -214,12 +237,21 @@ class Programs:
                 work.seconds = lead.runtime.at(work.index)
                 if lead.timed_by is JOB_DEFAULT:
                     self._cluster.warn(
-                        f"{pod.top.label} has no `runtime`, so each of its pods takes 1m. "
-                        "Give it one under `behaviors`."
+                        "A Job has no `runtime`, so each of its pods takes 1m",
+                        pod.top.label,
+                        "Give it one under `behaviors`.",
                     )
         if work is not None and work.gang:
             self._gangs = self._gangs or Gangs(self._cluster, self.ledger)
             self._gangs.add(pod, work)
+
+    def _on_terminating(self, pod: Pod) -> None:
+        if pod.grace and pod.started is not None and pod.node is not None and pod.node.health is Health.UP:
+            self._say(self._script(pod).at_stop)
+
+    def _say(self, assumptions: list[Assumption]) -> None:
+        while assumptions:
+            self._cluster.assume(*assumptions.pop())
 
     def _on_ended(self, pod: Pod) -> None:
         work = pod.work
@@ -265,7 +297,7 @@ class Programs:
         attempt = self._attempt_of(pod)
         if attempt is None or attempt.host is None:
             return 0.0
-        shutdown = max(one.shutdown for one in self.conducts(pod))
+        shutdown = max(max(one.shutdown, one.spec.pre_stop) for one in self.conducts(pod))
         return attempt.unsaved + min(shutdown, pod.template.rules.spec.termination_grace_period_seconds)
 
     def remaining(self, pod: Pod) -> float:

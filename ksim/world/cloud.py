@@ -2,16 +2,24 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
 import simpy
 
+from ksim.api import node as node_api
+from ksim.api.distributions import Constant, Distribution
 from ksim.api.pools import NodePool
 from ksim.api.quantity import CPU, MEMORY
+from ksim.api.units import format_duration
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Health, Node
 from ksim.world.shapes import Shape
+
+_DEFAULT_PROVISION_TIME = 90.0
+_LONGEST_JOIN = 900.0
+"""A node that turned Ready later than this after it registered had been Ready before."""
 
 
 class Shortage(NamedTuple):
@@ -40,6 +48,13 @@ class PoolCloud:
         self._pools = {spec.name: _Pool(spec) for spec in cluster.scenario.spec.node_pools}
         self._shapes: dict[Node, Shape] = {}
         self._given_names: set[str] = set()
+        self._joined = {
+            node.name: seconds
+            for node in cluster.scenario.of(node_api.Node)
+            if node.ready_since and node.metadata.creation_timestamp
+            if 0 < (seconds := node.ready_since - node.metadata.creation_timestamp) < _LONGEST_JOIN
+        }
+        """How long each node of a dump took from registering to Ready."""
         self._shortages: dict[Shortage, None] = {}
         self.restocked: simpy.Event = cluster.clock.event()
         """Happens when the next shortage ends."""
@@ -120,6 +135,37 @@ class PoolCloud:
     def _shape(self, pool: str, zone: str | None) -> Shape:
         shapes = self._pools[pool].shapes
         return shapes.get(zone) or next(iter(shapes.values())).in_zone(zone)
+
+    def provision_time(self, pool: str | None) -> Distribution:
+        return self._given_time(pool) or Constant(self._observed_time(pool) or _DEFAULT_PROVISION_TIME)
+
+    def assume_provision_time(self, pool: str | None) -> None:
+        if self._given_time(pool) is None:
+            observed = self._observed_time(pool)
+            self._cluster.assume(
+                f"A new node is Ready after {format_duration(observed or _DEFAULT_PROVISION_TIME)}",
+                "the timestamps of the dump's nodes, which leave out the boot"
+                if observed
+                else "ksim's default",
+                f"nodePools: [{{name: {pool or 'all, adopt: {}'}, provisionTime: 3m}}]",
+            )
+
+    def draw_provision_time(self, replaced: Node) -> float:
+        self.assume_provision_time(replaced.pool)
+        return self.provision_time(replaced.pool).at(
+            self._cluster.stream("replacement", replaced.name).next()
+        )
+
+    def _given_time(self, pool: str | None) -> Distribution | None:
+        if pool is None:
+            return None
+        spec = self._pools[pool].spec
+        given = spec.autoscale and "provision_time" in spec.autoscale.model_fields_set
+        return spec.autoscale.provision_time if spec.autoscale and given else spec.provision_time
+
+    def _observed_time(self, pool: str | None) -> float | None:
+        own = [node.name for node in self._pools[pool].adopted if node.name in self._joined] if pool else []
+        return median_low(map(self._joined.__getitem__, own or self._joined)) if self._joined else None
 
     def can_supply(self, pool: str, zone: str | None) -> bool:
         return self.shortage(pool, zone) is None

@@ -78,8 +78,8 @@ class Drains:
     def _report(self) -> Iterator[Stuck]:
         for node, drains in self.active.items():
             drain = next(iter(drains))
-            if drain.blocker and (drain.refused or node.health is not Health.UP):
-                yield Stuck(f"drain of {node}", drain.started, drain.blocker)
+            if drain.blockers and (drain.refused or node.health is not Health.UP):
+                yield Stuck(f"drain of {node}", drain.started, drain.blockers[0])
 
 
 class Drain:
@@ -92,34 +92,35 @@ class Drain:
         self.outcome = "done"
         self.refused: dict[Pod, Refusal] = {}
         self._leaving: dict[Pod, None] = {}
-        self._failure: str | None = None
+        self._failures: list[str] = []
+        self._expired = False
         self._deadline = self.started + (turn.event.timeout or math.inf)
         self._retry: Timer | None = None
         self._expiry: Timer | None = None
 
     @property
-    def blocker(self) -> str | None:
-        """What it failed on, or else what it waits for."""
-        if self._failure is not None:
-            return self._failure
-        for pod, refusal in self.refused.items():
-            return f"pod {pod} cannot be evicted: {refusal}"
-        for pod in self._leaving:
-            down = "" if self.node.health is Health.UP else ", and its node is down"
-            return f"pod {pod} is still Terminating{down}"
-        return None
+    def blockers(self) -> list[str]:
+        """What it failed on, and what it waits for."""
+        down = "" if self.node.health is Health.UP else ", and its node is down"
+        waits = [f"pod {pod} cannot be evicted: {refusal}" for pod, refusal in self.refused.items()]
+        waits += [f"pod {pod} is still Terminating{down}" for pod in self._leaving]
+        return [*self._failures, *(() if self._expired else waits)]
 
     def begin(self, *, force: bool) -> None:
         pods = [pod for pod in (*self.node.pods, *self.node.finished) if not _stays(pod)]
-        bare = next((pod for pod in pods if pod.owner is None and pod.ended is None), None)
-        if bare is not None and not force:
-            self._fail("refused", f"pod {bare} has no controller, so draining it takes `force: true`")
+        bare = [pod for pod in pods if pod.owner is None and pod.ended is None]
+        if bare and not force:
+            self._fail(
+                "refused",
+                *(f"pod {pod} has no controller, so draining it takes `force: true`" for pod in bare),
+            )
             self.stop()
             return
         if self._deadline < math.inf:
             self._turn.expect(self._deadline - self.started)
             self._expiry = self._at_next(self._deadline, _POLL_PERIOD, self._expire)
-        self._evict(pods)
+        # kubectl evicts all at once, so which request the API server sees first is chance.
+        self._evict(self._turn.cluster.stream("evictions", self.node.name, self.started).shuffled(pods))
 
     def _at_next(self, time: float, period: float, action: Callable[[None], object]) -> Timer:
         return self._clock.at(next_tick(time, period, self.started), action, None, Phase.LOOPS)
@@ -159,14 +160,16 @@ class Drain:
             self._at_next(self._clock.now, _POLL_PERIOD, self.stop)
 
     def _expire(self, _: None) -> None:
-        if self.blocker is not None:
-            self._fail("timed out", self.blocker)
+        if blockers := self.blockers:
+            self._fail("timed out", *blockers[len(self._failures) :])
+            self._expired = True
             # A refused eviction sleeps out its 5 s before it looks at the time.
             self._at_next(self._deadline, _RETRY_PERIOD if self.refused else _POLL_PERIOD, self.stop)
 
-    def _fail(self, outcome: str, why: str) -> None:
-        if self._failure is None:
-            self.outcome, self._failure = outcome, why
+    def _fail(self, outcome: str, *why: str) -> None:
+        if not self._failures:
+            self.outcome = outcome
+        self._failures += why
 
     def stop(self, _: None = None) -> None:
         if not self.over.triggered:

@@ -44,16 +44,19 @@ class Maintenance:
             drain.stop()
 
     def _bring_back(self, node: Node) -> None:
-        self._clock.process(self.replace(node, lambda _: None))
+        self._clock.process(self.replace(node, lambda _: None, 0.0))
 
-    def replace(self, node: Node, on_wait: Callable[[str | None], object]) -> Steps:
-        """Add a node like this one, as soon as the cloud has one."""
+    def replace(self, node: Node, on_wait: Callable[[str | None], object], boot: float) -> Steps:
+        """Add a node like this one, `boot` seconds after the cloud has one."""
         since = self._clock.now
         while shortage := self.cloud.shortage(node.pool, node.zone):
             self._unsupplied[node] = Stuck(f"replacement of {node}", since, shortage.why)
             on_wait(f"no replacement: {shortage.why}")
             yield self.cloud.restocked
         self._unsupplied.pop(node, None)
+        if boot:
+            on_wait("its replacement is not Ready yet")
+            yield self._clock.sleep(boot)
         on_wait(None)
         self.cloud.launch_like(node)
 
@@ -71,8 +74,8 @@ class _Rollout:
 
     def run(self) -> Steps:
         clock = self._turn.clock
-        for node in list(self._unreplaced)[: self._event.surge]:
-            yield from self._replace(node)
+        if spare := list(self._unreplaced)[: self._event.surge]:
+            yield clock.all_of([clock.process(self._replace(node)) for node in spare])
         workers = min(self._event.parallel, len(self._queue))
         if workers:
             yield clock.all_of([clock.process(self._work()) for _ in range(workers)])
@@ -106,7 +109,9 @@ class _Rollout:
 
     def _replace(self, node: Node) -> Steps:
         del self._unreplaced[node]
-        yield from self._with.replace(node, partial(self._note_wait, node))
+        boot = self._with.cloud.draw_provision_time(node)
+        self._turn.expect(boot)
+        yield from self._with.replace(node, partial(self._note_wait, node), boot)
 
     def _note_wait(self, node: Node, why: str | None) -> None:
         self._waits[node] = why
@@ -115,7 +120,7 @@ class _Rollout:
         self._explain()
 
     def _explain(self) -> None:
-        self._turn.action.blocker = next(self._blockers(), None)
+        self._turn.action.blocker = "\n".join(self._blockers()) or None
 
     def _blockers(self) -> Iterator[str]:
         """A budget or a failure says more than a pod that is merely on its way out."""
@@ -123,4 +128,4 @@ class _Rollout:
             self._drains.values(), key=lambda drain: drain.outcome == "done" and not drain.refused
         )
         yield from (f"{node}: {why}" for node, why in self._waits.items())
-        yield from (f"{drain.node}: {drain.blocker}" for drain in drains if drain.blocker)
+        yield from (f"{drain.node}: {why}" for drain in drains for why in drain.blockers)
