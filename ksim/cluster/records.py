@@ -6,6 +6,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from ksim.api import node as api
+from ksim.api.annotations import Annotations
 from ksim.api.base import KubeObject
 from ksim.api.selectors import Selector
 from ksim.cluster.size import Amounts
@@ -287,7 +288,8 @@ class Pod:
 
     @property
     def annotations(self) -> Mapping[str, str]:
-        return self.template.rules.annotations
+        given = self.template.rules.annotations
+        return Annotations(given) if given else given
 
     @property
     def priority(self) -> int:

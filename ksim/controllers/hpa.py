@@ -282,8 +282,11 @@ class Scaler:
             pods = own + self._controller.overlapping(target)
             self._readings = []
             for spec in self.record.obj.spec.metrics:
-                if (metric := spec.modelled) and (not own or meter.knows_use(own[-1], metric.name)):
-                    self._readings.append(Reading(metric, pods, meter, self._settings, now))
+                reading = (
+                    Reading(metric, pods, meter, self._settings, now) if (metric := spec.modelled) else None
+                )
+                if reading and (reading.error or not own or meter.knows_use(own[-1], reading.metric.name)):
+                    self._readings.append(reading)
                 else:
                     self._cluster.assume(
                         "An HPA does not scale down, nor act on a metric, while that metric is unknown",

@@ -1,14 +1,13 @@
 """Validates the pods of a dump quickly. They are many, but most differ only in name, node and status."""
 
 import marshal
-from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from ksim.api.base import ObjectMeta, Timestamp
 from ksim.api.notes import Notes
-from ksim.api.pod import Container, ContainerStatus, Pod, PodSpec, PodStatus
+from ksim.api.pod import Container, Pod, PodSpec
 from ksim.api.templates import Tree
 from ksim.inputs import trees
 from ksim.inputs.documents import Document
@@ -42,21 +41,6 @@ def _telling(status: Tree) -> Tree:
 def _volumes(spec: Tree) -> list[Tree]:
     """Every pod has a token volume with a name of its own, which bears on nothing."""
     return [volume for volume in spec.get("volumes") or () if "projected" not in volume]
-
-
-def _only(tree: Tree, fields: Iterable[str]) -> Tree:
-    return {name: tree[name] for name in fields if name in tree}
-
-
-def slimmed(tree: Tree) -> Tree:
-    """Return a valid pod of a dump without the fields that ksim ignores, which are most of it."""
-    given, status = tree["spec"], _telling(_only(tree.get("status") or {}, fields_of(PodStatus)))
-    spec = _only(given, (*_SPEC_FIELDS, "nodeName")) | {"volumes": _volumes(given)}
-    for name in trees.CONTAINER_LISTS:
-        spec[name] = [_only(container, _CONTAINER_FIELDS) for container in given.get(name) or ()]
-    for name in ("initContainerStatuses", "containerStatuses"):
-        status[name] = [_only(state, fields_of(ContainerStatus)) for state in status.get(name) or ()]
-    return tree | {"metadata": _only(tree["metadata"], fields_of(ObjectMeta)), "spec": spec, "status": status}
 
 
 class PodValidator:

@@ -236,13 +236,13 @@ def test_a_pod_whose_claim_is_missing_stays_in_its_zone():
     assert any("default/data-db-0" in warning for warning in result.summary["warnings"])
 
 
-def test_a_sidecar_that_a_webhook_added_gets_a_warning():
-    meshed = of_revision("one", "x1", containers=[container(cpu=1), container("proxy", cpu="100m")])
+def test_requests_that_a_webhook_changed_get_a_warning():
+    resized = of_revision("one", "x1", containers=[container(cpu=2)])
 
-    result = run(*NODES, dumped(deployment("web")), meshed)
+    result = run(*NODES, dumped(deployment("web")), resized)
 
     assert result.pods.height == 1
-    assert "The pods of Deployment/web have other containers" in result.summary["warnings"][0]
+    assert "other requests than their template" in result.summary["warnings"][0]
 
 
 def test_an_operators_workloads_add_up_under_one_owner():

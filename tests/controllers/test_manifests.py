@@ -105,8 +105,8 @@ def test_the_dump_is_at_rest(play):
         "InstanceManager": 6,
         "Job": 1,
     }
-    # Only velero moves: its old pod goes once the new one is Ready.
-    assert pods.drop_nulls("terminating")["owner"].to_list() == ["Deployment/velero"]
+    # The new pod of velero goes on crashing, so the old one stays.
+    assert pods["terminating"].null_count() == 58
     running = pods.filter(pods["owner"].str.starts_with("Job/").not_()).sort("node").partition_by("node")
     assert [(on.height, round(on["cpu_request"].sum(), 3)) for on in running] == [
         (35, 2.54),

@@ -70,7 +70,7 @@ def test_a_node_failure_gives_no_time_to_save():
 def test_a_jobs_pod_with_no_runtime_takes_a_minute_with_a_warning():
     result = run(job("a"), pod("b"), nodePools=[pool()])
     assert result.jobs.select("owner", "finished").rows() == [("Job/a", 60)]
-    assert any("Job/a has no `runtime`" in warning for warning in result.summary["warnings"])
+    assert any("has no `runtime`" in warning and "Job/a" in warning for warning in result.summary["warnings"])
 
 
 def test_a_later_behaviour_overrides_field_by_field():

@@ -86,10 +86,10 @@ def test_a_drain_of_a_dead_node_waits_for_its_return():
 
 
 def rolled(count=4, events=(), **fields):
-    """Each node has one pod that goes nowhere else, and takes 10 s to drain."""
+    """Each node has one pod that goes nowhere else, and takes 10 s to drain. A new one takes 60 s."""
     pods = [pod(f"on-{index}", nodeName=f"main-{index}") for index in range(count)]
     drain = {"name": "drain", "at": 100, "do": "drain", "nodes": {"pool": "main"}, "force": True, **fields}
-    pools = [pool(count=count, zones=["a", "b"])]
+    pools = [pool(count=count, zones=["a", "b"], provisionTime=60)]
     return run(*pods, nodePools=pools, behaviors=[{"shutdown": 10}], events=[*events, drain])
 
 
@@ -97,10 +97,10 @@ def rolled(count=4, events=(), **fields):
     ("fields", "added", "removed"),
     [
         ({"then": "remove", "parallel": 3}, [], [110, 110, 110, 120]),
-        ({"then": "replace"}, [110, 120, 130, 140], [110, 120, 130, 140]),
-        ({"then": "replace", "surge": 1}, [100, 110, 120, 130], [110, 120, 130, 140]),
-        ({"then": "replace", "surge": 2, "parallel": 2}, [100, 100, 110, 110], [110, 110, 120, 120]),
-        ({"then": "replace", "surge": 9, "parallel": 9}, [100] * 4, [110] * 4),
+        ({"then": "replace"}, [170, 240, 310, 380], [110, 180, 250, 320]),
+        ({"then": "replace", "surge": 1}, [160, 230, 300, 370], [170, 240, 310, 380]),
+        ({"then": "replace", "surge": 2, "parallel": 2}, [160, 160, 230, 230], [170, 170, 240, 240]),
+        ({"then": "replace", "surge": 9, "parallel": 9}, [160] * 4, [170] * 4),
     ],
 )
 def test_nodes_go_parallel_at_a_time_and_surge_comes_first(fields, added, removed):
@@ -117,7 +117,7 @@ def test_a_node_is_cordoned_only_when_its_turn_comes():
 
 def test_replacing_waits_out_a_stockout():
     nodes = rolled(2, [{"at": 0, "do": "stockout", "for": 500}], then="replace", surge=1).nodes
-    assert nodes.select("added", "removed").rows() == [(0, 510), (0, 520), (500, None), (510, None)]
+    assert nodes.select("added", "removed").rows() == [(0, 570), (0, 640), (560, None), (630, None)]
 
 
 def test_a_notice_drains_what_budgets_allow_and_then_takes_the_node():
