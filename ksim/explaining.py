@@ -14,10 +14,7 @@ from ksim.cluster.peers import Ints
 from ksim.cluster.records import Pod, Record, Subject
 from ksim.cluster.volumes import claims_of, is_bound
 from ksim.programs import Programs
-from ksim.scheduler import PluginSource, Scheduler
-from ksim.scheduler.explain import Explainer
-from ksim.scheduler.explanation import Explanation, roughly
-from ksim.scheduler.loading import listed
+from ksim.scheduler import Explainer, Explanation, PluginSource, Scheduler, listed, roughly
 from ksim.simulation import Simulation
 from ksim.world import PoolCloud
 

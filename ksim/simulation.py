@@ -4,11 +4,14 @@ import gc
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Integral
 
 import simpy
 
+from ksim.api.annotations import noting_annotations
 from ksim.api.errors import InputError
 from ksim.api.loaded import Scenario
+from ksim.api.notes import Notes
 from ksim.api.units import parse_duration
 from ksim.autoscaler import ClusterAutoscaler
 from ksim.cluster import bootstrap
@@ -19,10 +22,10 @@ from ksim.inputs import derive
 from ksim.kubelet import Kubelets
 from ksim.programs import Programs
 from ksim.results import Recorder, Result
-from ksim.scheduler import PluginSource, Scheduler
-from ksim.scheduler.explain import Explainer
+from ksim.results.expect import last_moment
+from ksim.scheduler import Explainer, PluginSource, Scheduler
 from ksim.scheduler.kernel import Kernel
-from ksim.world import EventChecker, PoolCloud, start_world
+from ksim.world import EventChecker, PoolCloud, Unplayed, hold_until, start_world
 
 Progress = Callable[[float, float | None], object]
 
@@ -39,13 +42,14 @@ class Simulation:
     def __init__(
         self, scenario: Scenario, *, seed: int | None = None, plugins: Iterable[PluginSource] = ()
     ) -> None:
-        seed = scenario.spec.seed if seed is None else seed
+        seed = scenario.spec.seed if seed is None else _checked_seed(seed)
         self._duration = scenario.spec.duration
         self._cluster = cluster = Cluster(scenario, seed, bootstrap.epoch_of(scenario))
         self._over = False
         self._retries_end, self._before_retries = 0.0, -1
         """The end of the latest round of retries, and the progress before it. A pause keeps both."""
-        with _rare_collections():
+        self._annotations_read: set[str] = set()
+        with _rare_collections(), noting_annotations(self._annotations_read):
             programs = Programs(cluster)
             self._meter = Kubelets(cluster, programs).meter
             self._recorder = Recorder(cluster, self._meter)
@@ -59,7 +63,9 @@ class Simulation:
             cloud.populate()
             bootstrap.add_objects(cluster)
             self._cloud, self._player = cloud, start_world(cluster, cloud)
+        self._unplayed = Unplayed(cluster, self._player)
         if self._duration is None:
+            hold_until(cluster, last_moment(scenario.spec))
             Kernel.expect(sum(one.count or 0 for one in scenario.spec.arrivals), len(cluster.nodes))
 
     @property
@@ -73,12 +79,14 @@ class Simulation:
         `progress(now, end)` is called now and then. `end` is None when it is not known.
         """
         end = self._end_of(until)
-        with _rare_collections():
+        with _rare_collections(), noting_annotations(self._annotations_read):
             if self._duration is None:
                 self._play_until_quiet(math.inf if end is None else end, progress)
             if end is not None:
                 self._play(end, progress)
         self._over = end == self._duration
+        if self._cluster.scenario.strict and (unplayed := self._never_played()):
+            raise InputError(unplayed[0])
 
     def do(self, event: Mapping[str, object]) -> None:
         """Play a Scenario event in this instant, such as `{"do": "fail", "nodes": "web-0"}`.
@@ -106,7 +114,23 @@ class Simulation:
     def result(self) -> Result:
         """Return all that has happened so far. It is marked as partial before the run has ended."""
         with _rare_collections():
-            return self._recorder.result(partial=not self._over, plugins=self._scheduler.fingerprints)
+            return self._recorder.result(
+                partial=not self._over,
+                plugins=self._scheduler.fingerprints,
+                unplayed=self._never_played(),
+                annotations=frozenset(self._annotations_read),
+            )
+
+    def _never_played(self) -> tuple[str, ...]:
+        """These are not the cluster's warnings, since a run that has ended can be played on."""
+        notes, spec = Notes(), self._cluster.scenario.spec
+        if self._over:
+            advice = f"{'Set' if self._duration is None else 'Raise'} `duration` to run for longer."
+            for matter, subject in self._unplayed.matters():
+                notes.warn(matter, subject, advice)
+            if last_moment(spec) > self.env.now:
+                notes.warn("The window of an expectation goes past the end of the run.", advice=advice)
+        return notes.warnings
 
     def _end_of(self, until: str | float | None) -> float | None:
         if until is not None:
@@ -146,6 +170,13 @@ class Simulation:
             f"The run was stopped at {clock.now:.0f}s: over a day after its last event and finite work, "
             "the cluster was still not quiet. Set `duration` to say how long to run."
         )
+
+
+def _checked_seed(seed: object) -> int:
+    """Draws go by how a seed is written, so NumPy's integers become Python's."""
+    if not isinstance(seed, Integral) or isinstance(seed, bool) or not 0 <= int(seed) < 2**63:
+        raise InputError(f"seed: got {seed!r}. Write a whole number from 0 to 2**63 - 1.")
+    return int(seed)
 
 
 @contextmanager

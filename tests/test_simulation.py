@@ -3,10 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ksim
 from tests.build import by_name, deployment, pod, pool, run, scenario
+from tests.controllers.test_kueue import COMMON, QUEUE, queue
+from tests.controllers.test_volcano_job import volcano_job
 
 
 def simulation(**fields):
@@ -129,3 +132,42 @@ def test_the_same_seed_gives_the_same_tables_under_any_hash_seed():
 
     assert first == second
     assert first.count(b"\n") > 100
+
+
+def test_numpy_numbers_give_what_pythons_do(tmp_path):
+    def play(number):
+        stream = {"name": "batch", "rate": "1/s", "count": number(5), "template": pod("x")}
+        played = ksim.Simulation(ksim.load(scenario(nodePools=[pool()], arrivals=[stream])), seed=number(7))
+        played.run(until=number(60))
+        return played.result()
+
+    play(np.int64).save(tmp_path)
+    saved, plain = ksim.Result.open(tmp_path), play(int)
+    assert saved.summary == plain.summary
+    assert saved.pods.equals(plain.pods)
+    assert saved.metric("pods.count", from_=np.int64(0)) == 5
+
+
+@pytest.mark.parametrize("seed", [-1, 1.5, True, 2**63])
+def test_a_seed_that_could_not_be_saved_is_refused(seed):
+    with pytest.raises(ksim.InputError, match="seed"):
+        run(seed=seed)
+
+
+@pytest.mark.parametrize(
+    ("objects", "scheduled"),
+    [
+        pytest.param([volcano_job("j", {"worker": 2})], [10, 10], id="Volcano"),
+        pytest.param(
+            [*COMMON, *queue("team", 1), *(pod(name, labels={QUEUE: "team"}) for name in "ab")],
+            [10, 10 + 60],
+            id="Kueue's pods",
+        ),
+    ],
+)
+def test_do_starts_what_the_input_had_no_need_of(objects, scheduled):
+    played = ksim.Simulation(ksim.load(scenario(nodePools=[pool()], behaviors=[{"runtime": "60s"}])))
+    played.run(until=10)
+    played.do({"do": "apply", "objects": objects})
+    played.run()
+    assert sorted(played.result().pods["scheduled"]) == scheduled

@@ -10,6 +10,7 @@ from ksim.api.loaded import Scenario
 from ksim.api.node import Taint
 from ksim.api.notes import Notes
 from ksim.api.scheduling import Namespace
+from ksim.api.workloads import MOST_PODS
 from ksim.cluster.apiserver.admission import Admission, Forbidden
 from ksim.cluster.apiserver.budgets import Budgets
 from ksim.cluster.clock import Clock
@@ -75,12 +76,9 @@ class Cluster:
         if self.scenario.strict:
             raise InputError(self.warnings[-1])
 
-    def assume(self, what: str, source: str, change: str = "", subject: str = "") -> None:
+    def assume(self, what: str, source: str, change: str, subject: str = "") -> None:
         """Note a value that bears on the run, where it came from, and the line that would change it."""
-        if isinstance(what, Pod):  # Until the scheduler calls assume_pod.
-            self.assume_pod(what, source)
-        else:
-            self.assumed[what, source, change][subject] = None
+        self.assumed[what, source, change][subject] = None
 
     def record(self, subject: Subject, reason: str, message: object) -> None:
         for watch in self.on.event:
@@ -104,6 +102,11 @@ class Cluster:
         template, now = self.admission.admit(template, name), self.clock.now
         index = top.created_pods if index is None else index
         pod = Pod(next(self._uids), name, template, top, index, now, now, owner, work, transient)
+        if pod.uid >= MOST_PODS and sum(map(len, self.pods.by_namespace.values())) >= MOST_PODS:
+            raise InputError(
+                f"At {now:g}s {top.label} would bring the cluster to over {MOST_PODS:,} pods, "
+                "which is the limit. Ask for fewer."
+            )
         self.add_pod(pod, template.rules.spec.node_name)
         return pod
 

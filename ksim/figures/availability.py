@@ -11,6 +11,7 @@ from ksim.results.columns import collect
 from ksim.results.series import of_owners, of_spans
 from ksim.results.summary import Workload
 from ksim.results.tables import Tables
+from ksim.results.trouble import severity
 
 _MOST_OWNERS = 5
 
@@ -34,9 +35,9 @@ def replicas(tables: Tables, owners: list[Workload]) -> Figure | None:
     return _finished(figure, panels, tables, legends=panels[:1])
 
 
-def _how_calm(owner: Workload) -> tuple[bool, float, float]:
+def _how_calm(owner: Workload) -> tuple[float, ...]:
     moved = (owner["metrics"]["desired.max"] or 0) - (owner["metrics"]["desired.min"] or 0)
-    return owner["serving"] >= owner["desired"], -owner["seconds_below_desired"], -moved
+    return *severity(owner), -moved
 
 
 def _draw_replicas(axes: Axes, rows: pl.DataFrame, end: float) -> None:

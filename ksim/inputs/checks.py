@@ -1,22 +1,35 @@
 """Checks that names in one part of the input mean something in another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from ksim.api.arrivals import APP_LABEL, CLASS_LABEL
+from ksim.api.batch import COMPLETION_INDEX
 from ksim.api.data import UsageSeries
 from ksim.api.errors import InputError, suggest
+from ksim.api.expect import Expectation
 from ksim.api.fields import FieldError, FieldPath
 from ksim.api.match import Match
 from ksim.api.notes import Notes
 from ksim.api.pod import Pod
+from ksim.api.reasons import OUT_OF, REASONS
 from ksim.api.scenario import ScenarioSpec
 from ksim.api.scheduling import SYSTEM_PRIORITIES, PriorityClass
 from ksim.api.templates import Tree
 from ksim.api.units import ObjectRef
+from ksim.api.workloads import POD_INDEX, POD_NAME, POD_TEMPLATE_HASH, REVISION
 from ksim.inputs import trees
 from ksim.inputs.documents import Document
 from ksim.inputs.objects import Loaded
 from ksim.inputs.owners import Owners
+
+_SET_BY_CONTROLLERS = (
+    *(POD_TEMPLATE_HASH, REVISION, POD_NAME, POD_INDEX, COMPLETION_INDEX),
+    *(f"{prefix}{key}" for prefix in ("", "batch.kubernetes.io/") for key in ("job-name", "controller-uid")),
+    *("volcano.sh/job-name", "volcano.sh/task-spec"),
+)
+_ANY = "*"
+"""Stands for a label's value that is known only during the run. No label can have this value."""
 
 
 class _PodMaker(NamedTuple):
@@ -35,6 +48,21 @@ class _PodMaker(NamedTuple):
         found = (item for at in trees.pod_templates(self.tree) for _, item in trees.containers(self.tree, at))
         return [str(trees.name_of(container)) for container in found]
 
+    def values_of(self, key: str) -> Iterator[str]:
+        """Yield the values that its pods may have for a label."""
+        for at in trees.pod_templates(self.tree):
+            value = trees.get(self.tree, *at, "metadata", "labels", key)
+            if isinstance(value, dict) and "choice" not in value:
+                yield _ANY
+            elif value is not None:
+                for option in value["choice"] if isinstance(value, dict) else [value]:
+                    yield str(option).lower() if isinstance(option, bool) else str(option)
+
+    @property
+    def label_keys(self) -> Iterator[str]:
+        for at in trees.pod_templates(self.tree):
+            yield from trees.get(self.tree, *at, "metadata", "labels") or ()
+
 
 def check_references(
     scenario: Document, spec: ScenarioSpec, loaded: Loaded, usage: list[tuple[UsageSeries, str]], notes: Notes
@@ -50,6 +78,9 @@ def check_references(
             with scenario.blamed(*path):
                 _check_match(match, makers, classes)
         _check_usage(usage, makers)
+    for index, expectation in enumerate(spec.expect):
+        with scenario.blamed("expect", index, "match"):
+            _check_reason(expectation, loaded)
 
 
 def _check_unique_names(scenario: Document) -> None:
@@ -137,9 +168,9 @@ def _pod_makers(spec: ScenarioSpec, loaded: Loaded) -> Iterator[_PodMaker]:
                 yield _PodMaker(f"Pod/{item.name}", item.namespace, document.tree)
     for stream in spec.arrivals:
         if stream.template is None:
-            yield _PodMaker(
-                stream.owner, "default", {"kind": "Pod", "spec": {"containers": [{"name": "main"}]}}
-            )
+            metadata: Tree = {"labels": dict.fromkeys((APP_LABEL, CLASS_LABEL), _ANY)}
+            pod = {"kind": "Pod", "metadata": metadata, "spec": {"containers": [{"name": "main"}]}}
+            yield _PodMaker(stream.owner, "default", pod)
         else:
             for namespace in dict.fromkeys(sample.namespace for sample in stream.template.samples()):
                 yield _PodMaker(stream.owner, namespace, stream.template.raw)
@@ -147,8 +178,8 @@ def _pod_makers(spec: ScenarioSpec, loaded: Loaded) -> Iterator[_PodMaker]:
 
 def _narrow(
     makers: list[_PodMaker], owner: ObjectRef | None, namespace: str | None, container: str | None
-) -> None:
-    """Raise a FieldError for the first condition that leaves no pod."""
+) -> list[_PodMaker]:
+    """Return those that are left, or raise a FieldError for the first condition that leaves no pod."""
     if owner is not None:
         known, makers = makers, [maker for maker in makers if maker.is_named(owner)]
         if not makers:
@@ -165,10 +196,39 @@ def _narrow(
     if container is not None and not any(container in maker.containers for maker in makers):
         advice = suggest(container, {name for maker in makers for name in maker.containers})
         raise FieldError(("container",), f"no pod{among} has a container {container!r}. {advice}")
+    return makers
+
+
+def _check_labels(labels: Mapping[str, str], makers: list[_PodMaker]) -> None:
+    for key, value in labels.items():
+        if key in _SET_BY_CONTROLLERS:
+            continue
+        known, makers = makers, [maker for maker in makers if {value, _ANY} & {*maker.values_of(key)}]
+        if not makers:
+            values = {other for maker in known for other in maker.values_of(key)}
+            keys = {other for maker in known for other in maker.label_keys}
+            advice = suggest(value, values) if values else suggest(key, keys)
+            raise FieldError(("labels", key), f"no pod that meets the rest has {key}={value}. {advice}")
+
+
+def _check_reason(expectation: Expectation, loaded: Loaded) -> None:
+    reason, table = expectation.match.reason, "events" if expectation.metric.table == "events" else "pods"
+    if reason is None or (reason.startswith(OUT_OF) and "/" in reason):
+        return
+    known = set(REASONS[table])
+    if table == "pods":
+        known.update(item.status.reason for _, item in loaded if type(item) is Pod and item.status.reason)
+    if reason not in known:
+        advice = suggest(reason, known)
+        if table == "pods" and reason in REASONS["events"]:
+            advice = "Events have it: write `metric: events.count`."
+        elif reason in REASONS["pods"]:
+            advice = "Pods have it: write `metric: pods.count`."
+        raise FieldError(("reason",), f"ksim gives {table} no reason {reason!r}. {advice}")
 
 
 def _check_match(match: Match, makers: list[_PodMaker], classes: set[str]) -> None:
-    _narrow(makers, match.owner, match.namespace, match.container)
+    _check_labels(match.labels, _narrow(makers, match.owner, match.namespace, match.container))
     if match.priority_class and match.priority_class not in classes:
         raise FieldError(("priorityClass",), _no_class(match.priority_class, classes))
 

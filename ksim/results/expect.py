@@ -1,10 +1,12 @@
 """Judges a Scenario's `expect` lines."""
 
 import math
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from ksim.api.expect import Expectation, Measure
+from ksim.api.metrics import OVER_TIME
 from ksim.api.phrases import some_of
+from ksim.api.scenario import ScenarioSpec
 from ksim.results import query
 from ksim.results.statistics import Window
 from ksim.results.tables import Tables
@@ -23,6 +25,8 @@ class Verdict(TypedDict):
     passed: bool
     failing: dict[str, float | None]
     """With `each`, the groups that break it."""
+    unreached: NotRequired[bool]
+    """The run ended before its window."""
 
 
 def window_of(measure: Measure, start: float | None = None, until: float | None = None) -> Window:
@@ -34,12 +38,17 @@ def window_of(measure: Measure, start: float | None = None, until: float | None 
     return Window(start, until)
 
 
-def judge(expectation: Expectation, tables: Tables, measure: Measure) -> Verdict:
-    metric, window = expectation.metric, window_of(measure, expectation.from_, expectation.until)
+def judge(expectation: Expectation, tables: Tables, spec: ScenarioSpec) -> Verdict:
+    metric, window = expectation.metric, window_of(spec.measure, expectation.from_, expectation.until)
+    # What is counted by when it began gets no time to begin in a window that opens as the run is cut off.
+    no_time = window.start == spec.duration != 0 and metric.table not in (*OVER_TIME, "nodes")
+    unreached = window.start > tables.end or (no_time and window.until > window.start)
     groups: dict[str, float | None] = {}
-    if expectation.each:
-        groups = query.value_of_each(tables, metric, expectation.match, window, expectation.each)
-    values = list(groups.values()) or [query.value(tables, metric, expectation.match, window)]
+    values: list[float | None] = [None]
+    if not unreached:
+        if expectation.each:
+            groups = query.value_of_each(tables, metric, expectation.match, window, expectation.each)
+        values = list(groups.values()) or [query.value(tables, metric, expectation.match, window)]
     worst = min(values, key=lambda value: _margin(expectation, value))
     return Verdict(
         name=expectation.name,
@@ -50,7 +59,14 @@ def judge(expectation: Expectation, tables: Tables, measure: Measure) -> Verdict
         value=worst,
         passed=_margin(expectation, worst) >= 0,
         failing={name: value for name, value in groups.items() if _margin(expectation, value) < 0},
+        unreached=unreached,
     )
+
+
+def last_moment(spec: ScenarioSpec) -> float:
+    """Return the latest time that an expectation's window names."""
+    windows = (window_of(spec.measure, expectation.from_, expectation.until) for expectation in spec.expect)
+    return max((time for window in windows for time in window if time < math.inf), default=0.0)
 
 
 def describe(verdict: Verdict) -> str:
@@ -65,7 +81,8 @@ def describe(verdict: Verdict) -> str:
     if low is None or high is None:
         wanted = f"at most {most}" if low is None else f"at least {least}"
     subject = f"{metric} ({verdict['scope']})" if verdict["scope"] else metric
-    text = f"{subject} {'has no rows' if verdict['value'] is None else f'is {found}'}, expected {wanted}"
+    missing = "lies after the end of the run" if verdict.get("unreached") else "has no rows"
+    text = f"{subject} {missing if verdict['value'] is None else f'is {found}'}, expected {wanted}"
     if failing := [name or "(none)" for name in verdict["failing"]]:
         text += f"; broken by {some_of(failing)}"
     return f"{verdict['name']}: {text}" if verdict["name"] else text

@@ -1,7 +1,7 @@
 """Watches a cluster, and makes a Result of what has happened so far."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from importlib.metadata import version
 
 import numpy as np
@@ -14,6 +14,7 @@ from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Action
 from ksim.inputs import write_resolved
 from ksim.results import summary
+from ksim.results.availability import AvailabilityLog
 from ksim.results.columns import collect
 from ksim.results.digest import workload_digest
 from ksim.results.events import EventLog, actions_table
@@ -26,7 +27,7 @@ from ksim.results.query import in_window, statistics_of
 from ksim.results.result import Result
 from ksim.results.series import extended_requests, of_owners, of_pods, of_spans, series_table
 from ksim.results.statistics import Window
-from ksim.results.summary import MOST_LISTED, ActionRow, Metrics, Summary, Waiting
+from ksim.results.summary import MOST_LISTED, ActionRow, Assumption, Metrics, Summary, Waiting
 from ksim.results.tables import Tables
 from ksim.results.words import duration
 from ksim.results.workloads import WorkloadLog
@@ -42,6 +43,7 @@ class Recorder:
         self._pods = PodLog(cluster, meter)
         self._jobs = JobLog(cluster)
         self._workloads = WorkloadLog(cluster, meter)
+        self._availability = AvailabilityLog(cluster)
         self._nodes = NodeLog(cluster, meter)
         self._events = EventLog(cluster)
         sharing = cluster.scenario.spec.scheduler.gpu_sharing
@@ -49,12 +51,18 @@ class Recorder:
         self._actions: dict[Action, None] = {}
         cluster.on.action.append(self._actions.setdefault)
 
-    def result(self, partial: bool = False, plugins: Iterable[Mapping[str, str]] = ()) -> Result:
+    def result(
+        self,
+        partial: bool = False,
+        plugins: Iterable[Mapping[str, str]] = (),
+        unplayed: Iterable[str] = (),
+        annotations: Collection[str] = (),
+    ) -> Result:
         """Return the run so far. Asking changes nothing, and running on does not change the answer."""
         cluster = self._cluster
         self._meter.refresh()
         spec, end = cluster.scenario.spec, cluster.clock.now
-        window, warnings = window_of(spec.measure), list(cluster.warnings)
+        window, warnings = window_of(spec.measure), [*cluster.warnings, *unplayed]
         if window.start > end and not partial:
             warnings.append("The run ended before `measure.from`, so the summary counts no pod and no job.")
         pods, history = self._pods.table(), self._nodes.history()
@@ -72,7 +80,9 @@ class Recorder:
         stuck = [
             Waiting(what=one.what, since=one.since, why=one.why) for ask in cluster.on.stuck for one in ask()
         ]
-        verdicts = [judge(expectation, tables, spec.measure) for expectation in spec.expect]
+        verdicts = [judge(expectation, tables, spec) for expectation in spec.expect]
+        workloads = summary.workloads(tables, window)
+        self._availability.add_to(workloads, window)
         report = Summary(
             format=summary.FORMAT,
             ksim=version("ksim-kubernetes"),
@@ -87,14 +97,22 @@ class Recorder:
             counts=summary.counts(tables, window, of_rows, len(stuck)),
             metrics=of_rows | of_time | _of_owners_and_nodes(tables, window),
             priority_classes=summary.by_priority_class(tables, window, of_rows),
-            workloads=summary.workloads(tables, window),
+            workloads=workloads,
             cost=summary.cost(nodes.pools),
             stuck=stuck[:MOST_LISTED],
             actions=_listed(list(self._actions)),
             expectations=verdicts,
             warnings=warnings,
+            assumed=[
+                Assumption(what=what, subjects=list(filter(None, subjects)), source=source, change=change)
+                for (what, source, change), subjects in cluster.assumed.items()
+            ],
         )
-        return Result(tables, report, functools.partial(write_resolved, cluster.scenario, seed=cluster.seed))
+        return Result(
+            tables,
+            report,
+            functools.partial(write_resolved, cluster.scenario, seed=cluster.seed, annotations=annotations),
+        )
 
     def _add_series(self, tables: Tables, nodes: NodeHistory, window: Window, times: Floats) -> Metrics:
         """Add the tables `series` and `metrics`, and return the statistics of the latter."""
@@ -142,7 +160,8 @@ def _listed(actions: list[Action]) -> list[ActionRow]:
             started=one.started,
             finished=one.finished,
             outcome=one.outcome,
-            blocker=one.blocker,
+            blocker=one.blocker and one.blocker.partition("\n")[0],
+            blockers=one.blocker.split("\n") if one.blocker else [],
         )
         for one in sorted(kept, key=lambda action: action.started)
     ]

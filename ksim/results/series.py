@@ -76,6 +76,8 @@ def of_owners(rows: pl.DataFrame, column: str) -> Series | None:
     slopes = rows[f"{column}_slope"].to_numpy() if f"{column}_slope" in rows else np.zeros(len(rows))
     namespace, owner = rows["namespace"], rows["owner"]
     follows = ((namespace[1:] == namespace[:-1]) & (owner[1:] == owner[:-1])).to_numpy()
+    if follows.all() and column == "serving":
+        return Series(times, values.astype(np.float64))  # With its interruptions, which take no time.
     jumps = values - np.append(0, follows * (values[:-1] + slopes[:-1] * np.diff(times)))
     turns = slopes - np.append(0, follows * slopes[:-1])
     total = Series.of_changes(times, jumps, turns if turns.any() else None)

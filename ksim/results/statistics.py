@@ -66,6 +66,8 @@ def over_time(series: Series, window: Window, end: float, statistics: Iterable[S
     last = max(
         int(np.searchsorted(series.times, stop, "right" if stop < window.until else "left")), first + 1
     )
+    if start < window.until:
+        first = min(first, int(np.searchsorted(series.times, start)))  # An interruption at `start` counts.
     edges = np.append(series.times[first:last], stop)
     edges[0] = start
     lengths = np.diff(edges)

@@ -1,10 +1,11 @@
 """The summary: what `ksim run --json` prints, and `summary.json` holds."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ksim.api.metrics import Statistic
 from ksim.cluster.draws import Floats
@@ -52,7 +53,12 @@ class Shortfall(Span):
     recovered: bool
 
 
+AtMaximum = TypedDict("AtMaximum", {"from": float, "seconds": float, "max_replicas": int, "most_wanted": int})
+
+
 class Workload(TypedDict):
+    """A stored result may lack the keys that are not required."""
+
     namespace: str
     owner: str
     desired: int
@@ -63,6 +69,13 @@ class Workload(TypedDict):
     seconds_below_desired: float
     times_below_desired: int
     below_desired: list[Shortfall]
+    seconds_down: NotRequired[float]
+    times_down: NotRequired[int]
+    outages: NotRequired[list[Shortfall]]
+    unserved_cpu_seconds: NotRequired[float]
+    unserved_share: NotRequired[float]
+    at_maximum: NotRequired[AtMaximum]
+    only_lost_nodes: NotRequired[bool]
 
 
 class Counts(TypedDict):
@@ -97,6 +110,14 @@ class ActionRow(TypedDict):
     finished: float | None
     outcome: str
     blocker: str | None
+    blockers: NotRequired[list[str]]
+
+
+class Assumption(TypedDict):
+    what: str
+    subjects: list[str]
+    source: str
+    change: str
 
 
 class Summary(TypedDict):
@@ -120,6 +141,11 @@ class Summary(TypedDict):
     actions: list[ActionRow]
     expectations: list[Verdict]
     warnings: list[str]
+    assumed: NotRequired[list[Assumption]]
+
+
+def blockers_of(action: ActionRow) -> list[str]:
+    return action.get("blockers", [action["blocker"]] if action["blocker"] else [])
 
 
 def row_metrics(tables: Tables, window: Window, where: pl.Expr | None = None) -> Metrics:
@@ -190,7 +216,10 @@ def cost(pools: list[PoolCost]) -> Cost:
 
 def workloads(tables: Tables, window: Window) -> list[Workload]:
     """The table must be by owner, and then by time."""
-    rows = collect(tables["workloads"].select("namespace", "owner", "time", "desired", "ready", "serving"))
+    cpu = ("cpu_wanted", "cpu_wanted_slope", "cpu_served", "cpu_served_slope")
+    rows = collect(
+        tables["workloads"].select("namespace", "owner", "time", "desired", "ready", "serving", *cpu)
+    )
     owners = rows.group_by("namespace", "owner", maintain_order=True).len()
     numbers = rows.drop("namespace", "owner").cast(pl.Float64).to_numpy().T
     blocks = np.split(numbers, owners["len"].cum_sum().to_numpy(), axis=1)
@@ -201,14 +230,20 @@ def workloads(tables: Tables, window: Window) -> list[Workload]:
 
 
 def _workload(tables: Tables, window: Window, namespace: str, owner: str, block: Floats) -> Workload:
-    times, desired, ready, serving = block
+    times, desired, ready, serving = block[:4]
     metrics: Metrics = {}
     for column, values in (("desired", desired), ("ready", ready), ("serving", serving)):
         metrics |= levels(tables, column, Series(times, values), window)
     # Wanting none is not yet being up, unless it never wants more.
     full = np.flatnonzero((serving >= desired) & ((desired > 0) | ~desired.any()))
-    spans = _shortfalls(block[:, full[0] :], window, tables.end) if len(full) else []
-    longest = sorted(spans, key=lambda span: span["from"] - span["until"])[:MOST_LISTED]
+    been_up = np.arange(len(times)) >= (full[0] if len(full) else len(times))
+    spans = _spans(block, been_up & (serving < desired), window, tables.end)
+    outages = _spans(block, (serving.cumsum() > 0) & (serving == 0) & (desired > 0), window, tables.end)
+    wanted, served = (
+        over_time(Series(times, *pair), window, tables.end, ["sum"])["sum"] or 0.0
+        for pair in (block[4:6], block[6:])
+    )
+    unserved = max(round(wanted - served, 3), 0.0)
     return Workload(
         namespace=namespace,
         owner=owner,
@@ -217,18 +252,33 @@ def _workload(tables: Tables, window: Window, namespace: str, owner: str, block:
         serving=int(serving[-1]),
         reached_desired=float(times[full[0]]) if len(full) else None,
         metrics=metrics,
-        seconds_below_desired=round(sum(span["until"] - span["from"] for span in spans), 6),
+        seconds_below_desired=_length(spans),
         times_below_desired=len(spans),
-        below_desired=sorted(longest, key=lambda span: span["from"]),
+        below_desired=_longest(spans),
+        seconds_down=_length(outages),
+        times_down=len(outages),
+        outages=_longest(outages),
+        unserved_cpu_seconds=unserved,
+        unserved_share=round(unserved / wanted, 6) if wanted else 0.0,
     )
 
 
-def _shortfalls(block: Floats, window: Window, end: float) -> list[Shortfall]:
-    times, desired, _, serving = block
+def _length(spans: list[Shortfall]) -> float:
+    return round(sum(span["until"] - span["from"] for span in spans), 6)
+
+
+def _longest(spans: list[Shortfall]) -> list[Shortfall]:
+    longest = sorted(spans, key=lambda span: span["from"] - span["until"])[:MOST_LISTED]
+    return sorted(longest, key=lambda span: span["from"])
+
+
+def _spans(block: Floats, below: NDArray[np.bool_], window: Window, end: float) -> list[Shortfall]:
+    """Join the rows that are `below`."""
+    times, desired, _, serving = block[:4]
     stops = np.append(times[1:], np.inf)
-    below = (serving < desired) & (stops > window.start) & (times < window.until)
+    shown = below & ((stops > window.start) | (times >= window.start)) & (times < window.until)
     spans: list[Shortfall] = []
-    for first, after in np.flatnonzero(np.diff(below, prepend=False, append=False)).reshape(-1, 2):
+    for first, after in np.flatnonzero(np.diff(shown, prepend=False, append=False)).reshape(-1, 2):
         worst = first + int(serving[first:after].argmin())
         spans.append(
             {
@@ -236,7 +286,7 @@ def _shortfalls(block: Floats, window: Window, end: float) -> list[Shortfall]:
                 "until": min(float(stops[after - 1]), window.stop(end)),
                 "least_serving": int(serving[worst]),
                 "desired": int(desired[worst]),
-                "recovered": bool(after < len(times) and serving[after] >= desired[after]),
+                "recovered": bool(after < len(times) and not below[after]),
             }
         )
     return spans

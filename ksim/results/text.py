@@ -1,15 +1,16 @@
 """The summary as a person reads it."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from ksim.results import trouble
 from ksim.results.expect import describe
-from ksim.results.summary import Metrics, Summary, Workload
+from ksim.results.summary import Metrics, Summary, Workload, blockers_of
 from ksim.results.words import duration, moment, number, of_metric, percent, plural, printable, resource_name
 
 Row = Sequence[str | Text]
@@ -19,12 +20,15 @@ _HELD = ("requested", "used")
 
 
 def render(summary: Summary) -> RenderableType:
-    parts: list[RenderableType] = [_headline(summary), _grid(list(_totals(summary)), first="bold")]
-    sections = (_classes, _workloads, _pools, _actions, _stuck, _warnings, _expectations)
-    for section in sections:
-        if (part := section(summary)) is not None:
-            parts += ["", part]
-    return Group(*parts)
+    sections = [
+        *_workloads(summary["workloads"]),
+        *(section(summary) for section in (_actions, _stuck)),
+        _grid(list(_totals(summary)), first="bold"),
+        *(section(summary) for section in (_classes, _pools, _assumed, _warnings, _expectations)),
+    ]
+    return Group(
+        _headline(summary), *(part for section in sections if section is not None for part in ("", section))
+    )
 
 
 def as_html(summary: Summary) -> str:
@@ -97,8 +101,8 @@ def _totals(summary: Summary) -> Iterator[Row]:
         yield "Jobs", ", ".join([f"{counts['jobs']:,} submitted", *notes])
     if metrics["slowdown.max"] is not None:
         yield "Slowdown", _spread(metrics, "slowdown")
-    if trouble := list(_trouble(metrics)):
-        yield "Disruption", ", ".join(trouble)
+    if disruptions := list(_disruptions(metrics)):
+        yield "Disruption", ", ".join(disruptions)
     least, most = (number(metrics[f"ready_nodes.{name}"] or 0) for name in ("min", "max"))
     notes = [f"{least if least == most else f'{least} to {most}'} ready"]
     notes += _listed((cost["node_hours"], "{} node-hours"))
@@ -117,7 +121,7 @@ def _spread(metrics: Metrics, column: str) -> str:
     )
 
 
-def _trouble(metrics: Metrics) -> Iterator[str]:
+def _disruptions(metrics: Metrics) -> Iterator[str]:
     for column, noun in (
         ("preemptions", "job preemption"),
         ("restarts", "restart"),
@@ -159,44 +163,45 @@ def _brief(metric: str, value: float | None) -> str:
     return "-" if value is None else duration(value) if "_seconds" in metric else number(value)
 
 
-def _workloads(summary: Summary) -> RenderableType | None:
-    owners = summary["workloads"]
-    if not owners:
-        return None
-    short = short_of_replicas(owners)
-    if not short:
-        return Text.assemble(
-            ("Workloads", "bold"),
-            f"  {len(owners):,} of {len(owners):,} reached and kept the desired replicas",
+def _workloads(owners: Sequence[Workload]) -> Iterator[RenderableType | None]:
+    found, total = trouble.trouble_of(owners), f"{len(owners):,}"
+    down, never, short = found.down, found.never_served, found.short
+    if down or never:
+        rows = _rows(down, trouble.outage, tell_end=True)
+        more = _more(len(down), len(rows))
+        yield Group(
+            Text(
+                f"Outages, with no pod serving: {len(down) + len(never):,} of {total} workloads", "bold red"
+            ),
+            *([_indented(_grid(rows))] if rows else []),
+            *more,
+            *([_indented(_text(f"Never served at all: {trouble.names_of(never)}", "red"))] if never else []),
         )
-    rows = [(name, _shortfall(one)) for name, one in short[:_MOST_ROWS]]
-    return _section(
-        f"Workloads below their desired replicas: {len(short):,} of {len(owners):,}", rows, len(short)
+    title = f"{'Other workloads' if down or never else 'Workloads'} below their desired replicas"
+    yield _section(
+        f"{title}: {len(short):,} of {total}", _rows(short, trouble.shortfall, tell_end=True), len(short)
     )
+    yield _section("Demand that was not served", _rows(found.unserved, trouble.unserved), len(found.unserved))
+    yield _section(
+        "HPAs held at their maximum", _rows(found.at_maximum, trouble.at_maximum), len(found.at_maximum)
+    )
+    if found.lost_nodes:
+        names = trouble.names_of(found.lost_nodes)
+        yield _text(f"DaemonSets that only lost or gained nodes: {names}", "dim")
+    if owners and not (down or never or short or found.lost_nodes):
+        yield Text.assemble(
+            ("Workloads", "bold"), f"  {total} of {total} reached and kept the desired replicas"
+        )
 
 
-def short_of_replicas(owners: Sequence[Workload]) -> list[tuple[str, Workload]]:
-    """Return those that ever were, worst first, each with a name that tells it from the others."""
-    short = [one for one in owners if one["times_below_desired"] or one["reached_desired"] is None]
-    short.sort(key=lambda one: (one["serving"] >= one["desired"], -one["seconds_below_desired"]))
-    several = len({one["namespace"] for one in owners}) > 1
-    return [(f"{one['owner']} in {one['namespace']}" if several else one["owner"], one) for one in short]
-
-
-def _shortfall(owner: Workload) -> Text:
-    at_end = f"{owner['serving']} of {owner['desired']} serving at the end"
-    if owner["reached_desired"] is None:
-        return Text(f"never got there: {at_end}", "red")
-    worst = min(owner["below_desired"], key=lambda span: span["least_serving"])
-    depth = f"down to {worst['least_serving']} of {worst['desired']}"
-    took = duration(owner["seconds_below_desired"])
-    if owner["times_below_desired"] == 1:
-        text = Text(f"for {took} from {moment(worst['from'])}, {depth}")
-    else:
-        text = Text(f"{owner['times_below_desired']:,} times, for {took} in all, {depth}")
-    if owner["serving"] < owner["desired"]:
-        text.append(f"; {at_end}", "red")
-    return text
+def _rows(
+    named: Sequence[trouble.Named], tell: Callable[[Workload], str], tell_end: bool = False
+) -> list[Row]:
+    rows: list[Row] = []
+    for name, owner in named[:_MOST_ROWS]:
+        end = trouble.at_the_end(owner) if tell_end else ""
+        rows.append((name, Text.assemble(tell(owner), (f"; {end}" if end else "", "red"))))
+    return rows
 
 
 def _pools(summary: Summary) -> RenderableType | None:
@@ -221,11 +226,16 @@ def _actions(summary: Summary) -> RenderableType | None:
         outcome, finished = action["outcome"], action["finished"]
         if finished is not None and finished > action["started"]:
             outcome += f" after {duration(finished - action['started'])}"
-        if action["blocker"]:
-            outcome += f": {action['blocker']}"
+        blockers = blockers_of(action)
+        if blockers:
+            outcome += f": {blockers[0]}" if len(blockers) == 1 else f", with {len(blockers):,} blockers:"
         what = f"{action['do']} ({action['name']})" if action["name"] else action["do"]
         rows.append((moment(action["started"]), what, _text(outcome, "yellow" if action["blocker"] else "")))
-    return _section("Events played", rows, summary["counts"]["actions"])
+        rows += [("", "", _text(blocker, "yellow")) for blocker in blockers if len(blockers) > 1]
+    if not rows:
+        return None
+    more = _more(summary["counts"]["actions"], len(telling))
+    return Group(Text("Events played", "bold"), _indented(_grid(rows)), *more)
 
 
 def _stuck(summary: Summary) -> RenderableType | None:
@@ -242,6 +252,13 @@ def _stuck(summary: Summary) -> RenderableType | None:
         shown += 1 + len(rest)
     more = _more(summary["counts"]["stuck"], shown)
     return Group(Text("Still waiting at the end", "bold yellow"), *lines, *more) if lines else None
+
+
+def _assumed(summary: Summary) -> RenderableType | None:
+    lines: list[RenderableType] = []
+    for what, change in map(trouble.assumption, summary.get("assumed", ())):
+        lines += [_indented(_text(what)), _indented(_text(change, "dim"), 4)]
+    return Group(Text("Assumed", "bold"), *lines) if lines else None
 
 
 def _warnings(summary: Summary) -> RenderableType | None:

@@ -17,7 +17,7 @@ _CPU = ("cpu_wanted", "cpu_served", "cpu_wanted_slope", "cpu_served_slope")
 
 
 class _Tally:
-    __slots__ = ("history", "ready", "serving")
+    __slots__ = ("dips", "history", "ready", "serving")
 
     def __init__(self) -> None:
         self.ready: dict[Pod, None] = {}
@@ -25,6 +25,8 @@ class _Tally:
         self.serving = 0
         self.history = array("d")
         """Time, desired, ready and serving, over and over."""
+        self.dips: list[float] = []
+        """When its last pod stopped serving."""
 
 
 class WorkloadLog:
@@ -58,6 +60,8 @@ class WorkloadLog:
     def _serving(self, pod: Pod) -> None:
         tally = self._tallies[top := pod.top]
         tally.serving += 1 if pod.serving else -1
+        if top.desired and not tally.serving:
+            tally.dips.append(self._cluster.clock.now)
         if top.desired is not None:
             self._note(top, tally)
 
@@ -101,4 +105,10 @@ class WorkloadLog:
         foreseen[3:5] += slopes[:, :-1] * np.diff(times)
         changed = np.abs(rows[1:, 1:] - foreseen)
         keep = (changed[:5] > 1e-8).any(axis=0) | (changed[5:] > 1e-15).any(axis=0)
-        return rows[:, np.append(True, keep)]
+        # An interruption that took no time gets a row before the settled one of its instant.
+        served_throughout = (counts[2, :-1] > 0) & (counts[2, 1:] > 0)
+        dipped = np.isin(times[1:], self._tallies[top].dips) & served_throughout
+        copies = np.append(1, np.where(dipped, 2, keep))
+        rows = np.repeat(rows, copies, axis=1)
+        rows[3, np.cumsum(copies)[1:][dipped] - 2] = 0
+        return rows

@@ -1,15 +1,14 @@
 """What happened in a run, in plain sentences: what broke, when, for how long, and why."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import polars as pl
 
-from ksim.results import Result
+from ksim.results import Result, trouble
 from ksim.results.expect import describe
-from ksim.results.summary import ActionRow, Shortfall, Summary, Workload
-from ksim.results.text import short_of_replicas
+from ksim.results.summary import ActionRow, Shortfall, Summary, Workload, blockers_of
 from ksim.results.words import duration, moment, number, percent, plural
 from ksim.studies.display import some
 
@@ -36,14 +35,21 @@ class Finding(NamedTuple):
 
 def findings_of(result: Result) -> list[Finding]:
     summary = result.summary
+    found = trouble.trouble_of(summary["workloads"])
     broken = [
         *_expectations(summary),
-        *_shortfalls(result),
+        *_outages(result, found),
+        *_shortfalls(result, found.short),
+        *_told(found.unserved, "did not get", trouble.unserved, "Also not served in full"),
+        *_told(found.at_maximum, "was held by its HPA", trouble.at_maximum, "Also held at their maximum"),
         *_blocked(summary),
         *_stuck(summary),
         *_harms(result),
     ]
     findings = [Finding(text) for text in broken]
+    if found.lost_nodes:
+        names = trouble.names_of(found.lost_nodes)
+        findings.append(Finding(f"DaemonSets that only lost or gained nodes: {names}.", bad=False))
     if summary["partial"]:
         findings.insert(0, Finding(f"This run was stopped at {moment(summary['duration'])}, before its end."))
     elif not findings:
@@ -57,8 +63,23 @@ def _expectations(summary: Summary) -> Iterator[str]:
     return (f"An expectation broke: {describe(one)}." for one in summary["expectations"] if not one["passed"])
 
 
-def _shortfalls(result: Result) -> Iterator[str]:
-    short = short_of_replicas(result.summary["workloads"])
+def _told(named: list[trouble.Named], verb: str, tell: Callable[[Workload], str], also: str) -> Iterator[str]:
+    yield from (f"{name} {verb} {tell(owner)}." for name, owner in named[:_MOST_OF_A_KIND])
+    if rest := named[_MOST_OF_A_KIND:]:
+        yield f"{also}: {trouble.names_of(rest)}."
+
+
+def _outages(result: Result, found: trouble.Trouble) -> Iterator[str]:
+    for name, owner in found.down[:_MOST_OF_A_KIND]:
+        longest = max(owner["outages"], key=lambda span: span["until"] - span["from"])
+        state = "; ".join(filter(None, [trouble.outage(owner), trouble.at_the_end(owner)]))
+        yield f"{name} was {state}.{_why(result, owner, longest['from'], longest['until'])}"
+    if rest := found.down[_MOST_OF_A_KIND:]:
+        yield f"Also down or interrupted: {trouble.names_of(rest)}."
+    yield from _shortfalls(result, found.never_served)
+
+
+def _shortfalls(result: Result, short: list[trouble.Named]) -> Iterator[str]:
     for name, one in short[:_MOST_OF_A_KIND]:
         if one["reached_desired"] is None:
             text = f"{name} never had its replicas: {one['serving']} of {one['desired']} served at the end."
@@ -133,13 +154,13 @@ def _blocked(summary: Summary) -> Iterator[str]:
             if one["finished"] is None
             else f"ended as “{one['outcome']}” after {took}"
         )
-        yield f"T{_action(one)[1:]} {state}. What held it up: {one['blocker']}."
+        yield f"T{_action(one)[1:]} {state}. What held it up: {'; '.join(blockers_of(one))}."
     if len(blocked) > _MOST_OF_A_KIND:
         yield f"More events were held up: {len(blocked) - _MOST_OF_A_KIND:,} are in the table below."
 
 
 def _stuck(summary: Summary) -> Iterator[str]:
-    blockers = [one["blocker"] for one in summary["actions"] if one["blocker"]]
+    blockers = [blocker for action in summary["actions"] for blocker in blockers_of(action)]
     fresh = [one for one in summary["stuck"] if not any(one["why"] in blocker for blocker in blockers)]
     by_cause: dict[str, list[tuple[float, str]]] = {}
     for one in fresh:

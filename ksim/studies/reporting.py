@@ -14,10 +14,11 @@ import yaml
 
 from ksim.api.errors import InputError
 from ksim.inputs.resolved import for_reading
+from ksim.results import trouble
 from ksim.results.expect import describe
 from ksim.results.files import note_derived, write_file
 from ksim.results.store import read_input
-from ksim.results.summary import Summary
+from ksim.results.summary import Summary, blockers_of
 from ksim.results.words import duration, moment, number, of_metric, plural
 from ksim.studies.comparison import Contrast
 from ksim.studies.display import Sheet, some, templates
@@ -68,6 +69,11 @@ def report(
         .get_template("report.html")
         .render(
             page=page,
+            assumed=dict.fromkeys(
+                trouble.assumption(assumed)
+                for run in study.runs
+                for assumed in run.summary.get("assumed", ())
+            ),
             images=[(figure.get_suptitle(), _image(figure)) for figure in page.figures.values()],
             versions=sorted({run.summary["ksim"] for run in study.runs}),
             plugins=sorted({one["name"] for run in study.runs for one in run.summary["plugins"]}),
@@ -120,14 +126,26 @@ def _sheets(summary: Summary) -> Iterator[Sheet]:
     owners = [
         (
             *(one["owner"], one["namespace"], f"{one['serving']} of {one['desired']}"),
+            f"{one['times_down']:,} for {duration(one['seconds_down'])}" if one.get("times_down") else "",
             "never up" if one["reached_desired"] is None else duration(one["seconds_below_desired"]),
         )
-        for one in sorted(summary["workloads"], key=lambda one: -one["seconds_below_desired"])
+        for one in sorted(summary["workloads"], key=trouble.severity)
     ]
-    yield Sheet("Workloads", ("Owner", "Namespace", "Serving at the end", "Time short"), owners, words=(0, 1))
+    yield Sheet(
+        "Workloads",
+        ("Owner", "Namespace", "Serving at the end", "Outages", "Time short"),
+        owners,
+        words=(0, 1),
+    )
     actions = [
         (
-            *(moment(one["started"]), one["do"], one["name"] or "", one["outcome"], one["blocker"] or ""),
+            *(
+                moment(one["started"]),
+                one["do"],
+                one["name"] or "",
+                one["outcome"],
+                "; ".join(blockers_of(one)),
+            ),
             "" if one["finished"] is None else duration(one["finished"] - one["started"]),
         )
         for one in summary["actions"]

@@ -1,4 +1,4 @@
-"""Mistakes in events that show only beside the cluster of time 0."""
+"""Mistakes in events and expectations that show only beside the cluster of time 0."""
 
 import re
 from collections.abc import Iterator
@@ -38,6 +38,7 @@ class EventChecker:
             pool.name for pool in self._spec.node_pools if replaces or pool.autoscale or pool.name in added_to
         ]
         self._nodes = [*cluster.nodes.values(), *self._future_nodes()]
+        self._names = {node.name for node in self._nodes if node.name}
 
     def _future_nodes(self) -> Iterator[Node]:
         yield from (Node.of(obj) for obj in self._applied if isinstance(obj, node_api.Node))
@@ -50,6 +51,26 @@ class EventChecker:
                 self._check(event)
             except FieldError as error:
                 raise self._cluster.scenario.error(("events", index, *error.path), str(error)) from None
+
+    def check_expectations(self) -> None:
+        # A dump's pod may be on a node that the dump lacks.
+        hosts = {pod.node_name for pod in self._cluster.pods.values()}
+        for index, expectation in enumerate(self._spec.expect):
+            match = expectation.match
+            try:
+                if match.node is not None and match.node not in hosts:
+                    self._check_name(match.node, "match", "node")
+                if match.owner is not None and match.owner.kind == "Node" and match.owner.name not in hosts:
+                    self._check_name(match.owner.name, "match", "owner")
+                if (
+                    match.owner is not None
+                    and match.owner.kind == "Pod"
+                    and not self._may_appear(match.owner)
+                ):
+                    self._check_target(match.owner, "match", "owner")
+                self._check_zone(match.zone, "match", "zone")
+            except FieldError as error:
+                raise self._cluster.scenario.error(("expect", index, *error.path), str(error)) from None
 
     def _check(self, event: Event) -> None:
         if event.every is not None and self._spec.duration is None:
@@ -65,7 +86,7 @@ class EventChecker:
             self._check_nodes(event.nodes)
         if event.target is not None:
             self._check_kind(event, event.target)
-            self._check_target(event.target)
+            self._check_target(event.target, "target")
         for obj in event.objects if event.for_ else ():
             there = (obj.namespace, obj.name) in self._cluster.pods if obj.kind == "Pod" else False
             if there or (obj.kind == "Node" and obj.name in self._cluster.nodes):
@@ -83,16 +104,20 @@ class EventChecker:
                 ("nodes", "zone"), f"{whose} zone {choice.zone!r}. {suggest(choice.zone, zones)}"
             )
 
-    def _check_nodes(self, choice: NodeChoice) -> None:
-        names = {node.name for node in self._nodes if node.name}
-        for name in choice.names:
-            if name not in names and not self._may_join(name):
-                raise FieldError(("nodes",), f"there is no node {name!r}. {suggest(name, names)}")
+    def _check_name(self, name: str, *path: str) -> None:
+        if name not in self._names and not self._may_join(name):
+            raise FieldError(path, f"there is no node {name!r}. {suggest(name, self._names)}")
+
+    def _check_zone(self, zone: str | None, *path: str) -> None:
         zones = {node.zone for node in self._nodes if node.zone}
         zones |= {value for key, value in self._relabelled if key == node_api.ZONE}
-        if choice.zone is not None and choice.zone not in zones:
-            message = f"no node is in zone {choice.zone!r}. {suggest(choice.zone, zones)}"
-            raise FieldError(("nodes", "zone"), message)
+        if zone is not None and zone not in zones:
+            raise FieldError(path, f"no node is in zone {zone!r}. {suggest(zone, zones)}")
+
+    def _check_nodes(self, choice: NodeChoice) -> None:
+        for name in choice.names:
+            self._check_name(name, "nodes")
+        self._check_zone(choice.zone, "nodes", "zone")
         lasting = {
             key: value
             for key, value in choice.labels.items()
@@ -119,20 +144,20 @@ class EventChecker:
             advice = "Use `do: remove`." if target.kind == "Node" else "Use `do: apply` in a second event."
             raise FieldError(("for",), f"this cannot bring a deleted {target.kind} back. {advice}")
 
-    def _check_target(self, target: ObjectRef) -> None:
+    def _check_target(self, target: ObjectRef, *path: str) -> None:
         if target.kind == "Node":
             self._check_nodes(NodeChoice(names=(target.name,)))
             return
         found = find_targets(self._cluster, target)
         if len(found) > 1:
             example = f"{target.kind}/{found[0].namespace}/{target.name}"
-            raise FieldError(("target",), f"{target} is in several namespaces. Say which, as in {example}.")
+            raise FieldError(path, f"{target} is in several namespaces. Say which, as in {example}.")
         if not found and not self._may_appear(target):
             known = {
                 str(ObjectRef(obj.kind, obj.name, obj.namespace if target.namespace else None))
                 for obj in self._objects
             }
-            raise FieldError(("target",), f"there is no {target}. {suggest(str(target), known)}")
+            raise FieldError(path, f"there is no {target}. {suggest(str(target), known)}")
 
     def _may_appear(self, target: ObjectRef) -> bool:
         if target.kind == "Namespace":

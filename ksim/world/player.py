@@ -1,7 +1,7 @@
 """Plays the Scenario's events, each when its `at`, `every` or `after` says."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ksim.api.events import Event, Verb
@@ -76,6 +76,14 @@ class Player:
             self._nodes.fail_if_not_ready(node)
         for script in self._scripts:
             self._arm(script)
+
+    def unplayed(self) -> Iterator[tuple[str, str]]:
+        """Yield what has not happened, each with the event that it is about."""
+        for script in self._scripts:
+            if not script.played:
+                where = self._cluster.scenario.locate(("events", script.index))
+                why = ", as the one that it comes `after` had not finished" if script.event.after else ""
+                yield f"The run ended before an event played{why}", f"`{script.event.do}` ({where})"
 
     def _arm(self, script: _Script) -> None:
         if script.event.at is not None:
