@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ksim.api.arrivals import APP_LABEL, CLASS_LABEL
 from ksim.api.batch import COMPLETION_INDEX
-from ksim.api.data import UsageSeries
+from ksim.api.data import TraceJobs, UsageSeries
 from ksim.api.errors import InputError, suggest
 from ksim.api.expect import Expectation
 from ksim.api.fields import FieldError, FieldPath
@@ -24,10 +24,10 @@ from ksim.inputs.objects import Loaded
 from ksim.inputs.owners import Owners
 
 _SET_BY_CONTROLLERS = (
-    *(POD_TEMPLATE_HASH, REVISION, POD_NAME, POD_INDEX, COMPLETION_INDEX),
-    *(f"{prefix}{key}" for prefix in ("", "batch.kubernetes.io/") for key in ("job-name", "controller-uid")),
-    *("volcano.sh/job-name", "volcano.sh/task-spec"),
+    *(POD_TEMPLATE_HASH, REVISION, POD_INDEX, COMPLETION_INDEX),
+    *("controller-uid", "batch.kubernetes.io/controller-uid", "volcano.sh/task-spec"),
 )
+_NAMED_AFTER_OWNER = (POD_NAME, "job-name", "batch.kubernetes.io/job-name", "volcano.sh/job-name")
 _ANY = "*"
 """Stands for a label's value that is known only during the run. No label can have this value."""
 
@@ -48,6 +48,11 @@ class _PodMaker(NamedTuple):
         found = (item for at in trees.pod_templates(self.tree) for _, item in trees.containers(self.tree, at))
         return [str(trees.name_of(container)) for container in found]
 
+    def may_name(self, name: str) -> bool:
+        """Whether it, or a Job or a pod that it makes, may have this name."""
+        own = self.owner.partition("/")[2], trees.get(self.tree, "metadata", "name")
+        return self.generated or any(f"{name}-".startswith(f"{stem}-") for stem in own if stem)
+
     def values_of(self, key: str) -> Iterator[str]:
         """Yield the values that its pods may have for a label."""
         for at in trees.pod_templates(self.tree):
@@ -65,7 +70,12 @@ class _PodMaker(NamedTuple):
 
 
 def check_references(
-    scenario: Document, spec: ScenarioSpec, loaded: Loaded, usage: list[tuple[UsageSeries, str]], notes: Notes
+    scenario: Document,
+    spec: ScenarioSpec,
+    loaded: Loaded,
+    usage: list[tuple[UsageSeries, str]],
+    notes: Notes,
+    traces: Mapping[str, TraceJobs] | None = None,
 ) -> None:
     _check_unique_names(scenario)
     classes = {*SYSTEM_PRIORITIES, *_priority_classes(loaded)}
@@ -73,7 +83,7 @@ def check_references(
     _check_classes_of_streams(scenario, spec, classes)
     matches = [(path, match) for path, match in _matches(spec, loaded) if match.model_fields_set]
     if matches or usage:
-        makers = list(_pod_makers(spec, loaded))
+        makers = list(_pod_makers(spec, loaded, traces or {}))
         for path, match in matches:
             with scenario.blamed(*path):
                 _check_match(match, makers, classes)
@@ -158,7 +168,7 @@ def _has_events_of_its_own(named: ObjectRef | None, loaded: Loaded) -> bool:
     )
 
 
-def _pod_makers(spec: ScenarioSpec, loaded: Loaded) -> Iterator[_PodMaker]:
+def _pod_makers(spec: ScenarioSpec, loaded: Loaded, traces: Mapping[str, TraceJobs]) -> Iterator[_PodMaker]:
     owners = Owners(item for _, item in loaded)
     for document, item in loaded:
         if type(item) is Pod or any(True for _ in trees.pod_templates(document.tree)):
@@ -168,7 +178,9 @@ def _pod_makers(spec: ScenarioSpec, loaded: Loaded) -> Iterator[_PodMaker]:
                 yield _PodMaker(f"Pod/{item.name}", item.namespace, document.tree)
     for stream in spec.arrivals:
         if stream.template is None:
-            metadata: Tree = {"labels": dict.fromkeys((APP_LABEL, CLASS_LABEL), _ANY)}
+            trace = traces.get(stream.name)
+            apps, classes = (trace.app, trace.service_class) if trace else ([_ANY], [_ANY])
+            metadata = {"labels": {APP_LABEL: {"choice": set(apps)}, CLASS_LABEL: {"choice": set(classes)}}}
             pod = {"kind": "Pod", "metadata": metadata, "spec": {"containers": [{"name": "main"}]}}
             yield _PodMaker(stream.owner, "default", pod)
         else:
@@ -202,6 +214,8 @@ def _narrow(
 def _check_labels(labels: Mapping[str, str], makers: list[_PodMaker]) -> None:
     for key, value in labels.items():
         if key in _SET_BY_CONTROLLERS:
+            continue
+        if key in _NAMED_AFTER_OWNER and any(maker.may_name(value) for maker in makers):
             continue
         known, makers = makers, [maker for maker in makers if {value, _ANY} & {*maker.values_of(key)}]
         if not makers:

@@ -154,7 +154,9 @@ def _blocked(summary: Summary) -> Iterator[str]:
             if one["finished"] is None
             else f"ended as “{one['outcome']}” after {took}"
         )
-        yield f"T{_action(one)[1:]} {state}. What held it up: {'; '.join(blockers_of(one))}."
+        first, *rest = blockers_of(one)
+        others = f" The table of events has {plural(len(rest), 'more blocker')}." if rest else ""
+        yield f"T{_action(one)[1:]} {state}. What held it up: {first}.{others}"
     if len(blocked) > _MOST_OF_A_KIND:
         yield f"More events were held up: {len(blocked) - _MOST_OF_A_KIND:,} are in the table below."
 

@@ -144,7 +144,7 @@ def _sheets(summary: Summary) -> Iterator[Sheet]:
                 one["do"],
                 one["name"] or "",
                 one["outcome"],
-                "; ".join(blockers_of(one)),
+                "\n".join(blockers_of(one)),
             ),
             "" if one["finished"] is None else duration(one["finished"] - one["started"]),
         )

@@ -1,5 +1,6 @@
 """Keeps a run without `duration` going until the moments that its Scenario speaks of."""
 
+from ksim.api.behaviors import Multiple
 from ksim.api.curves import Curve
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import RUNNING, Pod, TopOwner
@@ -23,7 +24,8 @@ class CurveReach:
             (behavior.match, length, use is not behavior.load)
             for behavior in spec.behaviors
             for use in (behavior.cpu, behavior.memory, behavior.load)
-            if use is not None and (length := _length(use.amount))
+            if use is not None
+            and (length := _length(use.factor if isinstance(use, Multiple) else use.amount))
         ]
         """Each with whether it starts with the container, rather than with the run."""
         self._reached: set[tuple[int, TopOwner]] = set()

@@ -41,6 +41,7 @@ def test_without_duration_a_run_reaches_its_expectations():
     [
         ("pods.count", {"labels": {"app": "wbe"}}, "Did you mean 'web'"),
         ("pods.count", {"labels": {"ap": "web"}}, "Did you mean 'app'"),
+        ("pods.count", {"labels": {"job-name": "nightly"}}, "job-name=nightly"),
         ("pods.count", {"zone": "est"}, "Did you mean 'east'"),
         ("nodes.count", {"node": "mian-0"}, "Did you mean 'main-0'"),
         ("pods.count", {"reason": "Evictd"}, "Did you mean 'Evicted'"),
@@ -85,6 +86,11 @@ def test_without_duration_a_run_reaches_a_leak():
 @pytest.mark.parametrize("repeat", [{}, {"repeat": "1d"}])
 def test_without_duration_a_run_reaches_a_step_of_load(repeat):
     assert play(behaviors=[{"load": {"steps": {"0h": 1, "9h": 3}, **repeat}}]).metric("cpu_wanted.max") == 3
+
+
+def test_without_duration_a_run_reaches_a_multiple_of_demand():
+    behaviors = [{"load": {"steps": {"0h": "1x", "9h": "3x"}}}]
+    assert play(behaviors=behaviors).metric("cpu_wanted.max") == 3
 
 
 def cron_job(schedule):
