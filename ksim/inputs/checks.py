@@ -156,15 +156,18 @@ def _matches(spec: ScenarioSpec, loaded: Loaded) -> Iterator[tuple[FieldPath, Ma
     for section in ("behaviors", "patches", "expect"):
         for index, item in enumerate(getattr(spec, section)):
             of_events = section == "expect" and item.metric.table == "events"
-            if not (of_events and _has_events_of_its_own(item.match.owner, loaded)):
+            if not (of_events and _has_events_of_its_own(item.match, loaded)):
                 yield (section, index, "match"), item.match
 
 
-def _has_events_of_its_own(named: ObjectRef | None, loaded: Loaded) -> bool:
+def _has_events_of_its_own(match: Match, loaded: Loaded) -> bool:
     """Events are also about nodes, single pods, autoscalers and others that own no pod."""
-    return named is not None and (
-        named.kind in ("Node", "Pod")
-        or any(named.matches(f"{item.kind}/{item.name}", item.namespace) for _, item in loaded)
+    named = match.owner
+    items = [item for _, item in loaded if match.namespace in (None, item.namespace)]
+    if named is None or not (items or match.namespace is None):
+        return False
+    return named.kind in ("Node", "Pod") or any(
+        named.matches(f"{item.kind}/{item.name}", item.namespace) for item in items
     )
 
 

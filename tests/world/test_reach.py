@@ -47,6 +47,7 @@ def test_without_duration_a_run_reaches_its_expectations():
         ("pods.count", {"reason": "Evictd"}, "Did you mean 'Evicted'"),
         ("pods.count", {"reason": "FailedScheduling"}, "events.count"),
         ("events.count", {"reason": "FailedSchedule"}, "Did you mean 'FailedScheduling'"),
+        ("events.count", {"owner": "Deployment/web", "namespace": "defualt"}, "Did you mean 'default'"),
         ("events.count", {"owner": "Node/mian-0"}, "Did you mean 'main-0'"),
         ("events.count", {"owner": "Pod/wbe-0"}, "there is no Pod/wbe-0"),
     ],
