@@ -219,10 +219,12 @@ def test_a_varied_value_that_runs_read_is_shown(path, value):
     assert study.table[path][0] in (value, json.dumps(value))
 
 
-def test_a_report_does_not_show_what_an_earlier_ksim_saved(tmp_path):
+def test_what_an_earlier_ksim_saved_reaches_no_report_and_no_copy(tmp_path):
     result = shutil.copytree(RESULT_1, tmp_path / "old/runs/1_seed0_0123456789abcdef")
     *objects, given = cluster_with(PASSWORD)
-    (result / "input/objects.json").write_text(json.dumps({"kind": "List", "items": objects}))
+    (result / "input/objects.json").write_text(
+        json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+    )
     (result / "input/scenario.yaml").write_text(yaml.dump(given))
     manifest = json.loads(SWEEP_1.read_text())
     for run in manifest["runs"]:
@@ -232,6 +234,8 @@ def test_a_report_does_not_show_what_an_earlier_ksim_saved(tmp_path):
     pages = [ksim.report(one, out=tmp_path / "page.html").read_text() for one in (result, tmp_path / "old")]
 
     assert all("StatefulSet" in page and PASSWORD not in page for page in pages)
+    ksim.Result.open(result).save(tmp_path / "copy")
+    assert_clean(tmp_path / "copy")
 
 
 def test_columns_that_no_run_reads_are_not_saved(tmp_path):

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ksim.api.base import KubeObject, Model, Text
 from ksim.api.quantity import ResourceList
@@ -11,6 +11,14 @@ from ksim.api.selectors import LabelSelector, NodeSelector
 AccessMode = Literal["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"]
 VolumeMode = Literal["Filesystem", "Block"]
 ReclaimPolicy = Literal["Retain", "Delete", "Recycle"]
+
+# The driver of each, and the field that names the disk.
+_IN_TREE_DISKS = {
+    "awsElasticBlockStore": ("ebs.csi.aws.com", "volumeID"),
+    "azureDisk": ("disk.csi.azure.com", "diskURI"),
+    "cinder": ("cinder.csi.openstack.org", "volumeID"),
+    "gcePersistentDisk": ("pd.csi.storage.gke.io", "pdName"),
+}
 
 
 class VolumeResources(Model):
@@ -58,6 +66,16 @@ class PersistentVolumeSpec(Model):
     claim_ref: ClaimReference | None = None
     node_affinity: VolumeNodeAffinity = Field(default_factory=VolumeNodeAffinity)
     csi: CSISource | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, given: object) -> object:
+        """A CSI driver attaches each kind of disk that was once built in, so it counts against that limit."""
+        if isinstance(given, dict):
+            for kind, (driver, key) in _IN_TREE_DISKS.items():
+                if isinstance(disk := given.get(kind), dict):
+                    return given | {"csi": {"driver": driver, "volumeHandle": disk.get(key)}}
+        return given
 
 
 class PersistentVolume(KubeObject):

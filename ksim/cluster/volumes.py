@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from ksim.api.selectors import Requirement, Selector
 from ksim.api.storage import ClaimReference, PersistentVolume, PersistentVolumeClaim, StorageClass
+from ksim.cluster.pod_index import PodIndex
 from ksim.cluster.records import K, Pod, Record
 from ksim.cluster.store import Store
 
@@ -31,6 +32,12 @@ def claims_of(store: Store, pod: Pod) -> list[PersistentVolumeClaim]:
         for name in dict.fromkeys(pod.template.rules.claims)
     )
     return [record.obj for record in records if record]
+
+
+def is_in_use(claim: PersistentVolumeClaim, pods: PodIndex) -> bool:
+    """A pod that has finished still counts, and one that has no node yet does not."""
+    neighbours = pods.by_namespace[claim.namespace].values()
+    return any(pod.node is not None and claim.name in pod.template.rules.claims for pod in neighbours)
 
 
 def volume_of(store: Store, claim: PersistentVolumeClaim) -> PersistentVolume | None:
@@ -175,6 +182,12 @@ def annotated(obj: K, changes: Mapping[str, str | None]) -> K:
         key: value for key, value in {**obj.metadata.annotations, **changes}.items() if value is not None
     }
     return obj.model_copy(update={"metadata": obj.metadata.model_copy(update={"annotations": merged})})
+
+
+def marked_deleted(obj: K, timestamp: float) -> K:
+    return obj.model_copy(
+        update={"metadata": obj.metadata.model_copy(update={"deletion_timestamp": timestamp})}
+    )
 
 
 def claimed(volume: PersistentVolume, reference: ClaimReference | None) -> PersistentVolume:

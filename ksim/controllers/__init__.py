@@ -13,6 +13,7 @@ from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Record, TopOwner
 from ksim.controllers.adoption import Adoption
 from ksim.controllers.base import Controller, Queue
+from ksim.controllers.claim_protection import ClaimProtectionController
 from ksim.controllers.cron_job import CronJobManager
 from ksim.controllers.daemon_set import DaemonSetManager
 from ksim.controllers.deployment import DeploymentManager
@@ -38,6 +39,7 @@ def start_controllers(cluster: Cluster, meter: Meter, always_tick: bool = False)
     TaintEvictionController(cluster)
     PodGarbageCollector(cluster)
     PersistentVolumeController(cluster)
+    ClaimProtectionController(cluster)
     HorizontalController(cluster, meter, always_tick)
     adoption = Adoption(cluster)
     replica_sets: Controller[ReplicaSetManager[ReplicaSet]] = Controller(

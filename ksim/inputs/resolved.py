@@ -74,6 +74,14 @@ def redacted(scenario: Scenario, annotations: Collection[str] = ()) -> Scenario:
         return replace(load(folder), warnings=scenario.warnings, strict=scenario.strict)
 
 
+def write_cut_again(files: Mapping[str, bytes], folder: Path) -> None:
+    """Write an input that an earlier ksim saved, which kept more than a run reads."""
+    if files:
+        with TemporaryDirectory(prefix="ksim-input-") as scratch:
+            write_files(files, Path(scratch))
+            write_resolved(load(scratch), folder)
+
+
 def fingerprint(scenario: Scenario, annotations: Collection[str] = ()) -> str:
     """Return a digest of what a result would save of the input, and so of nothing secret."""
     return digest_of(resolve(scenario, annotations=annotations).values())

@@ -12,7 +12,7 @@ import polars as pl
 from ksim.api.errors import InputError
 from ksim.api.expect import Measure, Query
 from ksim.api.fields import as_field_error
-from ksim.inputs.resolved import write_files
+from ksim.inputs.resolved import write_cut_again, write_files
 from ksim.results import query, store
 from ksim.results.expect import window_of
 from ksim.results.files import checksum
@@ -109,7 +109,8 @@ class Result:
         checksums = store.read_checksums(folder)
         sources = {name: _stored(folder, name, checksums) for name in ORDER}
         tables = Tables({**sources}, summary["duration"], summary["partial"])
-        return cls(tables, summary, partial(write_files, store.read_input(folder)))
+        write = write_files if checksums else write_cut_again
+        return cls(tables, summary, partial(write, store.read_input(folder)))
 
     def __repr__(self) -> str:
         counts, summary = self.summary["counts"], self.summary

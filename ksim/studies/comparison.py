@@ -11,7 +11,7 @@ from ksim.api.errors import InputError, suggest
 from ksim.results.summary import Summary
 from ksim.results.words import percent, plural
 from ksim.studies.display import Sheet, View, some
-from ksim.studies.grid import Value, label_of, text_of
+from ksim.studies.grid import Value, label_of, plain, text_of
 from ksim.studies.intervals import Estimate, paired_difference, unpaired_difference
 from ksim.studies.measures import Gauge, Metrics, diverse_first
 from ksim.studies.sources import Source, gather
@@ -170,7 +170,7 @@ def _baselines(study: Sweep, wanted: Value) -> dict[str, str]:
     cases = {name: runs[0].values for name, runs in study.cases.items() if runs}
     key = study.varied[0]
     levels = {name: text_of(values.get(key)) for name, values in cases.items()}
-    level = next(iter(levels.values())) if wanted is None else text_of(wanted)
+    level = next(iter(levels.values())) if wanted is None else text_of(plain(wanted))
     bases = [name for name in cases if levels[name] == level]
     if not bases and level not in cases:
         raise InputError(

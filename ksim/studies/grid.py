@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def seeds_of(scenario: Scenario, seeds: Seeds) -> list[int]:
     if isinstance(seeds, int | np.integer):
         seeds = range(scenario.spec.seed, scenario.spec.seed + seeds)
     listed = (
-        [_plain(seed) for seed in itertools.islice(seeds, MOST_RUNS + 1)]
+        [plain(seed) for seed in itertools.islice(seeds, MOST_RUNS + 1)]
         if isinstance(seeds, Iterable)
         else []
     )
@@ -115,7 +116,7 @@ def _check_size(cases: int, seeds: int) -> None:
 
 def _axis(path: str, values: Iterable[object]) -> list[object]:
     many = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-    listed = [_plain(value) for value in itertools.islice(values, MOST_CASES + 1)] if many else []
+    listed = [plain(value) for value in itertools.islice(values, MOST_CASES + 1)] if many else []
     if not listed:
         raise InputError(f"vary: {path} needs a list of one value or more.")
     if isinstance(values, set | frozenset):
@@ -152,15 +153,15 @@ def _refuse_repeats(names: Sequence[str], opening: str) -> None:
             raise InputError(f"{opening} {name} more than once. Give it once.")
 
 
-def _plain(value: object) -> object:
+def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
 def _labels(path: str, values: Sequence[object]) -> list[Value]:
     """Return what names each case, and so is saved. A value that a run does not read goes by its place."""
-    plain = json.loads(json.dumps(values, default=str))
+    as_json = json.loads(json.dumps(values, default=_as_json))
     return [
-        _as_value(value) if is_saved(path, value) else f"#{place}" for place, value in enumerate(plain, 1)
+        _as_value(value) if is_saved(path, value) else f"#{place}" for place, value in enumerate(as_json, 1)
     ]
 
 
@@ -181,3 +182,7 @@ def _as_value(value: object) -> Value:
     if value is None or isinstance(value, str | int | float):
         return value
     return json.dumps(value, default=str, ensure_ascii=False)
+
+
+def _as_json(value: object) -> object:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, contextmanager
+from numbers import Integral
 from typing import TYPE_CHECKING, Protocol
 
 import loky
@@ -42,13 +43,13 @@ def open_workers(jobs: int | None, cluster: str | None) -> Iterator[Workers]:
         raise InputError(
             "Give `jobs` or `cluster`, not both: a Dask cluster decides how many runs go at once."
         )
-    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+    if jobs is not None and (not isinstance(jobs, Integral) or jobs < 1):
         raise InputError(f"jobs: got {jobs!r}. Write 1 or more.")
     workers: Workers
     if cluster is not None:
         workers = _Dask(cluster)
     else:
-        workers = _ThisProcess() if jobs == 1 else _Processes(jobs or loky.cpu_count())
+        workers = _ThisProcess() if jobs == 1 else _Processes(int(jobs or 0) or loky.cpu_count())
     with closing(workers):
         yield workers
 

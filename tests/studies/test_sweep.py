@@ -2,6 +2,7 @@ import functools
 import os
 import socket
 
+import numpy as np
 import pytest
 import yaml
 
@@ -187,3 +188,22 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path):
 
     with pytest.raises(ksim.InputError, match="other files"):
         ksim.sweep(ksim.load(queue()), jobs=1, out=tmp_path)
+
+
+def test_numpy_numbers_give_what_plain_ones_do(tmp_path):
+    cost = "nodePools.main.hourlyCost"
+    plain = {"vary": {NODES: [1, 2], cost: [0.5]}, "seeds": 2, "jobs": 1}
+    numpy = {
+        "vary": {NODES: np.arange(1, 3), cost: np.array([0.5])},
+        "seeds": np.arange(2),
+        "jobs": np.int64(1),
+    }
+
+    studies = [
+        ksim.sweep(ksim.load(queue()), **one, out=tmp_path / str(n)) for n, one in enumerate((plain, numpy))
+    ]
+
+    assert (tmp_path / "0/sweep.json").read_text() == (tmp_path / "1/sweep.json").read_text()
+    assert ksim.compare(studies[0], baseline=2).table.equals(
+        ksim.compare(studies[1], baseline=np.int64(2)).table
+    )
