@@ -6,7 +6,7 @@ import os
 import pickle
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -62,6 +62,9 @@ class Plugins:
 
     def __getstate__(self) -> dict[str, object]:
         return {"_held": self._held, "any": self.any, "digest": self.digest}
+
+    def noting_files(self) -> AbstractContextManager[dependencies.Stamps]:
+        return dependencies.noting_files(self.digest) if self.any else nullcontext({})
 
     def named_files(self, scenario: Scenario) -> dependencies.Stamps:
         """Return the data files that the plugins' code or arguments name."""
@@ -157,8 +160,7 @@ def perform(task: Task) -> Outcome:
         try:
             plugins = task.setup.plugins
             sources = plugins.sources(Path(scratch))
-            noting_files = dependencies.noting_files(plugins.digest) if plugins.any else nullcontext({})
-            with noting_files as opened, noting_annotations(keys):
+            with plugins.noting_files() as opened, noting_annotations(keys):
                 simulation = Simulation(task.setup.scenario, seed=task.seed, plugins=sources)
                 if task.trial:
                     return Outcome()
