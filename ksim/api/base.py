@@ -85,6 +85,10 @@ class ObjectMeta(Model):
     creation_timestamp: Timestamp | None = None
     deletion_timestamp: Timestamp | None = None
     deletion_grace_period_seconds: int | None = None
+    applied_replicas: bool = False
+    """Set by the loader if the last manifest gave `replicas`, which one without them then removes."""
+    template_edited: bool = False
+    """Set by the loader on a dump's workload whose template a manifest or `--set` changed."""
 
     @property
     def controller(self) -> OwnerReference | None:

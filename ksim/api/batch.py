@@ -1,14 +1,12 @@
 """Job and CronJob, with the API server's defaulting and validation."""
 
 import re
-from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
-from zoneinfo import ZoneInfo
 
-from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from ksim.api.base import KubeObject, Model, ObjectMeta, Text, Timestamp
+from ksim.api.cron import check_time_zone, parse_schedule
 from ksim.api.fields import FieldError, quote
 from ksim.api.selectors import LabelSelector
 from ksim.api.workloads import Count, PodTemplate
@@ -17,16 +15,6 @@ COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 QUEUE_NAME = "kueue.x-k8s.io/queue-name"
 
 _MOST_INDEXES = 1_000_000
-_STEPPED = re.compile(r"^\*(?=/(?!1$))")
-_MACROS = {
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-    "@monthly": "0 0 1 * *",
-    "@weekly": "0 0 * * 0",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@hourly": "0 * * * *",
-}
 
 
 def parse_indexes(text: str) -> tuple[range, ...]:
@@ -189,9 +177,8 @@ class JobTemplate(Model):
 
 class CronJobSpec(Model):
     schedule: str
-    """Five fields: a macro such as `@hourly` is spelt out."""
     job_template: JobTemplate
-    time_zone: str = "UTC"
+    time_zone: Annotated[str, AfterValidator(check_time_zone)] = "UTC"
     concurrency_policy: Literal["Allow", "Forbid", "Replace"] = "Allow"
     starting_deadline_seconds: Count | None = None
     suspend: bool = False
@@ -201,27 +188,7 @@ class CronJobSpec(Model):
     @field_validator("schedule")
     @classmethod
     def _check_schedule(cls, given: str) -> str:
-        schedule = _MACROS.get(given.strip(), given).replace("?", "*")
-        advice = 'Write five fields, such as "*/5 * * * *".'
-        if len(schedule.split()) != 5:
-            raise ValueError(f"{quote(given)} is not a schedule. {advice}")
-        # Upstream takes a day given as */N for a restriction, as CronSim takes a range.
-        minute, hour, day, month, weekday = schedule.split()
-        day, weekday = _STEPPED.sub("1-31", day), _STEPPED.sub("0-6", weekday)
-        schedule = f"{minute} {hour} {day} {month} {weekday}"
-        try:
-            CronSim(schedule, datetime.fromtimestamp(0, UTC))
-        except CronSimError as error:
-            raise ValueError(f"{quote(given)} is not a schedule ({error}). {advice}") from None
-        return schedule
-
-    @field_validator("time_zone")
-    @classmethod
-    def _check_time_zone(cls, given: str) -> str:
-        try:
-            ZoneInfo(given)
-        except (KeyError, ValueError, OSError):
-            raise ValueError(f"{quote(given)} is not a time zone. Write one such as Europe/Paris.") from None
+        parse_schedule(given)
         return given
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Annotated
 
+import numpy as np
 from pydantic import JsonValue
 
 from ksim.api.fields import Parsed, quote
@@ -29,9 +30,9 @@ _SIGNED = re.compile(rf"[+-]?{_NUMBER}", re.ASCII)
 def _plain_number(value: object) -> float | None:
     if isinstance(value, str):
         value = float(value) if _SIGNED.fullmatch(value.strip()) else None
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
         return None
-    return float(value) if abs(value) <= _LARGEST_NUMBER else None
+    return float(value) if -_LARGEST_NUMBER <= value <= _LARGEST_NUMBER else None
 
 
 def parse_number(value: object) -> float:

@@ -1,36 +1,13 @@
 """Creates a CronJob's Jobs on its schedule."""
 
 import math
-from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta, timezone
-from heapq import merge
-from zoneinfo import ZoneInfo
 
-from cronsim import CronSim
-
-from ksim.api.batch import CronJob, CronJobSpec, Job
+from ksim.api.batch import CronJob, Job
+from ksim.api.cron import parse_schedule
 from ksim.cluster.clock import Hold
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Record, Stuck
 from ksim.controllers.base import Manager, Queue
-
-
-def _scheduled_time(spec: CronJobSpec, start: float, *, backwards: bool) -> float:
-    """Return the first time after `start`, or the last before it, in seconds since 1970.
-
-    Upstream skips a time that summer time leaves out, and runs one twice that it repeats. CronSim does
-    neither, so it is asked once for each of the zone's offsets.
-    """
-    zone, moment = ZoneInfo(spec.time_zone), datetime.fromtimestamp(start, UTC)
-    seasons = ((moment + timedelta(days)).astimezone(zone) for days in range(-270, 271, 90))
-    offsets = sorted({season.utcoffset() or timedelta() for season in seasons})
-    runs = (CronSim(spec.schedule, moment.astimezone(timezone(one)), reverse=backwards) for one in offsets)
-    real: Iterator[float] = (
-        time.timestamp()
-        for time in merge(*runs, reverse=backwards)
-        if time.astimezone(zone).utcoffset() == time.utcoffset()
-    )
-    return next(real, -math.inf if backwards else math.inf)
 
 
 class CronJobManager(Manager[CronJob]):
@@ -43,7 +20,8 @@ class CronJobManager(Manager[CronJob]):
         self._delayed: Stuck | None = None
 
     def on_object(self) -> None:
-        self._next = _scheduled_time(self.record.obj.spec, self._last, backwards=False)
+        spec = self.record.obj.spec
+        self._next = parse_schedule(spec.schedule).after(self._last, spec.time_zone)
 
     def sync(self) -> None:
         spec, epoch = self.record.obj.spec, self.cluster.epoch
@@ -56,8 +34,9 @@ class CronJobManager(Manager[CronJob]):
         now, upcoming = epoch + self.clock.now + 2e-6, self._next
         if now >= upcoming:
             # Of the times that were missed, only the latest runs.
-            due = _scheduled_time(spec, math.floor(now) + 1, backwards=True)
-            upcoming = _scheduled_time(spec, due, backwards=False)
+            schedule = parse_schedule(spec.schedule)
+            due = schedule.latest(upcoming, now, spec.time_zone)
+            upcoming = schedule.after(due, spec.time_zone)
             in_time = spec.starting_deadline_seconds is None or now < due + spec.starting_deadline_seconds
             if in_time and self._make_room(due):
                 self._run(due)

@@ -1,16 +1,38 @@
 """Decides what a document is: a kind to model, one to skip, one to warn of, or a mistake."""
 
+import re
+from pathlib import Path
+
 from ksim.api.base import KubeObject
 from ksim.api.config_map import PRIORITY_EXPANDER, ConfigMap
 from ksim.api.kinds import KINDS
+from ksim.api.notes import Notes
 from ksim.api.phrases import nearest
 from ksim.api.templates import Tree
 from ksim.inputs import trees
 from ksim.inputs.documents import Document
-from ksim.inputs.notes import Notes
 
 _OWN_GROUPS = ("", "apps", "autoscaling", "batch", "extensions", "policy", "scheduling.k8s.io", "ksim")
 _NAMESAKES = ("PodTemplate", "ServiceAccount", "PodSecurityPolicy")
+_PLURALS = {
+    **{
+        f"{kind}{'es' if kind.endswith('s') else 's'}".lower(): (group, kind)
+        for group, kind in reversed(KINDS)
+    },
+    "pvcs": ("", "PersistentVolumeClaim"),
+    "pvs": ("", "PersistentVolume"),
+    "events": ("", "Event"),
+}
+# What older clusters served. They fill in every default, so their dumps read as the present version.
+_FORMER_VERSIONS = {
+    **dict.fromkeys(("extensions/v1beta1", "apps/v1beta1", "apps/v1beta2"), "apps"),
+    **dict.fromkeys(("scheduling.k8s.io/v1alpha1", "scheduling.k8s.io/v1beta1"), "scheduling.k8s.io"),
+    **dict.fromkeys(("batch/v1beta1", "batch/v2alpha1"), "batch"),
+    "autoscaling/v2beta2": "autoscaling",
+    "policy/v1beta1": "policy",
+    "node.k8s.io/v1beta1": "node.k8s.io",
+    "storage.k8s.io/v1beta1": "storage.k8s.io",
+}
 _MAKES_PODS = "would make pods through a controller that ksim does not run, so they are left out"
 _EFFECT_OF_GROUP = {
     "karpenter.sh": "is Karpenter's, which is not modelled. Use `nodePools` with `autoscale`",
@@ -58,6 +80,17 @@ def api_version_of(group: str, kind: str) -> str:
     return f"{group}/{KINDS[group, kind].versions[0]}".lstrip("/")
 
 
+def type_by_path(tree: Tree, file: str) -> Tree | None:
+    """Older dumps and support bundles name no kinds, but call a file or its folder `pods` or `nodes`."""
+    if trees.get(tree, "metadata", "uid"):
+        path = Path(file)
+        link = str(trees.get(tree, "metadata", "selfLink")).split("/")[-2:-1]
+        for name in link or (path.parent.name, path.name.partition(".")[0]):
+            if known := _PLURALS.get(re.sub(r"[-_]", "", name)):
+                return {"apiVersion": api_version_of(*known) if known in KINDS else "v1", "kind": known[1]}
+    return None
+
+
 def model_for(document: Document, notes: Notes) -> type[KubeObject] | None:
     """Return the model of a document, or None if it is skipped."""
     tree = document.tree
@@ -67,11 +100,34 @@ def model_for(document: Document, notes: Notes) -> type[KubeObject] | None:
     if known is not None and version in known.versions:
         skipped = known.model is ConfigMap and trees.get(tree, "metadata", "name") != PRIORITY_EXPANDER
         return None if skipped else known.model
-    if known is not None or group in _OWN_GROUPS:
+    if (successor := _FORMER_VERSIONS.get(str(api_version)), kind) in KINDS and _is_from_a_cluster(tree):
+        assert successor is not None
+        document.tree = tree | {"apiVersion": api_version_of(successor, kind)}
+        notes.warn(
+            "Objects from an older cluster are read as Kubernetes 1.34 would", f"{kind} ({api_version})"
+        )
+        return KINDS[successor, kind].model
+    if kind == "Template" and tree.get("objects"):
+        notes.warn("An OpenShift Template is not processed", document.label, "Pipe `oc process` into ksim.")
+    elif kind == "DeploymentConfig":
+        notes.warn(f"{kind} (apps.openshift.io) {_MAKES_PODS}", document.label)
+    elif known is not None or group in _OWN_GROUPS or _is_misspelt(group, kind):
         _refuse_slip(document, group if known else None)
     elif effect := _EFFECT_OF_GROUP.get(group) or _effect_of(tree, group):
         notes.warn(f"{kind} ({group}) {effect}", document.label)
     return None
+
+
+def _is_from_a_cluster(tree: Tree) -> bool:
+    """Some exports strip the uid, but the server's defaults stay."""
+    return bool(trees.get(tree, "metadata", "uid")) or all(
+        trees.get(tree, "spec", *path) for path in (("selector",), ("template", "spec", "schedulerName"))
+    )
+
+
+def _is_misspelt(group: str, kind: str) -> bool:
+    """The group of a custom kind always has a dot."""
+    return "." not in group and any(kind == known for _, known in KINDS)
 
 
 def _refuse_slip(document: Document, group: str | None) -> None:

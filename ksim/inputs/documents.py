@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -33,6 +34,14 @@ class Document:
     place: Place
     edits: dict[FieldPath, Place] | None = field(default=None, repr=False)
     """The parts that a later Scenario, a `--set` or a patch wrote."""
+    found_in: Path | None = None
+    """The input folder, if its file was not named itself."""
+
+    @property
+    def is_dumped(self) -> bool:
+        """Whether a cluster showed this object."""
+        metadata = self.tree.get("metadata")
+        return isinstance(metadata, dict) and bool(metadata.get("uid"))
 
     @property
     def label(self) -> str:

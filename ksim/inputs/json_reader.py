@@ -3,9 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-
-from pydantic_core import from_json
 
 from ksim.api.fields import FieldPath
 from ksim.inputs import limits
@@ -17,8 +14,16 @@ _SEPARATOR = re.compile(r"[\s,:]*")
 _LARGEST_HAND_MADE = 4 * 2**20
 
 
-def _text(data: bytes) -> str:
-    return data.decode(json.detect_encoding(data))
+_TOKENS = re.compile(
+    r"""\s*[\[{](?:[\s\[\]{}:]++|,(?!\s*[\]}])|"(?:[^"\\\n]++|\\.)*+"|-?\d[\d.]*+(?:e[+-]?\d+)?|true|false|null)*+"""
+)
+_OPENING = 2**16
+
+
+def is_json(text: str) -> bool:
+    """For a file whose name does not say. YAML may begin with a brace too."""
+    end = text.find("\n", _OPENING)
+    return bool(_TOKENS.fullmatch(text, 0, end if end > 0 else len(text))) and "\n---" not in text
 
 
 def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
@@ -26,12 +31,8 @@ def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
     return match.end() if match else position
 
 
-def read_json(data: bytes) -> Stream:
-    hand_made = len(data) < _LARGEST_HAND_MADE
-    if not hand_made:
-        # This parser is faster, as it shares equal strings, but takes only one value in plain UTF-8.
-        with suppress(ValueError):
-            return Stream([from_json(data)])
+def read_json(text: str) -> Stream:
+    hand_made = len(text) < _LARGEST_HAND_MADE
     stream = Stream()
 
     def noting_clashes(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -42,7 +43,7 @@ def read_json(data: bytes) -> Stream:
 
     decoder = json.JSONDecoder(object_pairs_hook=noting_clashes if hand_made else None)
     try:
-        text, position = _text(data), 0
+        position = 0
         while (position := _skip(_SPACE, text, position)) < len(text):
             document, position = decoder.raw_decode(text, position)
             stream.documents.append(document)
@@ -50,8 +51,6 @@ def read_json(data: bytes) -> Stream:
         raise Malformed(
             error.lineno, f"this is not valid JSON: {error.msg} (column {error.colno})."
         ) from None
-    except UnicodeDecodeError:
-        raise Malformed(None, "this is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except ValueError:
         raise Malformed(None, "a number has thousands of digits. Shorten it.") from None
     except RecursionError:
@@ -74,8 +73,8 @@ def _members(text: str, position: int, *, keyed: bool) -> Iterator[tuple[str | i
 
 
 class JsonLines:
-    def __init__(self, data: bytes) -> None:
-        self._text = _text(data)
+    def __init__(self, text: str) -> None:
+        self._text = text
         self._members: dict[int, dict[str | int, int]] = {}
         """By the position at which a map or list opens. The row of documents opens at -1."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from ksim.api.errors import InputError
 from ksim.api.loaded import Scenario
 from ksim.inputs.assembly import Assembly
-from ksim.inputs.recipe import Layer, digest_of, recipe_of
+from ksim.inputs.recipe import Layer, recipe_of
 from ksim.inputs.settings import Settings, parse_settings
 from ksim.inputs.sources import Disk, Source, absolute, from_python, from_stdin
 
@@ -31,11 +31,6 @@ def derive(scenario: Scenario, *more_inputs: Input, set: Settings = (), seed: in
     return _build(
         (*recipe.layers, _layer(more_inputs, set, seed)), recipe.disk.copy(), strict=scenario.strict
     )
-
-
-def fingerprint(scenario: Scenario) -> str:
-    """Return a digest of all that was read, data files and settings included, wherever the files lie."""
-    return digest_of(recipe_of(scenario).contents)
 
 
 @contextmanager

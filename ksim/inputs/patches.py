@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ksim.api.distributions import SHAPE_PARAMETERS, is_distribution
 from ksim.api.fields import FieldPath
+from ksim.api.notes import Notes
 from ksim.api.pod import PodSpec
 from ksim.api.quantity import format_amount, parse_amount
 from ksim.api.scenario import Patch, ScenarioSpec
@@ -13,7 +14,6 @@ from ksim.api.units import is_share, parse_number, parse_share
 from ksim.inputs import trees
 from ksim.inputs.documents import Document, Place
 from ksim.inputs.first_requests import keep_first_requests, requests_of
-from ksim.inputs.notes import Notes
 from ksim.inputs.objects import Loaded
 from ksim.inputs.owners import Owners
 from ksim.inputs.paths import check_path, expand, parse_path

@@ -1,16 +1,21 @@
 """Inputs to documents: folders, lists, and the `manifests` that Scenarios name."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ksim.api.errors import InputError
 from ksim.api.fields import FieldPath, quote
-from ksim.inputs import limits, trees
+from ksim.api.kinds import KINDS
+from ksim.api.notes import Notes
+from ksim.api.templates import Tree
+from ksim.inputs import kustomize, limits, trees
+from ksim.inputs.catalog import type_by_path
 from ksim.inputs.documents import Document, Place
-from ksim.inputs.notes import Notes
-from ksim.inputs.sources import Disk, Source, absolute
+from ksim.inputs.sources import ARCHIVES, Disk, Source, absolute, shown
 from ksim.inputs.syntax import Clash
 
+_LISTS = {"list", *(f"{kind}list".lower() for _, kind in KINDS)}
 _NOT_AN_OBJECT = "this is not a Kubernetes object or a Scenario: it needs `apiVersion` and `kind`."
 
 
@@ -27,7 +32,8 @@ class Reader:
         self._notes = notes
         self._by_source: dict[Source, list[Document]] = {}
         self._depth = 0
-        self.found_in_folders: list[Source] = []
+        self.named: set[Source] = set()
+        """Those that were not merely found in a folder."""
 
     @property
     def documents(self) -> list[Document]:
@@ -40,8 +46,10 @@ class Reader:
     def add(self, given: Source | Path) -> None:
         """Add an input. If it was read already, it moves to the end, so that it goes over the others."""
         try:
-            for source, strays in self._sources(given):
-                self._by_source[source] = self._by_source.pop(source, []) or self._read(source, strays)
+            for source, folder in self._sources(given):
+                self._by_source[source] = self._by_source.pop(source, []) or self._read(source, folder)
+                for document in self._by_source[source]:
+                    document.found_in = folder
         except ValueError as error:
             raise InputError(str(error)) from None
 
@@ -51,28 +59,68 @@ class Reader:
             raise scenario.error(path, "write a list of files and folders, such as [shop.yaml].")
         for at, name in trees.items(scenario.tree, *path):
             with scenario.blamed(*at):
-                for source, strays in self._sources(path_at(scenario, at, name)):
+                for source, folder in self._sources(path_at(scenario, at, name)):
                     if source not in self._by_source:
-                        self._by_source[source] = self._read(source, strays)
+                        self._by_source[source] = self._read(source, folder)
 
-    def _sources(self, given: Source | Path) -> list[tuple[Source, bool]]:
-        """Return each source, and whether it may hold things that are no objects, as a folder's files may."""
+    def _sources(self, given: Source | Path) -> list[tuple[Source, Path | None]]:
+        """Return each source, and the folder that it was found in."""
         if isinstance(given, Source):
-            return [(given, False)]
+            return [(given, None)]
         paths = self._disk.manifests_in(given)
-        if paths is None:
-            return [(self._disk.read(given), False)]
-        sources = [self._disk.read(path) for path in paths]
-        self.found_in_folders += sources
-        return [(source, True) for source in sources]
+        if paths is not None:
+            return [(source, given) for source in self._in_folder(paths)]
+        if kustomize.is_kustomization(given):
+            return [(source, given.parent) for source in self._kustomized(given)]
+        self.named.add(self._disk.read(given))
+        return [(self._disk.read(given), None)]
 
-    def _read(self, source: Source, strays: bool) -> list[Document]:
+    def _in_folder(self, paths: list[Path], chain: tuple[Path, ...] = ()) -> list[Source]:
+        """Under a kustomization only what it lists counts, and Scenarios. `chain` has those that led here."""
+        for chart in (path.parent for path in paths if path.name == "Chart.yaml"):
+            if any(path.is_relative_to(chart / "templates") for path in paths):
+                command = f"helm template {shlex.quote(shown(chart))} | ksim run - ..."
+                raise ValueError(f"{shown(chart)} is a Helm chart. Render it first: {command}")
+        files = {path.parent: path for path in paths if kustomize.is_kustomization(path)}
+        outermost = [path for folder, path in files.items() if files.keys().isdisjoint(folder.parents)]
+        listed = [source for path in outermost for source in self._kustomized(path, chain)]
+        others = []
+        for path in paths:
+            if path.name.lower().endswith(ARCHIVES):
+                self._notes.warn("Archives in a folder are skipped", shown(path), "Name one to read it.")
+            elif not kustomize.is_kustomization(path) and (source := self._disk.read(path)) not in listed:
+                if files.keys().isdisjoint(path.parents) or self._holds_scenario(source):
+                    others.append(source)
+                else:
+                    self._notes.warn("Files that their kustomization does not list are skipped", source.name)
+        return listed + others
+
+    def _kustomized(self, kustomization: Path, chain: tuple[Path, ...] = ()) -> list[Source]:
+        if kustomization in chain:
+            return []
+        chain, sources = (*chain, kustomization), []
+        for path in kustomize.resources_of(self._disk.read(kustomization), chain[0].parent):
+            paths = self._disk.manifests_in(path)
+            sources += [self._disk.read(path)] if paths is None else self._in_folder(paths, chain)
+        return sources
+
+    def _holds_scenario(self, source: Source) -> bool:
+        return any(trees.get(tree, "kind") == "Scenario" for tree in source.parse().documents)
+
+    def _read(self, source: Source, folder: Path | None) -> list[Document]:
         stream = source.parse()
+        if not any(tree is not None for tree in stream.documents):
+            # JSON is never empty by design, so the command that wrote it failed.
+            if source.suffix == ".json":
+                raise InputError(f"{source.name}: this is empty. Make it again, or remove it.")
+            self._notes.warn("Empty files are skipped", source.name)
         documents: list[Document] = []
         for index, tree in enumerate(stream.documents):
-            found = list(self.unpack(tree, Place(source, (index,)), strays=strays))
+            found = list(self.unpack(tree, Place(source, (index,)), strays=folder is not None))
             self._note_clashes([clash for clash in stream.clashes if clash.document == index], found)
             documents += found
+        for document in documents:
+            document.found_in = folder
         if self._depth > limits.NESTING:
             raise ValueError(limits.TOO_DEEP)
         # What a file includes comes before the file. It is marked first, in case it includes itself.
@@ -91,30 +139,46 @@ class Reader:
         if isinstance(tree, list):
             for index, item in enumerate(tree):
                 yield from self.unpack(item, place.under(index), strays=strays)
-        elif isinstance(tree, dict) and isinstance(kind := tree.get("kind"), str):
-            if kind.endswith("List") and "items" in tree:
-                yield from self._unpack_items(tree, kind.removesuffix("List"), place)
-            else:
+        elif isinstance(tree, dict) and isinstance(kind := tree.get("kind") or "", str) and tree:
+            if "items" in tree and (kind.lower().endswith("list") or not kind):
+                yield from self._unpack_items(tree, kind[: -len("List")], place, strays=strays)
+            elif kind.lower() in _LISTS and tree.keys() - {"apiVersion", "kind", "metadata"}:
+                raise InputError(f"{place}: this {kind} has no `items`. Put its objects under that key.")
+            elif kind.lower() in _LISTS:
+                return
+            elif kind:
                 yield Document(tree, place)
-        elif tree is None or tree == {}:
-            return
-        elif strays and not (isinstance(tree, dict) and {"metadata", "spec"} & tree.keys()):
-            self._notes.warn("Files that hold no Kubernetes object are skipped", place.source.name)
-        else:
-            raise InputError(f"{place}: {_NOT_AN_OBJECT}")
+            elif known := type_by_path(tree, place.source.name):
+                yield Document(tree | known, place)
+            else:
+                self._skip(tree, place, strays=strays)
+        elif tree is not None and tree != {}:
+            self._skip(tree, place, strays=strays)
 
-    def _unpack_items(self, tree: dict[str, object], kind: str, place: Place) -> Iterator[Document]:
+    def _skip(self, tree: object, place: Place, *, strays: bool) -> None:
+        """A folder may hold other files, but `apiVersion` and `spec` without a `kind` are a slip."""
+        keys = tree.keys() if isinstance(tree, dict) else set()
+        if not strays or ({"apiVersion", "spec"} <= keys and not trees.get(tree, "metadata", "uid")):
+            raise InputError(f"{place}: {_NOT_AN_OBJECT}")
+        if {"metadata", "spec"} & keys:
+            self._notes.warn("Objects that name no `kind` are skipped", place.source.name)
+        else:
+            self._notes.warn("Files that hold no Kubernetes object are skipped", place.source.name)
+
+    def _unpack_items(self, tree: Tree, kind: str, place: Place, *, strays: bool) -> Iterator[Document]:
         listed = tree["items"] or []
         if not isinstance(listed, list):
+            if not tree.get("kind"):
+                return self._skip(tree, place, strays=strays)
             raise InputError(f"{place.under('items')}: `items` must be a list of objects.")
         source, address = place.under("items")
         for index, item in enumerate(listed):
-            if kind and isinstance(item, dict) and "kind" not in item:
-                item = {"apiVersion": tree.get("apiVersion"), "kind": kind, **item}
-            if type(item) is dict and type(item.get("kind")) is str and "items" not in item:
+            if kind and isinstance(item, dict) and not item.get("kind"):
+                item = item | {"apiVersion": item.get("apiVersion") or tree.get("apiVersion"), "kind": kind}
+            if type(item) is dict and type(item.get("kind")) is str and item["kind"] and "items" not in item:
                 yield Document(item, Place(source, (*address, index)))
             else:
-                yield from self.unpack(item, Place(source, (*address, index)))
+                yield from self.unpack(item, Place(source, (*address, index)), strays=strays)
 
     def _note_clashes(self, clashes: Iterable[Clash], documents: list[Document]) -> None:
         for clash in clashes if documents else ():

@@ -32,10 +32,6 @@ class Recipe:
     places: Sequence[Place]
     """Of each object."""
     edits: dict[int, dict[FieldPath, Place]]
-    data_files: dict[FieldPath, Source]
-    """By the field that names each."""
-    contents: tuple[bytes, ...] = ()
-    """Everything that was read, in order."""
 
     def describe(self, index: int | None, path: FieldPath) -> str:
         if index is None:

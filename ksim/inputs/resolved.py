@@ -18,7 +18,6 @@ from ksim.inputs.assembly import Assembly
 from ksim.inputs.loader import collector_paused, load
 from ksim.inputs.recipe import digest_of, recipe_of
 from ksim.inputs.redaction import Redactor
-from ksim.inputs.sources import Source
 
 SCENARIO = "scenario.yaml"
 OBJECTS = "objects.json"
@@ -41,12 +40,10 @@ def resolve(
     if scenario.warnings:
         # Most are about what is cut, so a replay could not give them again.
         tree = trees.put(tree, ("metadata", "warnings"), list(scenario.warnings))
-    copies: dict[Source, str] = {}
-    for field, source in recipe.data_files.items():
-        if source not in copies:
-            copies[source] = f"data/{len(copies) + 1}-{Path(source.name).stem[:100]}.csv"
-            files[copies[source]] = source.data
-        tree = trees.put(tree, field, copies[source])
+    for number, (field, content) in enumerate(assembly.data_files.saved().items(), 1):
+        name = f"data/{number}-{field[0]}.csv"
+        files[name] = content
+        tree = trees.put(tree, field, name)
     # Named, so that a replay fails if the file is lost.
     return files | {SCENARIO: _as_yaml(redactor.redact(ScenarioSpec, tree) | {"manifests": [OBJECTS]})}
 

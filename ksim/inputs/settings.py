@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from ksim.api.base import KubeObject
 from ksim.api.distributions import is_distribution
 from ksim.api.errors import InputError, suggest
 from ksim.api.fields import FieldPath, quote
@@ -16,7 +16,7 @@ from ksim.inputs import trees
 from ksim.inputs.documents import Document, Place
 from ksim.inputs.first_requests import keep_first_requests
 from ksim.inputs.merging import spell_out_plugin
-from ksim.inputs.objects import ObjectStore
+from ksim.inputs.objects import Entry
 from ksim.inputs.paths import check_path, expand, parse_path
 from ksim.inputs.sources import Source, from_python
 
@@ -24,12 +24,18 @@ Settings = str | Iterable[str] | Mapping[str, object]
 """`PATH=VALUE` texts, in which a VALUE is YAML, or a map from paths to values."""
 
 _ASSIGNMENT = re.compile(r"((?:[^=\[]|\[[^\]]*\])+)=(.*)", re.DOTALL)
+_EXPONENT = re.compile(r"\d+(?:\.\d+)?[eE]\+?\d\d?")
+_TEXT_PATH = re.compile(r"[lL]abels|annotations|nodeSelector")
 _OBJECT_PATH = re.compile(r"[A-Z]\w*/")
 
 
 class Setting(NamedTuple):
     path: str
     value: Source
+
+    @property
+    def is_of_object(self) -> bool:
+        return _OBJECT_PATH.match(self.path) is not None
 
 
 def parse_settings(given: Settings) -> tuple[Setting, ...]:
@@ -43,12 +49,16 @@ def _parse_setting(text: str) -> Setting:
     if match is None or not match[2].strip():
         raise InputError(f"--set {text}: write PATH=VALUE, such as nodePools.general.count=20.")
     path = match[1].strip()
-    return Setting(path, Source(f"--set {path}", os.fsencode(match[2]), Path.cwd(), has_lines=False))
+    return Setting(path, _typed(f"--set {path}", match[2]))
+
+
+def _typed(name: str, text: str) -> Source:
+    return Source(name, os.fsencode(text), Path.cwd(), has_lines=False, is_yaml=True)
 
 
 def parse_value(text: str) -> object:
     """Read the VALUE of a `--set`."""
-    return _value_of(Source(quote(text), os.fsencode(text), Path.cwd(), has_lines=False))
+    return _value_of(_typed(quote(text), text))
 
 
 def _value_of(source: Source) -> object:
@@ -58,20 +68,46 @@ def _value_of(source: Source) -> object:
     return values[0]
 
 
-def apply_setting(setting: Setting, scenario: Document, store: ObjectStore) -> None:
+@contextmanager
+def _setting(setting: Setting) -> Iterator[tuple[object, Place]]:
     try:
-        value, place = trees.without_nulls(_value_of(setting.value)), Place(setting.value, (0,))
-        if _OBJECT_PATH.match(setting.path):
-            document, model, keys = _find_object(setting.path, store)
-            before = document.tree
-            for path in list(expand(before, keys, must_exist=True)):
-                check_path(model, path, before)
-                document.edit(path, value, place)
-            document.tree = keep_first_requests(before, document.tree)
-        else:
-            _set_in_scenario(scenario, parse_path(setting.path), value, place)
+        value = trees.without_nulls(_value_of(setting.value))
+        if setting.value.is_yaml and isinstance(value, str) and _EXPONENT.fullmatch(value):
+            is_text = setting.value.data.strip() != value.encode() or _TEXT_PATH.search(setting.path)
+            value = value if is_text else float(value)
+        yield value, Place(setting.value, (0,))
     except ValueError as error:
         raise InputError(f"{setting.value.name}: {error}") from None
+
+
+def set_in_scenario(setting: Setting, scenario: Document) -> None:
+    with _setting(setting) as (value, place):
+        _set_in_scenario(scenario, parse_path(setting.path), value, place)
+
+
+def set_in_objects(setting: Setting, entries: Sequence[Entry], done: Sequence[Entry] = ()) -> None:
+    """Edit each version of the object that is meant, but for those that are `done` already.
+
+    Events may apply several versions, and a list item need not be in them all.
+    """
+    with _setting(setting) as (value, place):
+        versions, keys = _find_object(setting.path, [*done, *entries])
+        failures = []
+        for entry in versions:
+            document, before = entry.document, entry.document.tree
+            try:
+                paths = list(expand(before, keys, must_exist=True))
+                for path in paths:
+                    check_path(entry.model, path, before)
+            except ValueError as error:
+                failures.append(error)
+                continue
+            if not any(entry is earlier for earlier in done):
+                for path in paths:
+                    document.edit(path, value, place)
+                document.tree = keep_first_requests(before, document.tree)
+        if len(failures) == len(versions):
+            raise failures[0]
 
 
 def _set_in_scenario(scenario: Document, keys: tuple[str, ...], value: object, place: Place) -> None:
@@ -101,21 +137,21 @@ def _enters_distribution(tree: object, path: list[str | int]) -> bool:
     return any(is_distribution(trees.get(tree, *path[:length])) for length in range(len(path)))
 
 
-def _find_object(path: str, store: ObjectStore) -> tuple[Document, type[KubeObject], tuple[str, ...]]:
+def _find_object(path: str, entries: Sequence[Entry]) -> tuple[list[Entry], tuple[str, ...]]:
     """Names may have dots, so the longest name of an object that begins the path is the one meant."""
     kind, _, rest = path.partition("/")
-    named: dict[str, list[tuple[Document, type[KubeObject]]]] = {}
-    for entry in store.entries:
+    named: dict[str, list[Entry]] = {}
+    for entry in entries:
         if entry.document.tree["kind"] == kind:
             for known_as in (entry.name, f"{entry.namespace}/{entry.name}"):
-                named.setdefault(known_as, []).append((entry.document, entry.model))
+                named.setdefault(known_as, []).append(entry)
     name = max((name for name in named if rest.startswith(f"{name}.")), key=len, default=None)
     if name is None and rest in named:
         raise ValueError(f"say which field, as in {path}.spec.replicas.")
     if name is None:
-        known = [f"{entry.document.tree['kind']}/{entry.name}" for entry in store.entries]
+        known = [f"{entry.document.tree['kind']}/{entry.name}" for entry in entries]
         wanted = path.partition(".")[0]
         raise ValueError(f"the input has no {wanted}. {suggest(wanted, known)}")
-    if len(named[name]) > 1:
+    if len({entry.key for entry in named[name]}) > 1:
         raise ValueError(f"several objects are named {kind}/{name}. Write {kind}/NAMESPACE/{name}.")
-    return *named[name][0], parse_path(rest[len(name) + 1 :])
+    return named[name], parse_path(rest[len(name) + 1 :])

@@ -12,6 +12,12 @@ class Malformed(Exception):
         self.line = line
 
 
+class UnknownTag(str):
+    """Stands for a value with a YAML tag. Nothing is built from it, and a run cannot use its object."""
+
+    __slots__ = ()
+
+
 class Clash(NamedTuple):
     """A key that one map has twice, with different values. The last value is the one kept."""
 

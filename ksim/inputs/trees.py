@@ -7,6 +7,7 @@ from typing import Any
 from ksim.api.fields import FieldPath, quote
 from ksim.api.templates import Tree
 from ksim.inputs import limits
+from ksim.inputs.syntax import UnknownTag
 
 CONTAINER_LISTS = ("containers", "initContainers")
 
@@ -31,7 +32,9 @@ def without_nulls(tree: Any, depth: int = 0, *, keep_here: bool = False) -> Any:
 
 
 def _checked(scalar: object) -> object:
-    """JSON can spell values that nothing else can hold."""
+    """YAML and JSON can spell values that a run cannot hold."""
+    if type(scalar) is UnknownTag:
+        raise ValueError(f"the tag {quote(scalar)} is not understood. Write the value itself.")
     if type(scalar) is int and scalar.bit_length() > 64:
         raise ValueError(f"the number {quote(scalar)} does not fit in 64 bits. Write a smaller one.")
     if type(scalar) is str and not scalar.isascii() and _SURROGATE.search(scalar):

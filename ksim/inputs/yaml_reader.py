@@ -12,11 +12,12 @@ import yaml
 
 from ksim.api.fields import FieldPath
 from ksim.inputs import limits
-from ksim.inputs.syntax import Clash, Malformed, Stream
+from ksim.inputs.syntax import Clash, Malformed, Stream, UnknownTag
 
 _WORDS = {"true": True, "false": False, "null": None, "Null": None, "NULL": None, "~": None, "": None}
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
 _DECIMAL = re.compile(r"-?[0-9]{1,30}\.[0-9]{1,30}")
+_HELM_NUMBER = re.compile(r"-?[1-9](?:\.[0-9]{1,15})?e\+(?:0[6-9]|1[0-5])")  # How Go prints a large one.
 _STANDARD = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", *(_STANDARD + name for name in ("str", "binary", "timestamp")))
 _TAGS = (None, *_TEXT_TAGS, *(_STANDARD + name for name in ("int", "float", "bool", "null", "map", "seq")))
@@ -32,6 +33,8 @@ def _resolve(text: str) -> object:
         return int(text)
     if _DECIMAL.fullmatch(text) and repr(float(text)) == text:
         return float(text)
+    if _HELM_NUMBER.fullmatch(text) and float(text).is_integer():
+        return int(float(text))
     return text
 
 
@@ -42,6 +45,7 @@ class _Open:
     tree: Any
     anchor: str | None = None
     values_before: int = 0
+    tag: str | None = None
     key: str | None = None
     merged: dict[str, object] = field(default_factory=dict)
 
@@ -64,6 +68,8 @@ class _Builder:
         if isinstance(event, yaml.CollectionEndEvent):
             done = self._open.pop()
             tree = done.merged | done.tree if done.merged else done.tree
+            if done.tag not in _TAGS:
+                tree = UnknownTag(done.tag)
             self._add(tree, done.anchor, self._values - done.values_before, event)
         elif isinstance(event, yaml.NodeEvent):
             self._values += 1
@@ -75,16 +81,15 @@ class _Builder:
         top = self._open[-1]
         if isinstance(event, yaml.AliasEvent):
             self._add(self._expand(event), None, 0, event)
-        elif event.tag not in _TAGS:
-            raise _malformed(event, f"the tag {event.tag!r} is not understood. Write the value itself.")
         elif isinstance(event, yaml.ScalarEvent):
             is_text = event.style or top.wants_key or event.tag in _TEXT_TAGS
-            self._add(event.value if is_text else _resolve(event.value), event.anchor, 1, event)
+            value = event.value if is_text else _resolve(event.value)
+            self._add(value if event.tag in _TAGS else UnknownTag(event.tag), event.anchor, 1, event)
         elif len(self._open) > limits.NESTING:
             raise _malformed(event, limits.TOO_DEEP)
         else:
             tree: object = {} if isinstance(event, yaml.MappingStartEvent) else []
-            self._open.append(_Open(tree, event.anchor, self._values))
+            self._open.append(_Open(tree, event.anchor, self._values, event.tag))
 
     def _expand(self, event: Any) -> object:
         if event.anchor not in self._anchors:
@@ -144,9 +149,9 @@ def _malformed(event: Any, message: str) -> Malformed:
     return Malformed(_line(event), message)
 
 
-def _build(data: bytes, builder: _Builder) -> _Builder:
+def _build(text: str, builder: _Builder) -> _Builder:
     try:
-        for event in yaml.parse(data, Loader=yaml.CSafeLoader):
+        for event in yaml.parse(text, Loader=yaml.CSafeLoader):
             builder.feed(event)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
@@ -154,22 +159,20 @@ def _build(data: bytes, builder: _Builder) -> _Builder:
         advice = "Check the quotes, and indent with spaces."
         raise Malformed(line, f"this is not valid YAML: {error.problem}{context}. {advice}") from None
     except yaml.reader.ReaderError as error:
-        line = data.count(b"\n", 0, error.position) + 1
-        raise Malformed(
-            line, f"this is not UTF-8 or UTF-16 text ({error.reason}). Save it as UTF-8."
-        ) from None
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise Malformed(line, f"this is not valid YAML: {error.reason}. Remove the character.") from None
     except RecursionError:  # Aliases of aliases nest without the text doing so.
         raise Malformed(None, limits.TOO_DEEP) from None
     return builder
 
 
-def read_yaml(data: bytes) -> Stream:
-    return _build(data, _Builder()).stream
+def read_yaml(text: str) -> Stream:
+    return _build(text, _Builder()).stream
 
 
 class YamlLines:
-    def __init__(self, data: bytes) -> None:
-        self._data = data
+    def __init__(self, text: str) -> None:
+        self._text = text
         self._depth = 0
         self._lines: dict[FieldPath, int] = {}
 
@@ -177,6 +180,6 @@ class YamlLines:
         """Return the line of the deepest part of `address` that is there."""
         if len(address) > self._depth:
             self._depth = len(address)
-            self._lines = _build(self._data, _Builder(self._depth)).lines
+            self._lines = _build(self._text, _Builder(self._depth)).lines
         parts = (address[:length] for length in range(len(address), 0, -1))
         return next((self._lines[part] for part in parts if part in self._lines), None)

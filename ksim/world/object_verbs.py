@@ -8,6 +8,7 @@ from ksim.api import pod as pod_api
 from ksim.api.base import KubeObject
 from ksim.api.kinds import KINDS
 from ksim.api.units import ObjectRef
+from ksim.api.workloads import Workload
 from ksim.cluster.apiserver.edits import restarted, scaled
 from ksim.cluster.apiserver.updates import changes_spec, immutable_changes, immutable_pod_changes
 from ksim.cluster.bootstrap import apply_object
@@ -36,6 +37,8 @@ def find_targets(cluster: Cluster, target: ObjectRef) -> list[Record[Any]] | lis
 class ObjectVerbs:
     def __init__(self, cluster: Cluster, cloud: PoolCloud, layers: Layers, nodes: NodeVerbs) -> None:
         self._cluster, self._cloud, self._layers, self._nodes = cluster, cloud, layers, nodes
+        self._before_restart: dict[str, str] = {}
+        """For the digest of a template that was restarted, the one that its manifest has."""
 
     def apply(self, turn: Turn) -> None:
         # Pods come last, so that admission sees what is applied with them.
@@ -49,7 +52,7 @@ class ObjectVerbs:
                 if undo is not None and turn.undos is not None:
                     turn.undos.append(undo)
                 continue
-            if obj.kind in SCALABLE and (replicas := _replicas_given(obj)) is not None:
+            if obj.kind in SCALABLE and (replicas := self._replicas_after(obj)) is not None:
                 self._layers.put(self._replicas(obj), replicas, turn.undos)
             self._layers.put(self._object(obj), obj, turn.undos)
 
@@ -59,6 +62,12 @@ class ObjectVerbs:
             return list(immutable_pod_changes(pod, obj)) if pod else []
         record = self._stored(obj)
         return list(immutable_changes(record.obj, obj)) if record and not record.stand_in else []
+
+    def _replicas_after(self, obj: Any) -> int | None:
+        """Return None if they stay. To drop what the last manifest gave is to ask for the default."""
+        record = self._stored(obj)
+        dropped = record is not None and record.obj.metadata.applied_replicas
+        return obj.spec.replicas if obj.metadata.applied_replicas or dropped else None
 
     def _named(self, obj: KubeObject) -> KubeObject:
         if obj.name:
@@ -119,7 +128,9 @@ class ObjectVerbs:
             if getattr(record.obj.spec, "paused", False):
                 turn.refuse(f"{record} is paused")
             else:
-                self._cluster.store.apply(restarted(record.obj, turn.clock.now))
+                old, new = record.obj.template_digest, restarted(record.obj, turn.clock.now)
+                self._before_restart[new.template_digest] = self._before_restart.get(old, old)
+                self._cluster.store.apply(new)
 
     def _find(self, turn: Turn) -> Record[Any] | Pod | None:
         target = turn.event.target
@@ -156,12 +167,12 @@ class ObjectVerbs:
             if obj is not None:
                 if record is not None and record.kind in SCALABLE:
                     obj = scaled(obj, record.obj.spec.replicas)
+                if record is not None and isinstance(obj, Workload):
+                    live = record.obj.spec.template
+                    if obj.template_digest in (live.digest, self._before_restart.get(live.digest)):
+                        obj = obj.model_copy(update={"spec": obj.spec.model_copy(update={"template": live})})
                 apply_object(self._cluster, obj)
             elif record is not None:
                 self._cluster.delete(record)
 
         return Setting((type(like), like.namespace, like.name), read, write)
-
-
-def _replicas_given(obj: Any) -> int | None:
-    return obj.spec.replicas if "replicas" in obj.spec.model_fields_set else None

@@ -1,10 +1,13 @@
 """Traces, curves and usage."""
 
+import gzip
 import math
+from pathlib import Path
 
 import pytest
 
 import ksim
+from ksim.inputs import write_resolved
 from ksim.inputs.traces import read_jobs
 from tests.build import deployment, pool, priority_class, scenario
 
@@ -40,6 +43,18 @@ def dated(first, second):
         pytest.param(dated("2025-01-31 09:00", "2025-01-31 09:01"), id="dates without a zone"),
         pytest.param(dated(1738314000, 1738314060), id="Unix times"),
         pytest.param(dated("0s", "1m"), id="durations"),
+        pytest.param(CLEAN.replace(",", "\t").encode("utf-16"), id="Unicode text"),
+        pytest.param(gzip.compress(CLEAN.encode(), mtime=0), id="gzipped"),
+        pytest.param(dated("31/01/2025 23:59", "01/02/2025 00:00"), id="day first"),
+        pytest.param(dated("1/31/25 11:59 PM", "2/1/25 12:00 AM"), id="month first"),
+        pytest.param(dated("2025/01/31 9:00:00", "2025/01/31 9:01:00"), id="year first"),
+        pytest.param(dated("01.02.2025 09:00", "01.02.2025 09:01"), id="dots"),
+        pytest.param(dated("31 Jan 2025", '"January 31, 2025 00:01"'), id="months by name"),
+        pytest.param(CLEAN + "Total,,,,1.625,3Gi\n", id="totals"),
+        pytest.param(
+            f"{HEADER}\nmin,,,,millicores,MiB\n0,,Deployment/web,main,500,1024\n1,,Deployment/web,main,1125,2048",
+            id="units",
+        ),
     ],
 )
 def test_a_usage_file_reads_the_same_however_it_was_saved(write, content):
@@ -61,12 +76,12 @@ def test_a_usage_file_reads_the_same_however_it_was_saved(write, content):
         (CLEAN.replace(",", ";").replace("0.5", "0,5"), "usage.csv:3: column cpu: '1.125' could be"),
         (CLEAN.replace("main,1", "mian,1"), "usage.csv:3: column container: .*Did you mean 'main'"),
         (CLEAN.replace("web", "api"), "usage.csv:2: column owner: no pod has the owner Deployment/api"),
-        (CLEAN.replace("owner", "pod"), "has no column 'owner'"),
-        (dated("01/02/2024", 60), "usage.csv:2: column time: '01/02/2024' is not a time"),
+        (CLEAN.replace("owner", "app"), "has no column 'owner'"),
+        (dated("01/02/2024", 60), "usage.csv:2: column time: '01/02/2024' could have the day or"),
         (dated(0, "2025-01-31"), "usage.csv:2: column time: this is an offset"),
         (dated(45717.375, 45717.5), "usage.csv:2: column time: .*day numbers"),
         (dated(0, 0), "usage.csv:3: column cpu: line 2 has another value"),
-        (CLEAN.encode("utf-16"), "Save it as CSV UTF-8"),
+        (CLEAN.replace("web", "wéb").encode("cp1252"), "usage.csv:2: .*Save it as UTF-8"),
         (HEADER, "no rows"),
     ],
 )
@@ -175,6 +190,64 @@ def test_a_job_log_that_lacks_a_unit_or_runtimes_gets_warnings(write):
     _, (memory, runtime) = replay(format="csv", file=write("log.csv", "arrival,took,memory\n0,9,2048"))
     assert "give `units`" in memory
     assert "never end" in runtime
+
+
+@pytest.mark.parametrize(
+    ("cells", "seconds"),
+    [
+        (["1,250", "1,234,567"], [1250, 1_234_567]),
+        (["1,250", "12.5"], [1250, 12.5]),
+        (["1.250", "1.234,5"], [1250, 1234.5]),
+        (["1,250", "0,5"], [1.25, 0.5]),
+        (["3,600", "600"], [3600, 600]),
+        (["1 250", "1'250.5"], [1250, 1250.5]),
+        (["43200", "43260"], [43_200, 43_260]),
+    ],
+)
+def test_the_column_settles_what_a_separator_means(write, cells, seconds):
+    rows = "arrival;runtime;cpu\n" + "".join(f"{row};{cell};1\n" for row, cell in enumerate(cells))
+    assert replay(format="csv", file=write("log.csv", rows))[0].runtime.tolist() == seconds
+
+
+def test_a_job_called_total_is_kept_and_a_row_that_adds_up_is_not(write):
+    rows = "name,arrival,runtime,cpu\na,1,10,1\ntotal,2,20,2\nTotal,3,30,3\n"
+    assert replay(format="csv", file=write("log.csv", rows))[0].name.tolist() == ["a", "total"]
+
+
+def test_a_class_is_matched_in_any_letter_case(write):
+    file, stream = (
+        write("log.csv", "arrival,runtime,cpu,class\n0,1,1,RUSH"),
+        {"priorityClasses": {"rush": "high"}},
+    )
+    jobs, warnings = replay(priority_class("high", 9), stream=stream, format="csv", file=file)
+    assert (jobs.service_class.tolist(), warnings) == (["rush"], ())
+
+
+@pytest.mark.parametrize(
+    ("start", "arrivals", "load"),
+    [
+        pytest.param(None, [1800, 7200], ((0, 3600), (1000, 3000)), id="the earliest date"),
+        pytest.param(
+            "2025-03-01T08:00:00Z", [5400, 10800], ((0, 3600, 7200), (1000, 1000, 3000)), id="before"
+        ),
+        pytest.param("2025-03-01T09:45:00Z", [4500], ((0, 900), (2500, 3000)), id="within"),
+    ],
+)
+def test_dated_files_share_one_clock(write, start, arrivals, load):
+    write("log.csv", "arrival,runtime,cpu,command\n2025-03-01 09:30,1,1,hunter2\n2025-03-01 11:00,1,1,ls")
+    write("load.csv", "time,cores\n2025-03-01 09:00,1\n2025-03-01 10:00,3")
+    streams = [{"name": "log", "trace": {"format": "csv", "file": "log.csv"}}]
+    loaded = ksim.load(
+        scenario(startTime=start, arrivals=streams, behaviors=[{"load": {"ramp": "load.csv"}}])
+    )
+    inline = {str(time): f"{value}m" for time, value in zip(*load, strict=True)}
+    write_resolved(loaded, "saved")
+    for each in (loaded, ksim.load("saved")):
+        assert each.traces["log"].arrival.tolist() == arrivals
+        assert (
+            each.spec.behaviors == ksim.load(scenario(behaviors=[{"load": {"ramp": inline}}])).spec.behaviors
+        )
+    assert not any(b"hunter2" in file.read_bytes() for file in Path("saved/data").iterdir())
 
 
 def test_the_published_traces_have_their_published_sizes(shared):

@@ -1,8 +1,11 @@
 """YAML and JSON as people have them."""
 
+import gzip
 import io
 import json
 import pickle
+import re
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -44,6 +47,16 @@ VARIANTS = {
     'spec: {containers: [{name: "main", resources: {requests: {cpu: "0.5", memory: 1000,},},}],},}',
     "list.json": f'{{"kind": "List", "apiVersion": "v1", "items": [{AS_JSON}]}}',
     "jq-stream.json": f'{{"kind": "ConfigMap", "apiVersion": "v1"}}\n{AS_JSON}',
+    "gzipped.json.gz": gzip.compress(AS_JSON.encode(), mtime=0),
+    "gzipped.yaml.gz": gzip.compress(CLEAN.encode(), mtime=0),
+    "lower-case-list.json": f'{{"kind": "list", "items": [{AS_JSON}]}}',
+    "flow.yaml": AS_JSON.replace('"500m"', "500m"),
+    "tag-in-a-skipped-kind.yaml": f"kind: Secret\napiVersion: v1\ndata: !vault {{a: != }}\n---\n{CLEAN}",
+    "helm-pull.yaml": f"Pulled: example.com/web:1\nDigest: sha256:01\n---\n{CLEAN}",
+    "helm-dry-run.txt": "NAME: web\nLAST DEPLOYED: Mon: 9\nHOOKS:\nMANIFEST:\n---\n# Source: web/pod.yaml\n"
+    f"{CLEAN}\nNOTES:\n1. Run: {{this\n",
+    "cluster-info.json": f"{AS_JSON}\n==== START logs for container main of pod default/web ====\n".encode()
+    + b'{"kind": "Node"}\n---\n\xff\x00==== END logs for container main of pod default/web ====\n',
     "typed-list.json": json.dumps(
         {"kind": "PodList", "apiVersion": "v1", "items": [dict(list(json.loads(AS_JSON).items())[2:])]}
     ),
@@ -115,7 +128,89 @@ def test_an_event_reads_its_manifests(write):
     write("in/v2.yaml", json.dumps(deployment("web", 7)))
     write("in/s.yaml", json.dumps(scenario(events=[{"at": 1, "do": "apply", "manifests": ["v2.yaml"]}])))
     assert ksim.load("in/s.yaml").spec.events[0].objects[0].spec.replicas == 7
-    assert "at time 0 too" in ksim.load("in").warnings[0]
+    assert ksim.load("in").objects == ()
+    assert len(ksim.load("in", "in/v2.yaml").objects) == 1
+
+
+def test_nothing_in_a_folder_vanishes_in_silence(write):
+    write("in/a.yaml", json.dumps(pod("twice", cpu=1)))
+    write("in/b.yaml", json.dumps(pod("twice", cpu=2)))
+    write("in/empty.yaml", "# to do")
+    write("in/team/summary.json", "{}")
+    write("in/team/pod.yaml", json.dumps(pod("own-summary")))
+    write("elsewhere/pod.yaml", json.dumps(pod("linked")))
+    Path("in/link").symlink_to("../elsewhere")
+    Path("in/loop").symlink_to("..")
+    loaded = ksim.load("in")
+    assert [item.name for item in loaded.objects] == ["twice", "linked", "own-summary"]
+    empty, twice = loaded.warnings
+    assert "in/empty.yaml" in empty
+    assert "Pod/twice in in/a.yaml and in/b.yaml" in twice
+
+
+def test_a_support_bundle_is_read_as_a_folder_or_packed_and_its_paths_give_the_kinds(write):
+    dumped = {"metadata": {"name": "web", "uid": "1"}, "spec": pod("web")["spec"]}
+    write("bundle/cluster-resources/pods/default.json", json.dumps([dumped]))
+    write("bundle/cluster-resources/crds.json", json.dumps({"items": [{"metadata": {}, "spec": {}}]}))
+    with tarfile.open("bundle.tar.gz", "w:gz") as archive:
+        archive.add("bundle")
+    for given in ("bundle", "bundle.tar.gz"):
+        loaded = ksim.load(given)
+        assert [(item.kind, item.name) for item in loaded.objects] == [("Pod", "web")]
+        assert "crds.json" in loaded.warnings[0]
+
+
+def test_a_dump_may_have_an_older_api_version_and_a_manifest_may_not():
+    old = deployment("web") | {"apiVersion": "extensions/v1beta1"}
+    assert "older cluster" in ksim.load(old | {"metadata": {"name": "web", "uid": "1"}}).warnings[0]
+    with pytest.raises(ksim.InputError, match="Write apps/v1"):
+        ksim.load(old)
+
+
+def test_gzipped_files_have_one_limit_together(write, monkeypatch):
+    monkeypatch.setattr("ksim.inputs.archives.UNPACKED_BYTES", len(CLEAN) + 10)
+    files = [write(name, gzip.compress(CLEAN.encode())) for name in ("a.yaml.gz", "b.yaml.gz")]
+    assert ksim.load(files[0]).objects
+    with pytest.raises(ksim.InputError, match=r"b\.yaml\.gz.*unpacks to over"):
+        ksim.load(files)
+
+
+def test_a_kustomization_is_followed_if_it_only_lists_and_is_otherwise_refused(write):
+    write("base/kustomization.yaml", "resources: [web.yaml]")
+    write("base/web.yaml", json.dumps(deployment("web")))
+    write("app/kustomization.yaml", "resources: [../base]")
+    write("app/unlisted.yaml", json.dumps(deployment("old")))
+    loaded = ksim.load("app")
+    assert [item.name for item in loaded.objects] == ["web"]
+    assert "app/unlisted.yaml" in loaded.warnings[0]
+    write("base/kustomization.yaml", "resources: [web.yaml]\nnamePrefix: a-")
+    with pytest.raises(ksim.InputError, match=r"`namePrefix`.*kubectl kustomize app "):
+        ksim.load("app")
+
+
+@pytest.mark.parametrize(("installed", "hook"), [(False, "pre-install"), (True, "post-upgrade")])
+def test_only_the_hooks_of_an_install_or_of_an_upgrade_are_created(write, installed, hook):
+    names = ("pre-install", "post-upgrade", "test", "pre-delete")
+    hooks = [pod(name, metadata={"annotations": {"helm.sh/hook": name}}) for name in names]
+    chart = write("chart.json", json.dumps([deployment("web"), *hooks]))
+    loaded = ksim.load([deployment("web")] * installed, chart)
+    assert [item.name for item in loaded.objects] == ["web", hook]
+    assert "Pod/test" in loaded.warnings[0]
+
+
+def test_a_large_number_as_helm_prints_it(write):
+    text = "apiVersion: scheduling.k8s.io/v1\nkind: PriorityClass\nmetadata: {name: a}\nvalue: 1.5e+06"
+    assert ksim.load(write("a.yaml", text)).objects[0].value == 1_500_000
+
+
+def test_a_label_that_is_set_keeps_its_text():
+    (loaded,) = ksim.load(pod("web"), set="Pod/web.metadata.labels.version=1.30").objects
+    assert loaded.metadata.labels == {"version": "1.30"}
+
+
+@pytest.mark.parametrize(("memory", "meant"), [("512m", ["512Mi"]), ("1288490188800m", [])])
+def test_a_few_thousandths_of_a_byte_get_a_warning(memory, meant):
+    assert re.findall(r"\d+Mi", "".join(ksim.load(pod("web", memory=memory)).warnings)) == meant
 
 
 CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [[[[*a{n}]]]]\n" for n in range(600))
@@ -129,7 +224,12 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" fo
         ("a.json", '{"a": 1,\n}', "a.json:2: this is not valid JSON"),
         ("a.yaml", CLEAN.encode("cp1252"), "a.yaml:5: this is not UTF-8 or UTF-16"),
         ("a.yaml", "kind: Pod\nname: {{ .Values.name }}", "a.yaml:2: .*helm template"),
-        ("a.yaml", "a: !!python/object/apply:os.getcwd []", "a.yaml:1: the tag"),
+        ("a.yaml", CLEAN + "a: !!python/object/apply:os.getcwd []", "a.yaml:1: Pod/web: the tag"),
+        ("a.json", "", "a.json: this is empty"),
+        ("a.json.gz", gzip.compress(AS_JSON.encode(), mtime=0)[:-20], "cut short"),
+        ("a.txt", "{}\n==== START logs for container a of pod b/c ====\n", "a.txt:2: .*cut short"),
+        ("a.yaml", "kind: List\nItems: [{kind: Pod}]", "has no `items`"),
+        ("a.yaml", CLEAN.replace("v1", "core/v1"), "Write v1"),
         ("a.yaml", "a: &a [*a]", "a.yaml:1: no anchor"),
         ("a.yaml", "# nothing\n", "a.yaml: this holds no object"),
         ("a.yaml", "just words", "a.yaml:1: this is not a Kubernetes object"),

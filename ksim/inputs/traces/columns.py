@@ -1,9 +1,8 @@
 """What the readers of traces share."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
-from decimal import Decimal
+from functools import partial
 
 import numpy as np
 
@@ -15,18 +14,14 @@ from ksim.api.units import parse_number
 from ksim.inputs.tables import Table
 
 WHOLE_GPU = 1000
-_BARE_NUMBER = re.compile(r"\+?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d\d?)?", re.ASCII)
-
-
-def with_unit(text: str, unit: str) -> str:
-    """Give a bare number the unit of its column."""
-    # A spreadsheet writes a large number with an exponent, which no suffix can follow.
-    return f"{Decimal(text):f}{unit}" if _BARE_NUMBER.fullmatch(text) else text
+_SMALL_UNITS = ("m", "k", "Ki", "M", "Mi")
 
 
 def amounts(table: Table, column: str, resource: str, unit: str = "", *, empty: float | None = None) -> Ints:
-    parsed = table.numbers(column, lambda text: parse_amount(resource, with_unit(text, unit)), empty=empty)
-    return parsed.astype(np.int64)
+    whole = unit in _SMALL_UNITS
+    return table.numbers(column, partial(parse_amount, resource), empty=empty, unit=unit, whole=whole).astype(
+        np.int64
+    )
 
 
 def counts(
@@ -38,7 +33,7 @@ def counts(
             raise ValueError(f"got {quote(text)}. Write a whole number from {least} to {most}.")
         return number
 
-    return table.numbers(column, parse, empty=empty).astype(np.int64)
+    return table.numbers(column, parse, empty=empty, whole=True).astype(np.int64)
 
 
 def objects(values: Iterable[object]) -> Objects:

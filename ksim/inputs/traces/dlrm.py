@@ -4,7 +4,6 @@ import numpy as np
 
 from ksim.api.data import TraceJobs
 from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, GPU, MEMORY
-from ksim.inputs.sources import Source
 from ksim.inputs.tables import Table
 from ksim.inputs.traces import columns
 
@@ -12,6 +11,7 @@ RDMA = "alibabacloud.com/rdma"
 """In hundredths of a network card."""
 
 _TIMES = ("creation_time", "scheduled_time", "deletion_time")
+JOB_COLUMNS = ("instance_sn", "app_name", "cpu_request", "memory_request", "gpu_request", *_TIMES)
 # For each resource: how its columns begin, and their unit.
 _COLUMNS = {
     CPU: ("cpu", ""),
@@ -22,10 +22,7 @@ _COLUMNS = {
 }
 
 
-def read_jobs(source: Source) -> TraceJobs:
-    table = Table(
-        source, ["instance_sn", "app_name", "cpu_request", "memory_request", "gpu_request", *_TIMES]
-    )
+def read_jobs(table: Table) -> TraceJobs:
     created, scheduled, deleted = table.times(_TIMES)
     # An instance with no creation time was there before the trace, and one with no deletion time outlived it.
     created = np.nan_to_num(created)

@@ -1,7 +1,6 @@
 """Anyone's own job log, as CSV with a mapping of its columns."""
 
 import re
-from collections.abc import Callable
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from ksim.api.errors import InputError, suggest
 from ksim.api.fields import FieldError, within
 from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, GPU, MEMORY, is_extended
 from ksim.api.units import SECONDS_PER, parse_duration, parse_number, parse_size
-from ksim.inputs.sources import Source
 from ksim.inputs.tables import EMPTY_CELL, Table
 from ksim.inputs.traces import columns
 
@@ -22,15 +20,21 @@ _RESOURCES = (CPU, MEMORY, EPHEMERAL_STORAGE)
 _FIELDS = ("name", *_MOMENTS, "runtime", *_RESOURCES, "gpu", "gpuModels", "pods", "class", "app")
 
 
-def read_jobs(source: Source, trace: JobTrace) -> TraceJobs:
-    extended = [name for name in trace.columns if is_extended(name) and name != GPU]
-    _check_mapping(trace, extended)
+def _extended(trace: JobTrace) -> list[str]:
+    return [name for name in trace.columns if is_extended(name) and name != GPU]
+
+
+def required_columns(trace: JobTrace) -> list[str]:
+    _check_mapping(trace, _extended(trace))
+    return list(dict.fromkeys([trace.columns.get("arrival", "arrival"), *trace.columns.values()]))
+
+
+def read_jobs(table: Table, trace: JobTrace) -> TraceJobs:
     header = {name: name for name in _FIELDS} | dict(trace.columns)
     header["gpu"] = header.get(GPU, header["gpu"])
-    table = Table(source, list(dict.fromkeys([header["arrival"], *trace.columns.values()])))
     requests = {
         name: columns.amounts(table, header[name], name, trace.units.get(name, ""), empty=0)
-        for name in (*_RESOURCES, *extended)
+        for name in (*_RESOURCES, *_extended(trace))
         if table.has(header[name])
     }
     gpus, gpu_milli = _gpus(table, header["gpu"])
@@ -38,7 +42,9 @@ def read_jobs(source: Source, trace: JobTrace) -> TraceJobs:
         requests[GPU] = gpus
     if not requests:
         advice = "Name one under `columns`, as in {cpu: NCPUS}."
-        raise InputError(f"{source.name}: no column says what a job requests: cpu, memory or gpu. {advice}")
+        raise InputError(
+            f"{table.source.name}: no column says what a job requests: cpu, memory or gpu. {advice}"
+        )
     arrival, runtime = _times(table, header, trace)
     return TraceJobs(
         name=columns.names(table, header["name"]),
@@ -70,23 +76,22 @@ def _check_mapping(trace: JobTrace, extended: list[str]) -> None:
                 parse_size(f"1{unit}")
 
 
-def _in_unit(unit: str) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        if elapsed := _ELAPSED.fullmatch(text):
-            return parse_duration("{}d{}h{}m{}s".format(*elapsed.groups("0")))
-        return parse_duration(columns.with_unit(text, unit))
-
-    return parse
+def _parse_elapsed(text: str) -> float:
+    if elapsed := _ELAPSED.fullmatch(text):
+        return parse_duration("{}d{}h{}m{}s".format(*elapsed.groups("0")))
+    return parse_duration(text)
 
 
 def _times(table: Table, header: dict[str, str], trace: JobTrace) -> tuple[Floats, Floats]:
     moments = list(dict.fromkeys(header[name] for name in _MOMENTS))
-    read = dict(zip(moments, table.times(moments, _in_unit(trace.units.get("arrival", "s"))), strict=True))
+    read = dict(
+        zip(moments, table.times(moments, _parse_elapsed, trace.units.get("arrival", "")), strict=True)
+    )
     arrival, start, end = (read[header[name]] for name in _MOMENTS)
     table.refuse(np.isnan(arrival), header["arrival"], EMPTY_CELL)
     if table.has(header["runtime"]):
         return arrival, table.numbers(
-            header["runtime"], _in_unit(trace.units.get("runtime", "s")), empty=np.nan
+            header["runtime"], _parse_elapsed, empty=np.nan, unit=trace.units.get("runtime", "")
         )
     return arrival, columns.span(table, start if table.has(header["start"]) else arrival, end, header["end"])
 

@@ -4,15 +4,15 @@ import numpy as np
 
 from ksim.api.data import TraceJobs, TraceNode
 from ksim.api.quantity import CPU, GPU, MEMORY
-from ksim.inputs.sources import Source
 from ksim.inputs.tables import EMPTY_CELL, Table
 from ksim.inputs.traces import columns
 
 _TIMES = ("creation_time", "scheduled_time", "deletion_time")
+JOB_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", *_TIMES)
+NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu")
 
 
-def read_jobs(source: Source) -> TraceJobs:
-    table = Table(source, ["name", "cpu_milli", "memory_mib", "num_gpu", *_TIMES])
+def read_jobs(table: Table) -> TraceJobs:
     created, scheduled, deleted = table.times(_TIMES)
     table.refuse(np.isnan(created), "creation_time", EMPTY_CELL)
     gpus = columns.counts(table, "num_gpu", empty=0)
@@ -37,8 +37,7 @@ def read_jobs(source: Source) -> TraceJobs:
     )
 
 
-def read_nodes(source: Source) -> tuple[TraceNode, ...]:
-    table = Table(source, ["sn", "cpu_milli", "memory_mib", "gpu"])
+def read_nodes(table: Table) -> tuple[TraceNode, ...]:
     rows = zip(
         columns.names(table, "sn").tolist(),
         columns.amounts(table, "cpu_milli", CPU, "m").tolist(),

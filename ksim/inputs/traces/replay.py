@@ -8,10 +8,10 @@ import numpy as np
 from ksim.api.arrivals import Arrivals, JobTrace
 from ksim.api.data import TraceJobs
 from ksim.api.fields import FieldError
+from ksim.api.notes import Notes
 from ksim.api.quantity import EPHEMERAL_STORAGE, MEMORY
 from ksim.api.units import LONGEST_DURATION
-from ksim.inputs.notes import Notes
-from ksim.inputs.traces.columns import select
+from ksim.inputs.traces.columns import objects, select
 from ksim.inputs.traces.dlrm import RDMA
 
 
@@ -19,11 +19,22 @@ def for_replay(
     jobs: TraceJobs, stream: Arrivals, trace: JobTrace, offered: Collection[str], notes: Notes
 ) -> TraceJobs:
     """`offered` names the resources that the input gives some node."""
+    keys = {name.casefold(): name for name in stream.priority_classes}
+    if keys:
+        given = stream.priority_classes
+        classes = (name if name in given else keys.get(name.casefold(), name) for name in jobs.service_class)
+        jobs = replace(jobs, service_class=objects(classes))
     for name in stream.priority_classes:
         if name not in jobs.service_class:
             notes.warn(f"The trace of {stream.owner} has no class by a name in `priorityClasses`", name)
     if MEMORY in jobs.requests and 0 < jobs.requests[MEMORY].max() < 2**20:
         notes.warn("Every job asks for under 1Mi. If memory is not in bytes, give `units`", stream.owner)
+    if early := int((jobs.arrival < 0).sum()):
+        if early == len(jobs):
+            raise FieldError(
+                ("file",), "every job arrives before `startTime`. Set that earlier, or remove it."
+            )
+        notes.warn("Jobs that arrive before `startTime` are left out", f"{early:,} of {stream.owner}")
     kept = jobs.arrival >= trace.from_
     if not kept.any():
         raise FieldError(
