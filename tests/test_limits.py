@@ -73,3 +73,31 @@ def test_an_autoscaler_that_passes_the_limit_stops_the_run():
 
     assert done.returncode == 2
     assert "and the limit is 5,000,000" in done.stderr
+
+
+def test_scaling_several_workloads_adds_up():
+    events = [
+        {"at": 1, "do": "scale", "target": f"Deployment/{name}", "replicas": 3 * 10**6} for name in "ab"
+    ]
+
+    with pytest.raises(ksim.InputError, match="6,000,000 pods at once"):
+        ksim.load(deployment("a"), deployment("b"), scenario(events=events))
+
+
+def test_nodes_that_a_repeated_event_adds_pile_up():
+    more = {"every": "1m", "do": "add", "nodes": {"pool": "main", "count": 10_000}}
+
+    with pytest.raises(ksim.InputError, match="600,001 nodes"):
+        ksim.load(scenario(duration="1h", nodePools=[pool()], events=[more]))
+
+
+@pytest.mark.parametrize(
+    ("gap", "jobs", "message"), [(0, 51, "5,100,000 pods at once"), (1, 1001, "100,100,000 arriving")]
+)
+def test_a_trace_is_held_to_the_limits(tmp_path, gap, jobs, message):
+    rows = "".join(f"{job * gap},1,1,100000\n" for job in range(jobs))
+    (tmp_path / "log.csv").write_text(f"arrival,runtime,cpu,pods\n{rows}")
+    stream = {"name": "log", "trace": {"format": "csv", "file": str(tmp_path / "log.csv")}}
+
+    with pytest.raises(ksim.InputError, match=message):
+        ksim.load(scenario(nodePools=[pool()], arrivals=[stream]))

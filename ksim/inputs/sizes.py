@@ -1,12 +1,16 @@
 """Refuses an input that asks for more nodes, pods or repeats than the limits allow."""
 
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sized
+from itertools import chain
+from types import MappingProxyType
 
 import numpy as np
 
 from ksim.api.arrivals import Arrivals
 from ksim.api.base import KubeObject
 from ksim.api.batch import CronJob, Job
+from ksim.api.data import TraceJobs
 from ksim.api.distributions import Distribution
 from ksim.api.fields import FieldPath
 from ksim.api.gangs import VolcanoJob
@@ -20,16 +24,25 @@ from ksim.inputs.documents import Document
 from ksim.inputs.objects import Loaded
 
 _Demands = Iterator[tuple[Document, FieldPath, float]]
+_Subject = tuple[str, str, str]
+"""A namespace, a kind and a name."""
 _EVEN_DRAWS = (np.arange(1000) + 0.5) / 1000
 
 
 def check_sizes(
-    scenario: Document, spec: ScenarioSpec, loaded: Loaded, node_lists: Mapping[str, Sized]
+    scenario: Document,
+    spec: ScenarioSpec,
+    loaded: Loaded,
+    node_lists: Mapping[str, Sized],
+    traces: Mapping[str, TraceJobs] = MappingProxyType({}),
 ) -> None:
     nodes = _total(_nodes(scenario, spec, loaded, node_lists), limits.NODES, "nodes")
-    _total(_pods(scenario, spec, loaded, nodes), limits.PODS_AT_ONCE, "pods at once")
-    arrivals = (
-        (scenario, ("arrivals", i), _arrivals(one, spec.duration)) for i, one in enumerate(spec.arrivals)
+    of_traces = [(("arrivals", name, "trace"), jobs) for name, jobs in traces.items()]
+    bursts = ((scenario, path, _largest_burst(jobs)) for path, jobs in of_traces)
+    _total(chain(_pods(scenario, spec, loaded, nodes), bursts), limits.PODS_AT_ONCE, "pods at once")
+    arrivals = chain(
+        ((scenario, ("arrivals", i), _arrivals(one, spec.duration)) for i, one in enumerate(spec.arrivals)),
+        ((scenario, path, float(jobs.pods.sum())) for path, jobs in of_traces),
     )
     _total(arrivals, limits.ARRIVALS, "arriving pods")
     _total(_repeats(scenario, spec), limits.REPEATS, "repeats")
@@ -44,6 +57,12 @@ def _total(demands: _Demands, limit: int, what: str) -> float:
                 path, f"this makes {total:,.0f} {what}, and the limit is {limit:,}. Ask for fewer."
             )
     return total
+
+
+def _largest_burst(jobs: TraceJobs) -> float:
+    """Return the most pods that arrive in one instant."""
+    instants = np.unique(jobs.arrival, return_inverse=True)[1]
+    return float(np.bincount(instants, jobs.pods).max(initial=0))
 
 
 def _mean(distribution: Distribution) -> float:
@@ -64,7 +83,8 @@ def _nodes(
         yield scenario, ("nodePools", index, "count"), max(count, pool.autoscale.min if pool.autoscale else 0)
     for index, event in enumerate(spec.events):
         if event.do == "add" and event.nodes and event.nodes.count:
-            yield scenario, ("events", index, "nodes", "count"), event.nodes.count.amount
+            times = (spec.duration or 0) // _mean(event.every) if event.every and event.for_ is None else 1
+            yield scenario, ("events", index, "nodes", "count"), event.nodes.count.amount * max(times, 1)
 
 
 def _pods_at_once(item: KubeObject, nodes: float) -> float:
@@ -80,21 +100,29 @@ def _pods_at_once(item: KubeObject, nodes: float) -> float:
     return float(getattr(getattr(item, "spec", None), "replicas", 0))
 
 
-def _claims(objects: Sequence[KubeObject], nodes: float) -> Iterator[float]:
-    """Yield the pods that each adds. A workload, its ReplicaSets and its HPA mean the same pods."""
-    most: dict[tuple[str, str, str], float] = {}
-    for item in objects:
-        pods, subject = _pods_at_once(item, nodes), (item.namespace, item.kind, item.name)
+class _Claims:
+    """The most pods of each workload. Its ReplicaSets, its HPA and a `scale` all mean the same pods."""
+
+    def __init__(self, nodes: float) -> None:
+        self._nodes = nodes
+        self._most: dict[_Subject, float] = defaultdict(float)
+        self._of_replica_sets: dict[_Subject, float] = defaultdict(float)
+
+    def of_object(self, item: KubeObject) -> float:
+        """Return how many it adds to those that were counted."""
+        pods, subject = _pods_at_once(item, self._nodes), (item.namespace, item.kind, item.name)
         if isinstance(item, HorizontalPodAutoscaler):
             subject = item.namespace, item.spec.scale_target_ref.kind, item.spec.scale_target_ref.name
-        if isinstance(item, ReplicaSet) and (owner := item.metadata.controller):
-            # Its siblings add to it, and all of them together stand for the owner's.
-            siblings = item.namespace, "ReplicaSets of", f"{owner.kind}/{owner.name}"
-            pods = most[siblings] = most.get(siblings, 0) + pods
+        elif isinstance(item, ReplicaSet) and (owner := item.metadata.controller):
             subject = item.namespace, owner.kind, owner.name
-        before = most.get(subject, 0) if item.name else 0
-        most[subject] = max(before, pods)
-        yield max(pods - before, 0)
+            self._of_replica_sets[subject] += pods
+            pods = self._of_replica_sets[subject]
+        return self.raise_to(subject, pods) if subject[2] else pods
+
+    def raise_to(self, subject: _Subject, pods: float) -> float:
+        added = max(pods - self._most[subject], 0)
+        self._most[subject] += added
+        return added
 
 
 def _pods(scenario: Document, spec: ScenarioSpec, loaded: Loaded, nodes: float) -> _Demands:
@@ -105,11 +133,12 @@ def _pods(scenario: Document, spec: ScenarioSpec, loaded: Loaded, nodes: float) 
     for number, event in enumerate(spec.events):
         places += [(scenario, ("events", number, "objects", index)) for index in range(len(event.objects))]
         objects += event.objects
-    yield from ((*place, pods) for place, pods in zip(places, _claims(objects, nodes), strict=True))
+    claims = _Claims(nodes)
+    yield from ((*place, claims.of_object(item)) for place, item in zip(places, objects, strict=True))
     for number, event in enumerate(spec.events):
-        # A `scale` mostly replaces what an earlier one asked for, so each is judged alone.
-        yield scenario, ("events", number), event.replicas or 0
-        yield scenario, ("events", number), -(event.replicas or 0)
+        if event.target is not None and event.replicas is not None:
+            subject = event.target.namespace or "default", event.target.kind, event.target.name
+            yield scenario, ("events", number), claims.raise_to(subject, event.replicas)
     for index, stream in enumerate(spec.arrivals):
         if stream.template is not None:
             yield (
