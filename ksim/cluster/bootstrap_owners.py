@@ -146,6 +146,8 @@ def _newest(obj: Workload, pods: list[Pod]) -> Pod:
 
 def _was_edited(obj: Workload, pod: Pod) -> bool:
     """Whether the user changed the template after the dump, by a manifest laid over it or by `--set`."""
+    if obj.metadata.template_edited:
+        return True
     spec = obj.spec.template.spec
     set_anew = _has_new_requests(spec) and not _has_new_requests(pod.spec)
     return (set_anew or not obj.metadata.uid) and not _is_like(spec, pod.spec)

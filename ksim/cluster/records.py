@@ -246,6 +246,8 @@ class Pod:
     """The scheduler has tried it and found no node."""
     devices: tuple[int, ...] = ()
     """Which of its node's GPUs it uses, if GPUs are shared."""
+    unattached: bool = False
+    """It is bound, and cannot start until its volumes are attached to its node."""
 
     scheduled: float | None = None
     start_time: float | None = None

@@ -33,6 +33,8 @@ class Watches:
     pod_bound: PodWatchers = field(default_factory=list)
     """Also right after `pod_created`, for a pod that is created with a node."""
     pod_unschedulable: PodWatchers = field(default_factory=list)
+    pod_attached: PodWatchers = field(default_factory=list)
+    """`pod.unattached` was cleared."""
     pod_started: PodWatchers = field(default_factory=list)
     pod_ready: PodWatchers = field(default_factory=list)
     """`pod.ready` flipped."""

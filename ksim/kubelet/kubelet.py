@@ -96,7 +96,7 @@ class Kubelet:
             fresh and shared.trusts_scheduler and not (pod.template.rules.spec.node_name or self.pressure)
         )
         untouched = pod.start_time is None and pod.started is None and pod.terminating is None
-        if passed and untouched and self.images is None and shared.steady.start(self, pod):
+        if passed and untouched and self.images is None and not pod.unattached and shared.steady.start(self, pod):
             return
         worker = PodWorker(self, pod, shared.programs.conducts(pod))
         if pod.started is not None:

@@ -29,6 +29,7 @@ class Kubelets:
         on.node_health.append(self._on_health)
         on.node_removed.append(self._on_health)
         on.pod_bound.append(self._on_bound)
+        on.pod_attached.append(WorkQueue[Pod](cluster.clock, self._on_attached, Phase.KUBELET).add)
         on.pod_terminating.append(self._on_terminating)
         on.pod_ended.append(self._on_ended)
         on.stuck.append(self._stuck)
@@ -59,6 +60,10 @@ class Kubelets:
         for pod in pods:
             if pod.node is not None and pod.ended is None:
                 self._kubelets[pod.node.id].add_pod(pod)
+
+    def _on_attached(self, pod: Pod) -> None:
+        if worker := self._workers.get(pod):
+            worker.proceed()
 
     def _on_terminating(self, pod: Pod) -> None:
         self._shared.steady.hand_over(pod)

@@ -112,7 +112,7 @@ class PodWorker:
     def proceed(self) -> None:
         """Start, in order, whatever may start now."""
         kubelet = self.kubelet
-        if self.outcome is None and kubelet.powered:
+        if self.outcome is None and kubelet.powered and not self.pod.unattached:
             images = kubelet.images
             for container in self.containers:
                 if not container.begun:
