@@ -10,7 +10,9 @@ from ksim.api.loaded import Scenario
 from ksim.api.node import Taint
 from ksim.api.notes import Notes
 from ksim.api.scheduling import Namespace
+from ksim.api.storage import PersistentVolumeClaim
 from ksim.api.workloads import MOST_PODS
+from ksim.cluster import volumes
 from ksim.cluster.apiserver.admission import Admission, Forbidden
 from ksim.cluster.apiserver.budgets import Budgets
 from ksim.cluster.clock import Clock
@@ -353,8 +355,12 @@ class Cluster:
             watch(autoscaler, target, replicas)
 
     def delete(self, record: Record[Any]) -> None:
-        """Delete an object, and all that it owns."""
-        if not record.deleted:
+        """Delete an object, and all that it owns. A claim that is in use is only marked."""
+        if record.deleted:
+            return
+        if isinstance(record.obj, PersistentVolumeClaim) and volumes.is_in_use(record.obj, self.pods):
+            self.store.apply(volumes.marked_deleted(record.obj, self.epoch + self.clock.now))
+        else:
             self.store.remove(record)
             for child in list(record.children):
                 self.delete(child)

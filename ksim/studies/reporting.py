@@ -4,6 +4,7 @@ import base64
 import difflib
 import io
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from ksim.inputs.resolved import for_reading
 from ksim.results import trouble
 from ksim.results.expect import describe
 from ksim.results.files import note_derived, write_file
-from ksim.results.store import read_input
+from ksim.results.store import read_checksums, read_input
 from ksim.results.summary import Summary, blockers_of
 from ksim.results.words import duration, moment, number, of_metric, plural
 from ksim.studies.comparison import Contrast
@@ -79,6 +80,9 @@ def report(
             plugins=sorted({one["name"] for run in study.runs for one in run.summary["plugins"]}),
         )
     )
+    # An earlier ksim named revisions by a digest of the template, which would confirm a guessed password.
+    if any(run.folder and not read_checksums(run.folder) for run in study.runs):
+        html = re.sub(r"-[0-9a-f]{10}b*\b", "-…", html)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_file(path, html.encode(errors="replace"))
     if home := _home_of(path, study):

@@ -90,7 +90,7 @@ def test_without_duration_a_run_reaches_a_step_of_load(repeat):
 
 
 def test_without_duration_a_run_reaches_a_multiple_of_demand():
-    behaviors = [{"load": {"steps": {"0h": "1x", "9h": "3x"}}}]
+    behaviors = [{"cpu": 1}, {"load": {"steps": {"0h": "1x", "9h": "3x"}}}]
     assert play(behaviors=behaviors).metric("cpu_wanted.max") == 3
 
 
