@@ -262,3 +262,20 @@ def test_each_annotation_whose_value_a_component_reads_is_saved():
 
     assert "cluster-autoscaler.kubernetes.io/safe-to-evict" in keys
     assert [key for key in keys if key and not is_read(key)] == []
+
+
+@pytest.mark.parametrize(("image", "rolls_out"), [("app:1", False), ("app:2", True)])
+def test_a_manifest_over_a_saved_dump_rolls_out_only_what_it_changes(tmp_path, image, rolls_out):
+    manifest = deployment("web", 1, pods_with(PASSWORD))
+    live = manifest | {"metadata": {"name": "web", "uid": "1"}}
+    owner = {"kind": "Deployment", "name": "web", "controller": True}
+    replica_set = live | {
+        "kind": "ReplicaSet",
+        "metadata": {"name": "web-a", "uid": "2", "ownerReferences": [owner]},
+    }
+    ksim.run(ksim.load(live, replica_set, node("a"), scenario(duration=60))).save(tmp_path)
+    manifest["spec"]["template"]["spec"]["containers"][0]["image"] = image
+
+    names = ksim.run(ksim.load(tmp_path / "input", manifest)).pods["name"]
+
+    assert (not names.str.starts_with("web-a-").all()) == rolls_out
