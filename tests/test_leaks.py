@@ -252,10 +252,14 @@ def test_each_annotation_whose_value_a_component_reads_is_saved():
     from ksim.api.annotations import is_read
 
     package, keys = Path(ksim.__file__).parent, set()
+    # The keys that a module means, if it goes through them all.
+    searched = {"bootstrap_siblings": ["sidecar.istio.io/inject", "linkerd.io/inject"]}
     for file in package.rglob("*.py"):
         parts = file.relative_to(package.parent).with_suffix("").parts
         # What only the loader reads has had its effect before anything is saved.
         found = re.findall(r"annotations(?:\.get\(|\[)(\w+|\"[^\"]+\")[],)]", file.read_text())
+        if parts[1] != "inputs" and ".annotations.items()" in file.read_text():
+            keys.update(searched.get(file.stem, [] if parts[1] == "api" else [f"some key in {file.name}"]))
         for name in found if parts[1] != "inputs" else ():
             module = import_module(".".join(parts).removesuffix(".__init__"))
             keys.add(ast.literal_eval(name) if name[0] == '"' else getattr(module, name, None))

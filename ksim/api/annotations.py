@@ -31,7 +31,7 @@ _noted: ContextVar[set[str] | None] = ContextVar("noted", default=None)
 
 def is_read(key: str) -> bool:
     """Return whether ksim itself reads the value of this annotation."""
-    return key.startswith(_READ)
+    return key.startswith(_READ) or key.endswith("/inject")
 
 
 class AnnotationWithheld(InputError):

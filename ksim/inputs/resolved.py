@@ -68,7 +68,11 @@ def redacted(scenario: Scenario, annotations: Collection[str] = ()) -> Scenario:
     """Return a Scenario that gives the same run and holds nothing else, to send to another machine."""
     with TemporaryDirectory(prefix="ksim-input-") as folder:
         write_resolved(scenario, folder, annotations=annotations)
-        return replace(load(folder), warnings=scenario.warnings, strict=scenario.strict)
+        loaded = load(folder)
+    # A message that gives a line should point into the run's own saved input.
+    for path, source in recipe_of(loaded).disk.files.items():
+        source.name = f"input/{path.name}"
+    return replace(loaded, warnings=scenario.warnings, strict=scenario.strict)
 
 
 def write_cut_again(files: Mapping[str, bytes], folder: Path) -> None:
