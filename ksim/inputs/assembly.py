@@ -6,7 +6,10 @@ from itertools import chain
 from ksim.api.base import KubeObject
 from ksim.api.errors import InputError
 from ksim.api.loaded import Scenario
+from ksim.api.node import Node
 from ksim.api.notes import Notes
+from ksim.api.pod import Pod
+from ksim.api.policy import PodDisruptionBudget
 from ksim.api.scenario import API_VERSION, ScenarioSpec
 from ksim.inputs import trees
 from ksim.inputs.applied import apply_events, put_inline, read_applied
@@ -21,7 +24,7 @@ from ksim.inputs.reading import Reader, is_scenario
 from ksim.inputs.recipe import Layer, Recipe
 from ksim.inputs.settings import Setting, set_in_objects, set_in_scenario
 from ksim.inputs.sizes import check_sizes
-from ksim.inputs.sources import Disk, Source, from_python
+from ksim.inputs.sources import Disk, Source, from_python, shown
 from ksim.inputs.unmodelled import warn_of_fields
 
 
@@ -38,6 +41,7 @@ class Assembly:
         self._steps: list[list[Document] | Setting] = []
         """What makes the objects at time 0, in order."""
         self._named: set[Source] = set()
+        self._has_cluster_info = False
         self._pod_metrics: list[Document] = []
         tree = {"apiVersion": API_VERSION, "kind": "Scenario"}
         self.scenario = Document(tree, Place(from_python("input", tree), (0,)))
@@ -48,6 +52,7 @@ class Assembly:
         self.loaded = _validated(store)
         self._applied = dict(zip(apply_events(self.scenario), map(_validated, event_stores), strict=True))
         self.data_files = DataFiles(self.scenario, disk, self._notes)
+        self._unbind_from_missing_nodes()
         self._spec = self._validate_scenario()
         if self._spec.patches:
             self._patch([store, *event_stores])
@@ -68,8 +73,9 @@ class Assembly:
             if isinstance(given, Source) and not given.data.strip():
                 raise InputError(f"{given.name}: this is empty. Check the command that feeds it.")
         if layer.inputs and layer is self._layers[0] and not reader.documents:
-            first = reader.sources[0].name if reader.sources else layer.inputs[0]
-            raise InputError(f"{first}: this holds no object and no Scenario.")
+            first = layer.inputs[0]
+            name = first.name if isinstance(first, Source) else shown(first)
+            raise InputError(f"{name}: this holds no object and no Scenario.")
         self._add(reader)
         for setting in layer.settings:
             if setting.is_of_object:
@@ -83,6 +89,7 @@ class Assembly:
 
     def _add(self, reader: Reader) -> None:
         self._named |= reader.named
+        self._has_cluster_info |= reader.has_cluster_info
         objects = []
         for document in reader.documents:
             if is_scenario(document):
@@ -119,6 +126,19 @@ class Assembly:
             event_store.mark_replicas()
         return [store, *event_stores]
 
+    def _unbind_from_missing_nodes(self) -> None:
+        """`kubectl get all` has no nodes. Left on those, its pods would all be lost as the run begins."""
+        tree = self.scenario.tree
+        if "start" in tree or any(type(item) is Node for _, item in self._all_loaded):
+            return
+        pools = tuple(f"{trees.name_of(pool)}-" for _, pool in trees.items(tree, "nodePools"))
+        nodes = {item.node_name for _, item in self.loaded if type(item) is Pod and item.metadata.uid} - {""}
+        if nodes and not any(name.startswith(pools) for name in nodes):
+            self.scenario.tree = tree | {"start": "unbound"}
+            advice = "Add `nodes` to the dump" + ("." if pools else ", or give `nodePools`.")
+            for name in sorted(nodes):
+                self._notes.warn("The dump lacks its nodes, so its pods are scheduled anew", name, advice)
+
     def _validate_scenario(self) -> ScenarioSpec:
         for event, loaded in self._applied.items():
             put_inline(self.scenario, event, loaded)
@@ -142,9 +162,15 @@ class Assembly:
         for stream in spec.arrivals:
             if stream.template is not None:
                 warn_of_fields(type(stream.template.typical), stream.template.raw, stream.owner, self._notes)
+        if self._has_cluster_info and not any(type(item) is PodDisruptionBudget for item in objects):
+            self._notes.warn(
+                "`kubectl cluster-info dump` leaves out budgets, HPAs, StatefulSets and Jobs, and without "
+                "-A most namespaces.",
+                advice="Add the output of `kubectl get pdb,hpa,sts,jobs,cronjobs,pvc,pv -A -o json`.",
+            )
         check_default_class(loaded)
-        check_references(self.scenario, spec, self._all_loaded, usage, self._notes)
-        check_sizes(self.scenario, spec, loaded, node_lists)
+        check_references(self.scenario, spec, self._all_loaded, usage, self._notes, traces)
+        check_sizes(self.scenario, spec, loaded, node_lists, traces)
         saved = (str(warning) for _, warning in trees.items(dict(spec.metadata), "warnings"))
         warnings = tuple(dict.fromkeys((*saved, *self._notes.warnings)))
         if strict and warnings:

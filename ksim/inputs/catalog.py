@@ -113,6 +113,8 @@ def model_for(document: Document, notes: Notes) -> type[KubeObject] | None:
         notes.warn(f"{kind} (apps.openshift.io) {_MAKES_PODS}", document.label)
     elif known is not None or group in _OWN_GROUPS or _is_misspelt(group, kind):
         _refuse_slip(document, group if known else None)
+        if kind not in _NAMESAKES and _has_sign_of_pods(tree.get("spec"), 6):
+            notes.warn("Objects of a kind that Kubernetes does not have are skipped", document.label)
     elif effect := _EFFECT_OF_GROUP.get(group) or _effect_of(tree, group):
         notes.warn(f"{kind} ({group}) {effect}", document.label)
     return None
@@ -120,9 +122,8 @@ def model_for(document: Document, notes: Notes) -> type[KubeObject] | None:
 
 def _is_from_a_cluster(tree: Tree) -> bool:
     """Some exports strip the uid, but the server's defaults stay."""
-    return bool(trees.get(tree, "metadata", "uid")) or all(
-        trees.get(tree, "spec", *path) for path in (("selector",), ("template", "spec", "schedulerName"))
-    )
+    filled_in = trees.get(tree, "spec", "template", "spec", "containers", 0, "terminationMessagePath")
+    return bool(trees.get(tree, "metadata", "uid") or (filled_in and trees.get(tree, "spec", "selector")))
 
 
 def _is_misspelt(group: str, kind: str) -> bool:

@@ -19,6 +19,8 @@ _NOTES = re.compile(r"^NOTES:\r?\n.*?(?=^---\r?\n(?:#|apiVersion:|kind:)|\Z)", r
 def objects_only(text: str) -> str:
     """Blank all that is no object. Every line keeps its number."""
     text = _REMARK.sub("\n", "\n" + _without_logs(text))[1:]
+    # A support bundle hides addresses behind this, which YAML would take for an alias.
+    text = text.replace(" ***HIDDEN***", " HIDDEN")
     if first := _FIRST_TEMPLATE.search(text):
         preamble, rest = text[: first.start()], text[first.start() :]
         if _RELEASE.search(preamble):  # From `helm install --dry-run` or `helm get all`.

@@ -34,6 +34,8 @@ class Reader:
         self._depth = 0
         self.named: set[Source] = set()
         """Those that were not merely found in a folder."""
+        self.has_cluster_info = False
+        """Whether `kubectl cluster-info dump` seems to have written a source."""
 
     @property
     def documents(self) -> list[Document]:
@@ -158,6 +160,11 @@ class Reader:
     def _skip(self, tree: object, place: Place, *, strays: bool) -> None:
         """A folder may hold other files, but `apiVersion` and `spec` without a `kind` are a slip."""
         keys = tree.keys() if isinstance(tree, dict) else set()
+        if {"Items", "selfLink"} <= keys:
+            raise InputError(
+                f"{place}: this dump is in the internal format of an old kubectl. "
+                "Make it again with `kubectl get -o json`, or with a newer kubectl."
+            )
         if not strays or ({"apiVersion", "spec"} <= keys and not trees.get(tree, "metadata", "uid")):
             raise InputError(f"{place}: {_NOT_AN_OBJECT}")
         if {"metadata", "spec"} & keys:
@@ -167,6 +174,8 @@ class Reader:
 
     def _unpack_items(self, tree: Tree, kind: str, place: Place, *, strays: bool) -> Iterator[Document]:
         listed = tree["items"] or []
+        if kind == "ReplicationController":  # `kubectl get` prints a plain List.
+            self.has_cluster_info = True
         if not isinstance(listed, list):
             if not tree.get("kind"):
                 return self._skip(tree, place, strays=strays)

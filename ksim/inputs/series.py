@@ -104,7 +104,9 @@ def read_usage(
         (known if is_known else unknown).setdefault((namespace, owner, container), []).append(rows)
     for namespace, owner, container in unknown if known else ():
         is_there = (namespace, owner) in pods.containers
-        notes.warn(LEFT_OUT, f"the container {container} of {owner}" if is_there else owner)
+        notes.warn(
+            LEFT_OUT, f"the container {container} of {owner}" if is_there else f"{owner} in {namespace}"
+        )
     return [
         (
             UsageSeries(

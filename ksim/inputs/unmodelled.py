@@ -12,8 +12,15 @@ from ksim.inputs.documents import format_path
 from ksim.inputs.slips import find_slips
 from ksim.inputs.unmodelled_batch import of_batch_object
 
-_ATTACHED_DISKS = ("awsElasticBlockStore", "gcePersistentDisk", "azureDisk", "cinder", "vsphereVolume")
-_IN_TREE_DISKS = (*_ATTACHED_DISKS, "iscsi", "rbd")
+_IN_TREE_DISKS = (
+    "awsElasticBlockStore",
+    "gcePersistentDisk",
+    "azureDisk",
+    "cinder",
+    "vsphereVolume",
+    "iscsi",
+    "rbd",
+)
 
 
 def warn_of_slips(model: type[KubeObject], tree: Tree, label: str, notes: Notes) -> None:
@@ -63,9 +70,5 @@ def _of_object(tree: Tree) -> Iterator[str]:
             source = trees.get(metric, "resource") or trees.get(metric, "containerResource")
             if trees.get(source, "name") not in ("cpu", "memory"):
                 yield f"An HPA metric of type {metric['type']} is not modelled, only CPU and memory are"
-    if tree["kind"] == "PersistentVolume":
-        for disk in _ATTACHED_DISKS:
-            if trees.get(tree, "spec", disk):
-                yield f"A volume of the in-tree type {disk} counts against no node's attach limit"
     if tree["kind"] == "KubeSchedulerConfiguration" and tree.get("extenders"):
         yield "Scheduler extenders are not called"

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import ksim
-from tests.build import deployment, node, pod, scenario
+from tests.build import deployment, node, pod, pool, scenario
 
 CLEAN = """\
 apiVersion: v1
@@ -52,6 +52,7 @@ VARIANTS = {
     "lower-case-list.json": f'{{"kind": "list", "items": [{AS_JSON}]}}',
     "flow.yaml": AS_JSON.replace('"500m"', "500m"),
     "tag-in-a-skipped-kind.yaml": f"kind: Secret\napiVersion: v1\ndata: !vault {{a: != }}\n---\n{CLEAN}",
+    "redacted.yaml": f"{CLEAN}  hostAliases:\n  - ip: ***HIDDEN***\n",
     "helm-pull.yaml": f"Pulled: example.com/web:1\nDigest: sha256:01\n---\n{CLEAN}",
     "helm-dry-run.txt": "NAME: web\nLAST DEPLOYED: Mon: 9\nHOOKS:\nMANIFEST:\n---\n# Source: web/pod.yaml\n"
     f"{CLEAN}\nNOTES:\n1. Run: {{this\n",
@@ -167,6 +168,18 @@ def test_a_dump_may_have_an_older_api_version_and_a_manifest_may_not():
         ksim.load(old)
 
 
+def test_the_pods_of_a_dump_without_nodes_are_scheduled_on_the_pools():
+    dumped = pod("web", metadata={"uid": "1"}, status={"phase": "Running"}, nodeName="ip-10-0-0-1")
+    loaded = ksim.load(dumped, scenario(nodePools=[pool()], duration="5m"))
+    assert "lacks its nodes" in loaded.warnings[0]
+    assert ksim.run(loaded).pods["phase"].to_list() == ["Running"]
+
+
+def test_a_cluster_info_dump_says_what_it_lacks():
+    controllers = {"apiVersion": "v1", "kind": "ReplicationControllerList", "items": []}
+    assert "leaves out budgets" in ksim.load(node("n"), controllers).warnings[0]
+
+
 def test_gzipped_files_have_one_limit_together(write, monkeypatch):
     monkeypatch.setattr("ksim.inputs.archives.UNPACKED_BYTES", len(CLEAN) + 10)
     files = [write(name, gzip.compress(CLEAN.encode())) for name in ("a.yaml.gz", "b.yaml.gz")]
@@ -225,6 +238,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" fo
         ("a.yaml", CLEAN.encode("cp1252"), "a.yaml:5: this is not UTF-8 or UTF-16"),
         ("a.yaml", "kind: Pod\nname: {{ .Values.name }}", "a.yaml:2: .*helm template"),
         ("a.yaml", CLEAN + "a: !!python/object/apply:os.getcwd []", "a.yaml:1: Pod/web: the tag"),
+        ("a.json", '{"selfLink": "/api/v1/nodes", "Items": []}', "old kubectl"),
         ("a.json", "", "a.json: this is empty"),
         ("a.json.gz", gzip.compress(AS_JSON.encode(), mtime=0)[:-20], "cut short"),
         ("a.txt", "{}\n==== START logs for container a of pod b/c ====\n", "a.txt:2: .*cut short"),

@@ -9,6 +9,7 @@ from ksim.api.arrivals import Arrivals, JobTrace
 from ksim.api.data import TraceJobs
 from ksim.api.fields import FieldError
 from ksim.api.notes import Notes
+from ksim.api.phrases import nearest
 from ksim.api.quantity import EPHEMERAL_STORAGE, MEMORY
 from ksim.api.units import LONGEST_DURATION
 from ksim.inputs.traces.columns import objects, select
@@ -24,6 +25,9 @@ def for_replay(
         given = stream.priority_classes
         classes = (name if name in given else keys.get(name.casefold(), name) for name in jobs.service_class)
         jobs = replace(jobs, service_class=objects(classes))
+        for name in sorted(set(jobs.service_class) - given.keys()):
+            if meant := nearest(name, given, cutoff=0.85):
+                notes.warn(f"Classes of {stream.owner} get no priority class", f"{name!r} (not {meant!r})")
     for name in stream.priority_classes:
         if name not in jobs.service_class:
             notes.warn(f"The trace of {stream.owner} has no class by a name in `priorityClasses`", name)
