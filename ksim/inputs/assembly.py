@@ -132,7 +132,8 @@ class Assembly:
         if "start" in tree or any(type(item) is Node for _, item in self._all_loaded):
             return
         pools = tuple(f"{trees.name_of(pool)}-" for _, pool in trees.items(tree, "nodePools"))
-        nodes = {item.node_name for _, item in self.loaded if type(item) is Pod and item.metadata.uid} - {""}
+        pods = (item for _, item in self.loaded if type(item) is Pod and item.node_name)
+        nodes = {pod.node_name for pod in pods if pod.metadata.uid or pod.metadata.generate_name}
         if nodes and not any(name.startswith(pools) for name in nodes):
             self.scenario.tree = tree | {"start": "unbound"}
             advice = "Add `nodes` to the dump" + ("." if pools else ", or give `nodePools`.")

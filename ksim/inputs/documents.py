@@ -41,7 +41,7 @@ class Document:
     def is_dumped(self) -> bool:
         """Whether a cluster showed this object."""
         metadata = self.tree.get("metadata")
-        return isinstance(metadata, dict) and bool(metadata.get("uid"))
+        return isinstance(metadata, dict) and bool(metadata.get("uid") or metadata.get("resourceVersion"))
 
     @property
     def label(self) -> str:

@@ -10,6 +10,8 @@ _REMARK = re.compile(
     r"|WARNING: Kubernetes config|\w+\.go:\d+: ).*",
     re.MULTILINE,
 )
+_HIDDEN = re.compile(r"\*(?<= \*)\*\*HIDDEN\*\*\*")
+"""A support bundle puts this for an address, and YAML would take it for an alias."""
 _FIRST_TEMPLATE = re.compile(r"---\r?\n# Source: ")
 _OBJECT = re.compile(r"""^[\s{\[-]*["']?(?:apiVersion|kind)\b""", re.MULTILINE)
 _RELEASE = re.compile(r"^(?:HOOKS|MANIFEST):", re.MULTILINE)
@@ -18,9 +20,11 @@ _NOTES = re.compile(r"^NOTES:\r?\n.*?(?=^---\r?\n(?:#|apiVersion:|kind:)|\Z)", r
 
 def objects_only(text: str) -> str:
     """Blank all that is no object. Every line keeps its number."""
-    text = _REMARK.sub("\n", "\n" + _without_logs(text))[1:]
-    # A support bundle hides addresses behind this, which YAML would take for an alias.
-    text = text.replace(" ***HIDDEN***", " HIDDEN")
+    text = _without_logs(text)
+    # Asking first spares a large dump two copies.
+    if _REMARK.match("\n" + text[:200]) or _REMARK.search(text):
+        text = _REMARK.sub("\n", "\n" + text)[1:]
+    text = _HIDDEN.sub("HIDDEN", text)
     if first := _FIRST_TEMPLATE.search(text):
         preamble, rest = text[: first.start()], text[first.start() :]
         if _RELEASE.search(preamble):  # From `helm install --dry-run` or `helm get all`.

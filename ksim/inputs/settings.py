@@ -24,8 +24,8 @@ Settings = str | Iterable[str] | Mapping[str, object]
 """`PATH=VALUE` texts, in which a VALUE is YAML, or a map from paths to values."""
 
 _ASSIGNMENT = re.compile(r"((?:[^=\[]|\[[^\]]*\])+)=(.*)", re.DOTALL)
-_EXPONENT = re.compile(r"\d+(?:\.\d+)?[eE]\+?\d\d?")
-_TEXT_PATH = re.compile(r"[lL]abels|annotations|nodeSelector")
+_NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?=[.eE])(?:\.\d+)?(?:[eE][+-]?\d\d?)?")
+_TEXT_PATH = re.compile(r"[lL]abels|annotations|Selector|[aA]ffinity|tolerations|taints|\.env\b|zones")
 _OBJECT_PATH = re.compile(r"[A-Z]\w*/")
 
 
@@ -56,25 +56,29 @@ def _typed(name: str, text: str) -> Source:
     return Source(name, os.fsencode(text), Path.cwd(), has_lines=False, is_yaml=True)
 
 
-def parse_value(text: str) -> object:
+def parse_value(text: str, path: str = "") -> object:
     """Read the VALUE of a `--set`."""
-    return _value_of(_typed(quote(text), text))
+    return _value_of(_typed(quote(text), text), path)
 
 
-def _value_of(source: Source) -> object:
+def _value_of(source: Source, path: str) -> object:
+    """1.30 and 1e3 are numbers, unless they are quoted or the field holds text, as a label does."""
     values = source.parse().documents
     if len(values) != 1:
         raise InputError(f"{source.name}: give one value. Quote it if it is text.")
-    return values[0]
+    if _TEXT_PATH.search(path) or b'"' in source.data or b"'" in source.data:
+        return values[0]
+    return [*map(_as_number, values[0])] if isinstance(values[0], list) else _as_number(values[0])
+
+
+def _as_number(value: object) -> object:
+    return float(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value
 
 
 @contextmanager
 def _setting(setting: Setting) -> Iterator[tuple[object, Place]]:
     try:
-        value = trees.without_nulls(_value_of(setting.value))
-        if setting.value.is_yaml and isinstance(value, str) and _EXPONENT.fullmatch(value):
-            is_text = setting.value.data.strip() != value.encode() or _TEXT_PATH.search(setting.path)
-            value = value if is_text else float(value)
+        value = trees.without_nulls(_value_of(setting.value, setting.path))
         yield value, Place(setting.value, (0,))
     except ValueError as error:
         raise InputError(f"{setting.value.name}: {error}") from None

@@ -16,21 +16,25 @@ from ksim.inputs.traces.columns import objects, select
 from ksim.inputs.traces.dlrm import RDMA
 
 
+def _with_classes_as_mapped(jobs: TraceJobs, stream: Arrivals, notes: Notes) -> TraceJobs:
+    """Spell each class as `priorityClasses` does, if the two differ only in letter case."""
+    given = stream.priority_classes
+    keys = {name.casefold(): name for name in given}
+    spelt = {name: name if name in given else keys.get(name.casefold(), name) for name in jobs.service_class}
+    for name in spelt.values():
+        if name not in given and (meant := nearest(name, given, cutoff=0.85)):
+            notes.warn(f"Classes of {stream.owner} get no priority class", f"{name!r} (not {meant!r})")
+    for name in given:
+        if name not in spelt.values():
+            notes.warn(f"The trace of {stream.owner} has no class by a name in `priorityClasses`", name)
+    return replace(jobs, service_class=objects(map(spelt.get, jobs.service_class)))
+
+
 def for_replay(
     jobs: TraceJobs, stream: Arrivals, trace: JobTrace, offered: Collection[str], notes: Notes
 ) -> TraceJobs:
     """`offered` names the resources that the input gives some node."""
-    keys = {name.casefold(): name for name in stream.priority_classes}
-    if keys:
-        given = stream.priority_classes
-        classes = (name if name in given else keys.get(name.casefold(), name) for name in jobs.service_class)
-        jobs = replace(jobs, service_class=objects(classes))
-        for name in sorted(set(jobs.service_class) - given.keys()):
-            if meant := nearest(name, given, cutoff=0.85):
-                notes.warn(f"Classes of {stream.owner} get no priority class", f"{name!r} (not {meant!r})")
-    for name in stream.priority_classes:
-        if name not in jobs.service_class:
-            notes.warn(f"The trace of {stream.owner} has no class by a name in `priorityClasses`", name)
+    jobs = _with_classes_as_mapped(jobs, stream, notes)
     if MEMORY in jobs.requests and 0 < jobs.requests[MEMORY].max() < 2**20:
         notes.warn("Every job asks for under 1Mi. If memory is not in bytes, give `units`", stream.owner)
     if early := int((jobs.arrival < 0).sum()):
