@@ -11,7 +11,7 @@ import ksim
 from ksim.kubelet.pod_worker import PodWorker
 from ksim.kubelet.steady import SteadyPods
 from ksim.scheduler import kernel
-from ksim.scheduler.fit.active_plugins import Plan
+from ksim.scheduler.fit.active_plugins import ActivePlugins
 from ksim.scheduler.scheduler import Scheduler
 from tests.build import deployment, job, pool, priority_class, scenario, template
 from tests.storms.generator import generate
@@ -34,7 +34,7 @@ def count_calls(patch, seen, owner, name):
 
 
 def take_the_long_way(patch):
-    make_plan = Plan.__init__
+    make_plan = ActivePlugins.__init__
 
     def plan_without_room_check(plan, *arguments):
         make_plan(plan, *arguments)
@@ -42,7 +42,7 @@ def take_the_long_way(patch):
 
     patch.setattr(SteadyPods, "start", lambda *_: False)
     patch.setattr(Scheduler, "_serve_alone", lambda _: False)
-    patch.setattr(Plan, "__init__", plan_without_room_check)
+    patch.setattr(ActivePlugins, "__init__", plan_without_room_check)
 
 
 def crowded(policy="DefaultPreemption"):

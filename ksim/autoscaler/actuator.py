@@ -54,7 +54,7 @@ class Actuator:
                 self._marked[node] = None
                 self._cluster.taint(node, _CANDIDATE)
 
-    def start(self, node: Node, pods: list[Pod], utilization: float) -> None:
+    def start_deletion(self, node: Node, pods: list[Pod], utilization: float) -> None:
         """Begin to delete it, unless too many deletions are under way."""
         settings, record = self._settings, self._cluster.record
         drains_full = sum(self.deleting.values()) >= settings.max_drain_parallelism

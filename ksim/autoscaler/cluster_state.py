@@ -4,7 +4,7 @@ from itertools import count
 
 from ksim.api.quantity import CPU, MEMORY
 from ksim.api.units import format_duration
-from ksim.autoscaler.groups import STATUS, Group, Pool
+from ksim.autoscaler.groups import STATUS, NodeGroup, Pool
 from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.clock import Hold
 from ksim.cluster.cluster import Cluster
@@ -14,7 +14,7 @@ from ksim.cluster.records import Node
 _STARTUP_TIME = 900.0
 
 
-class ClusterState:
+class ClusterStateRegistry:
     def __init__(self, cluster: Cluster, cloud: Cloud, ticker: Ticker) -> None:
         self._cluster, self._cloud, self._ticker, self._clock = cluster, cloud, ticker, cluster.clock
         self._settings = settings = cluster.scenario.spec.autoscaler
@@ -30,8 +30,8 @@ class ClusterState:
         }
         totals = {CPU: settings.cores_total, MEMORY: settings.memory_total}
         self.limits = {name: one for name, one in totals.items() if one.min or one.max is not None}
-        self.groups: list[Group] = []
-        self.group_of: dict[Node, Group] = {}
+        self.groups: list[NodeGroup] = []
+        self.group_of: dict[Node, NodeGroup] = {}
         self.not_ready: dict[Node, None] = {}
         self.starting: dict[Node, None] = {}
         """The young among `not_ready`, which count as upcoming."""
@@ -43,10 +43,10 @@ class ClusterState:
             for zone in self._cloud.zones(pool.name):
                 self._group(pool, zone)
 
-    def _group(self, pool: Pool, zone: str | None) -> Group:
+    def _group(self, pool: Pool, zone: str | None) -> NodeGroup:
         if zone not in pool.groups:
             plain = zone is None or self._cloud.zones(pool.name) == (zone,)
-            pool.groups[zone] = Group(pool, zone, pool.name if plain else f"{pool.name}-{zone}")
+            pool.groups[zone] = NodeGroup(pool, zone, pool.name if plain else f"{pool.name}-{zone}")
             if zone in self._cloud.zones(pool.name):
                 self.groups.append(pool.groups[zone])
         return pool.groups[zone]
@@ -73,14 +73,14 @@ class ClusterState:
             if node.added and not self._ticker.reached(node.added + _STARTUP_TIME)
         }
 
-    def is_healthy(self) -> bool:
+    def is_cluster_healthy(self) -> bool:
         return not self._too_many(len(self.not_ready) - len(self.starting), len(self._cluster.nodes))
 
     def _too_many(self, unready: int, total: int) -> bool:
         share = self._settings.max_total_unready_percentage / 100
         return unready > self._settings.ok_total_unready_count and unready > share * total
 
-    def unsafe(self, group: Group) -> str | None:
+    def unsafe(self, group: NodeGroup) -> str | None:
         """Return why the group must not be scaled up now, if so."""
         if self._too_many(sum(node in group.nodes for node in self.not_ready), len(group.nodes)):
             return "not ready for scale-up"
@@ -88,7 +88,7 @@ class ClusterState:
             return "in backoff after failed scale-up"
         return None
 
-    def upcoming(self, group: Group) -> int:
+    def upcoming(self, group: NodeGroup) -> int:
         return group.ordered + sum(node in group.nodes for node in self.starting)
 
     def capacity(self, resource: str) -> int:
@@ -101,7 +101,7 @@ class ClusterState:
 
     # Orders
 
-    def increase(self, group: Group, nodes: int) -> None:
+    def increase(self, group: NodeGroup, nodes: int) -> None:
         group.unfilled += nodes
         group.increased = self._clock.now
         self._cluster.record(
@@ -110,7 +110,7 @@ class ClusterState:
         self._fill(group)
         self._ticker.expect(self._clock.now, self._hold(group))
 
-    def _fill(self, group: Group) -> None:
+    def _fill(self, group: NodeGroup) -> None:
         if group.unfilled and self._cloud.can_supply(group.pool.name, group.zone):
             for _ in range(group.unfilled):
                 order, due = next(self._orders), self._clock.now + group.pool.provision_times.next()
@@ -119,7 +119,7 @@ class ClusterState:
                 )
             group.unfilled = 0
 
-    def _deliver(self, which: tuple[Group, int]) -> None:
+    def _deliver(self, which: tuple[NodeGroup, int]) -> None:
         group, order = which
         del group.booting[order]
         if self._cloud.can_supply(group.pool.name, group.zone):
@@ -128,7 +128,7 @@ class ClusterState:
             group.unfilled += 1
             self._ticker.nudge()
 
-    def follow_orders(self) -> bool:
+    def update_scale_requests(self) -> bool:
         """Give up those that have failed. Return whether one timed out, which ends this loop."""
         timed_out, limit = False, self._settings.max_node_provision_time
         for group in self.groups:
@@ -146,7 +146,7 @@ class ClusterState:
                 self._ticker.expect(self._clock.now, self._hold(group))
         return timed_out
 
-    def _time_out(self, group: Group) -> None:
+    def _time_out(self, group: NodeGroup) -> None:
         waited = format_duration(self._clock.now - group.increased)
         record = self._cluster.record
         record(
@@ -159,7 +159,7 @@ class ClusterState:
             group.booting.popitem()[1].cancel()
         self._back_off(group)
 
-    def _back_off(self, group: Group) -> None:
+    def _back_off(self, group: NodeGroup) -> None:
         settings, now = self._settings, self._clock.now
         if now > group.failed + settings.node_group_backoff_reset_timeout:
             group.backoff = settings.initial_node_group_backoff_duration
@@ -168,7 +168,7 @@ class ClusterState:
         group.failed, group.unfilled = now, 0
         self._ticker.expect(now, self._hold(group))
 
-    def _hold(self, group: Group) -> Hold:
+    def _hold(self, group: NodeGroup) -> Hold:
         """A group that fails again and again must not keep a run without `duration` going for ever."""
         settings = self._settings
         if group.backoff < settings.max_node_group_backoff_duration:

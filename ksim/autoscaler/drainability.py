@@ -16,7 +16,7 @@ _REPLICATED = ("ReplicaSet", "StatefulSet", "Job", "ReplicationController")
 _LONG_TERMINATING = 30.0
 
 
-class Kept(NamedTuple):
+class Reason(NamedTuple):
     """Why a node stays: upstream's name for the cause, and the cause in plain words."""
 
     reason: str
@@ -49,10 +49,10 @@ class Drainability:
         self.promised = Counter[Budget]()
         """The disruptions that this loop has set aside for other nodes."""
 
-    def blocker(self, pods: list[Pod]) -> Kept | None:
+    def blocker(self, pods: list[Pod]) -> Reason | None:
         for pod in pods:
             if pod.annotations.get(_SAFE_TO_EVICT) != "true" and (kept := self._judge(pod)):
-                return Kept(kept.reason, f"pod {pod} {kept.why}")
+                return Reason(kept.reason, f"pod {pod} {kept.why}")
         return None
 
     def promise(self, pods: list[Pod]) -> bool:
@@ -65,24 +65,26 @@ class Drainability:
         """Whether mere time could change what `blocker` says."""
         return any(map(self._is_young_system_pod, pods))
 
-    def _judge(self, pod: Pod) -> Kept | None:
+    def _judge(self, pod: Pod) -> Reason | None:
         settings = self._settings
         if pod.owner is None:
-            return Kept("NotReplicated", "has no controller")
+            return Reason("NotReplicated", "has no controller")
         if settings.skip_nodes_with_custom_controller_pods and pod.owner.kind not in _REPLICATED:
-            return Kept("NotReplicated", f"has an owner of the custom kind {pod.owner.kind}")
+            return Reason("NotReplicated", f"has an owner of the custom kind {pod.owner.kind}")
         if self._is_young_system_pod(pod):
             age = format_duration(settings.blocking_system_pod_distruption_timeout)
-            return Kept("UnmovableKubeSystemPod", f"is in kube-system, has no budget, and is under {age} old")
+            return Reason(
+                "UnmovableKubeSystemPod", f"is in kube-system, has no budget, and is under {age} old"
+            )
         if self._is_system_pod(pod):
             return None  # As upstream, it is then spared the other checks.
         if pod.annotations.get(_SAFE_TO_EVICT) == "false":
-            return Kept("NotSafeToEvictAnnotation", f'has the annotation {_SAFE_TO_EVICT}: "false"')
+            return Reason("NotSafeToEvictAnnotation", f'has the annotation {_SAFE_TO_EVICT}: "false"')
         if settings.skip_nodes_with_local_storage and (volume := _local_volume(pod)) is not None:
-            return Kept("LocalStorageRequested", f"keeps the volume {volume} on the node's disk")
+            return Reason("LocalStorageRequested", f"keeps the volume {volume} on the node's disk")
         for budget in self._budgets.covering(pod):
             if budget.allowed <= self.promised[budget]:
-                return Kept("NotEnoughPdb", f"is covered by {budget}, which has no disruption left")
+                return Reason("NotEnoughPdb", f"is covered by {budget}, which has no disruption left")
         return None
 
     def _is_system_pod(self, pod: Pod) -> bool:

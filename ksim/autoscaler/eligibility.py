@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from ksim.api.quantity import CPU, GPU, MEMORY
-from ksim.autoscaler.cluster_state import ClusterState
-from ksim.autoscaler.drainability import Kept, counted_pods
+from ksim.autoscaler.cluster_state import ClusterStateRegistry
+from ksim.autoscaler.drainability import Reason, counted_pods
 from ksim.autoscaler.simulator import is_daemon
 from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.cluster import Cluster
@@ -12,12 +12,16 @@ from ksim.cluster.gpus import gpus_held
 from ksim.cluster.records import Node, Pod
 
 _DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
-_ANNOTATED = Kept("ScaleDownDisabledAnnotation", f'it has the annotation {_DISABLED}: "true"')
+_ANNOTATED = Reason("ScaleDownDisabledAnnotation", f'it has the annotation {_DISABLED}: "true"')
 
 
 class Eligibility:
     def __init__(
-        self, cluster: Cluster, state: ClusterState, ticker: Ticker, keep: Callable[[Node, Kept], object]
+        self,
+        cluster: Cluster,
+        state: ClusterStateRegistry,
+        ticker: Ticker,
+        keep: Callable[[Node, Reason], object],
     ) -> None:
         self._state, self._ticker, self._keep = state, ticker, keep
         self._settings = settings = cluster.scenario.spec.autoscaler
@@ -25,16 +29,16 @@ class Eligibility:
         self.utilization: dict[Node, float] = {}
         self._idle: dict[Node, None] = {}
         self._limits = {
-            gpus: (limit, Kept("NotUnderutilized", f"over {100 * limit:g}% of its {what} requested"))
+            gpus: (limit, Reason("NotUnderutilized", f"over {100 * limit:g}% of its {what} requested"))
             for gpus, limit, what in (
                 (False, settings.scale_down_utilization_threshold, "CPU or memory is"),
                 (True, settings.scale_down_gpu_utilization_threshold, "GPUs are"),
             )
         }
 
-    def idle_nodes(self, guests: Iterable[Node]) -> list[Node]:
-        """Return them oldest first. `guests` are the nodes that have pods in this loop's snapshot alone."""
-        stale, self.stale = self.stale, dict.fromkeys(guests)
+    def filter_out_unremovable(self, nodes_with_waiting_pods: Iterable[Node]) -> list[Node]:
+        """Return them oldest first. Those with waiting pods have them in this loop's snapshot alone."""
+        stale, self.stale = self.stale, dict.fromkeys(nodes_with_waiting_pods)
         for node in stale | self.stale | self._state.not_ready:
             self._idle.pop(node, None)
             if node not in self._state.group_of:

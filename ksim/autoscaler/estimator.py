@@ -6,49 +6,51 @@ import numpy as np
 
 from ksim.api.node import HOSTNAME
 from ksim.api.quantity import CPU, MEMORY
-from ksim.autoscaler.groups import Group
+from ksim.autoscaler.groups import NodeGroup
 from ksim.autoscaler.simulator import Simulator
 from ksim.cluster.peers import Mask
 from ksim.cluster.records import Node, Pod
 
-Alike = list[Pod]
+EquivalenceGroup = list[Pod]
 """Pods with one template."""
 
 
 class Option(NamedTuple):
     """One way of scaling up."""
 
-    group: Group
+    group: NodeGroup
     node: Node
     nodes: int
     pods: list[Pod]
 
 
-def estimate(simulator: Simulator, group: Group, waiting: list[Alike], most_nodes: int) -> Option:
+def estimate(
+    simulator: Simulator, group: NodeGroup, waiting: list[EquivalenceGroup], most_nodes: int
+) -> Option:
     node = simulator.template(group).node
 
-    def bulk(pods: Alike) -> float:
+    def bulk(pods: EquivalenceGroup) -> float:
         return sum(
             pods[0].requests[name] / room for name in (CPU, MEMORY) if (room := node.allocatable[name])
         )
 
-    packing = _Packing(simulator, group, most_nodes)
+    packing = _BinpackingEstimator(simulator, group, most_nodes)
     with simulator.fork():
         for pods in sorted(waiting, key=bulk, reverse=True):
             packing.add(pods)
     return Option(group, node, len(dict.fromkeys(packing.placed.values())), list(packing.placed))
 
 
-class _Packing:
-    def __init__(self, simulator: Simulator, group: Group, most_nodes: int) -> None:
+class _BinpackingEstimator:
+    def __init__(self, simulator: Simulator, group: NodeGroup, most_nodes: int) -> None:
         self._simulator, self._group, self._left = simulator, group, most_nodes
         self._first_row = len(simulator.snapshot.nodes)
         self._last: Node | None = None
         self._last_is_empty = False
         self.placed: dict[Pod, Node] = {}
 
-    def add(self, pods: Alike) -> None:
-        used = self._simulator.place(pods, self._opened(), 0) if self._last else []
+    def add(self, pods: EquivalenceGroup) -> None:
+        used = self._simulator.try_schedule_pods(pods, self._opened(), 0) if self._last else []
         self.placed.update(zip(pods, used, strict=False))
         self._last_is_empty &= self._last not in used
         for pod in pods[len(used) :]:

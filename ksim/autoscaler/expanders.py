@@ -46,7 +46,7 @@ class Expander:
                     "cluster-autoscaler-priority-expander."
                 )
 
-    def choose(self, options: list[Option], ready_nodes: int) -> Option:
+    def best_option(self, options: list[Option], ready_nodes: int) -> Option:
         self._ready_nodes = ready_nodes
         for name in self._names:
             costs = [self._costs[name](option) for option in options]

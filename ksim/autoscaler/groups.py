@@ -27,7 +27,7 @@ class Pool:
     bounds: Autoscale
     hourly_cost: float | None
     provision_times: Stream
-    groups: "dict[str | None, Group]" = field(default_factory=dict)
+    groups: "dict[str | None, NodeGroup]" = field(default_factory=dict)
 
     @property
     def size(self) -> int:
@@ -39,7 +39,7 @@ class Pool:
 
 
 @dataclass(slots=True, eq=False)
-class Group:
+class NodeGroup:
     pool: Pool
     zone: str | None
     name: str

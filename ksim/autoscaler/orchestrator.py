@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from ksim.autoscaler.cluster_state import ClusterState
-from ksim.autoscaler.estimator import Alike, Option, estimate
+from ksim.autoscaler.cluster_state import ClusterStateRegistry
+from ksim.autoscaler.estimator import EquivalenceGroup, Option, estimate
 from ksim.autoscaler.expanders import Expander
-from ksim.autoscaler.groups import STATUS, Group, Pool
-from ksim.autoscaler.pending import Verdicts
-from ksim.autoscaler.similarity import are_similar
+from ksim.autoscaler.groups import STATUS, NodeGroup, Pool
+from ksim.autoscaler.pending import ScaleUpStatus
+from ksim.autoscaler.similarity import is_node_info_similar
 from ksim.autoscaler.simulator import Simulator
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod
@@ -17,14 +17,14 @@ from ksim.cluster.records import Pod
 _NO_LIMIT = 2**62
 
 
-class ScaleUp:
-    def __init__(self, cluster: Cluster, state: ClusterState, verdicts: Verdicts) -> None:
-        self._cluster, self._state, self._verdicts = cluster, state, verdicts
+class Orchestrator:
+    def __init__(self, cluster: Cluster, state: ClusterStateRegistry, status: ScaleUpStatus) -> None:
+        self._cluster, self._state, self._status = cluster, state, status
         self._settings = cluster.scenario.spec.autoscaler
         self._expander = Expander(cluster)
         self._at_total = False
 
-    def decide(self, simulator: Simulator, waiting: list[Alike]) -> Callable[[], None] | None:
+    def scale_up(self, simulator: Simulator, waiting: list[EquivalenceGroup]) -> Callable[[], None] | None:
         """Return the action to take once the what-ifs are over, or None if no group can help."""
         ready = len(self._cluster.nodes) - len(self._state.not_ready)
         total = self._settings.max_nodes_total or _NO_LIMIT
@@ -36,11 +36,16 @@ class ScaleUp:
                     STATUS, "MaxNodesTotalReached", f"Max total nodes in cluster reached: {total}"
                 )
             for pods in waiting:
-                self._verdicts.refuse(pods, "max total nodes in cluster reached")
+                self._status.refuse(pods, "max total nodes in cluster reached")
             return None
         causes = [Counter[str]() for _ in waiting]
-        fitting = {group: self._fitting(simulator, group, waiting, causes) for group in self._state.groups}
-        peers = {group: self._peers(simulator, group, fitting) for group in fitting if fitting[group]}
+        fitting = {
+            group: self._schedulable_pod_groups(simulator, group, waiting, causes)
+            for group in self._state.groups
+        }
+        peers = {
+            group: self._similar_node_groups(simulator, group, fitting) for group in fitting if fitting[group]
+        }
         room = min(room, self._settings.max_nodes_per_scaleup or _NO_LIMIT)
         options = [
             estimate(
@@ -52,13 +57,21 @@ class ScaleUp:
         if not options:
             for pods, counts in zip(waiting, causes, strict=True):
                 why = ", ".join(sorted(f"{count} {cause}" for cause, count in counts.items()))
-                self._verdicts.refuse(pods, why or "it fits on no new node")
+                self._status.refuse(pods, why or "it fits on no new node")
             return None
-        best = self._expander.choose(options, ready)
-        return partial(self._carry_out, _deal(peers[best.group], self._capped(best)), best.pods)
+        best = self._expander.best_option(options, ready)
+        return partial(
+            self._carry_out,
+            balance_scale_up_between_groups(peers[best.group], self._apply_limits(best)),
+            best.pods,
+        )
 
-    def _fitting(
-        self, simulator: Simulator, group: Group, waiting: list[Alike], causes: list[Counter[str]]
+    def _schedulable_pod_groups(
+        self,
+        simulator: Simulator,
+        group: NodeGroup,
+        waiting: list[EquivalenceGroup],
+        causes: list[Counter[str]],
     ) -> dict[int, None]:
         """Return which of the pods a new node of the group would take. Count the causes for the others."""
         if skipped := self._skipped(simulator, group):
@@ -72,7 +85,7 @@ class ScaleUp:
             counts.update(found)
         return {index: None for index, found in enumerate(reasons) if not found}
 
-    def _skipped(self, simulator: Simulator, group: Group) -> str | None:
+    def _skipped(self, simulator: Simulator, group: NodeGroup) -> str | None:
         if unsafe := self._state.unsafe(group):
             return unsafe
         if not group.pool.room:
@@ -87,7 +100,7 @@ class ScaleUp:
             name: one.max - self._state.capacity(name) for name, one in limits.items() if one.max is not None
         }
 
-    def _capped(self, option: Option) -> int:
+    def _apply_limits(self, option: Option) -> int:
         each = option.node.capacity
         return min(
             [
@@ -96,15 +109,15 @@ class ScaleUp:
             ]
         )
 
-    def _peers(
-        self, simulator: Simulator, group: Group, fitting: dict[Group, dict[int, None]]
-    ) -> list[Group]:
+    def _similar_node_groups(
+        self, simulator: Simulator, group: NodeGroup, fitting: dict[NodeGroup, dict[int, None]]
+    ) -> list[NodeGroup]:
         """Return it and the groups that share its new nodes. The zones of one pool are always balanced."""
 
-        def is_similar(other: Group) -> bool:
+        def is_similar(other: NodeGroup) -> bool:
             return other.pool is group.pool or (
                 self._settings.balance_similar_node_groups
-                and are_similar(simulator.template(group), simulator.template(other), self._settings)
+                and is_node_info_similar(simulator.template(group), simulator.template(other), self._settings)
             )
 
         able = (
@@ -114,18 +127,18 @@ class ScaleUp:
         )
         return [group, *filter(is_similar, able)]
 
-    def _carry_out(self, shares: Counter[Group], pods: list[Pod]) -> None:
+    def _carry_out(self, shares: Counter[NodeGroup], pods: list[Pod]) -> None:
         changes = " ".join(
             f"{{{group.name} {group.size}->{group.size + nodes} (max: {group.pool.bounds.max})}}"
             for group, nodes in shares.items()
         )
         for group, nodes in shares.items():
             self._state.increase(group, nodes)
-        self._verdicts.note(pods, f"It made the cluster autoscaler order nodes: {changes}.")
+        self._status.note(pods, f"It made the cluster autoscaler order nodes: {changes}.")
         for pod in pods:
             self._cluster.record(pod, "TriggeredScaleUp", f"pod triggered scale-up: [{changes}]")
 
-    def to_minimum(self) -> bool:
+    def scale_up_to_node_group_min_size(self) -> bool:
         """Grow the pools that are below their minimum. Return whether one was."""
         grown = False
         for pool in self._state.pools.values():
@@ -136,19 +149,19 @@ class ScaleUp:
                 if total := self._settings.max_nodes_total:
                     ordered = sum(group.ordered for group in self._state.groups)
                     short = min(short, total - len(self._cluster.nodes) - ordered)
-                for group, nodes in _deal(groups, short if groups else 0).items():
+                for group, nodes in balance_scale_up_between_groups(groups, short if groups else 0).items():
                     self._state.increase(group, nodes)
                     grown = True
         return grown
 
 
-def _room(groups: list[Group]) -> int:
+def _room(groups: list[NodeGroup]) -> int:
     return sum(pool.room for pool in dict.fromkeys(group.pool for group in groups))
 
 
-def _deal(groups: list[Group], nodes: int) -> Counter[Group]:
+def balance_scale_up_between_groups(groups: list[NodeGroup], nodes: int) -> Counter[NodeGroup]:
     """Give each node to the smallest group that has room."""
-    shares, taken = Counter[Group](), Counter[Pool]()
+    shares, taken = Counter[NodeGroup](), Counter[Pool]()
     for _ in range(nodes):
         group = min(
             (one for one in groups if taken[one.pool] < one.pool.room), key=lambda one: one.size + shares[one]

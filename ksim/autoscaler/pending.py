@@ -6,8 +6,8 @@ from operator import attrgetter
 
 from ksim.api.quantity import GPU
 from ksim.api.units import format_duration, parse_duration
-from ksim.autoscaler.cluster_state import ClusterState
-from ksim.autoscaler.estimator import Alike
+from ksim.autoscaler.cluster_state import ClusterStateRegistry
+from ksim.autoscaler.estimator import EquivalenceGroup
 from ksim.autoscaler.simulator import Simulator, is_daemon, is_mirror
 from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.cluster import Cluster
@@ -19,7 +19,7 @@ _NEW, _NEW_WITH_GPU = 2.0, 30.0
 """More pods may be about to follow one that is younger than this."""
 
 
-class Verdicts:
+class ScaleUpStatus:
     """The latest word on each unschedulable pod. An event is given when it changes, not at every loop."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -56,21 +56,25 @@ class Verdicts:
 
 
 class PendingPods:
-    def __init__(self, cluster: Cluster, state: ClusterState, ticker: Ticker, verdicts: Verdicts) -> None:
+    def __init__(
+        self, cluster: Cluster, state: ClusterStateRegistry, ticker: Ticker, status: ScaleUpStatus
+    ) -> None:
         self._settings = cluster.scenario.spec.autoscaler
-        self._state, self._ticker, self._verdicts = state, ticker, verdicts
+        self._state, self._ticker, self._status = state, ticker, status
         self.unschedulable: dict[Pod, None] = {}
         self.expendable: dict[Pod, None] = {}
         """The bound pods that the autoscaler does not see."""
-        self.guests: dict[Node, None] = {}
+        self.nodes_with_waiting_pods: dict[Node, None] = {}
         """The real nodes on which this loop has found room for waiting pods."""
 
     def is_expendable(self, pod: Pod) -> bool:
         return pod.template.rules.priority < self._settings.expendable_pods_priority_cutoff
 
-    def to_help(self, simulator: Simulator, draining: Iterable[Node]) -> list[Alike]:
+    def filter_out_schedulable(
+        self, simulator: Simulator, draining: Iterable[Node]
+    ) -> list[EquivalenceGroup]:
         """Set the snapshot up as the autoscaler sees it, and return the pods that fit nowhere in it."""
-        self.guests = {}
+        self.nodes_with_waiting_pods = {}
         for pod in self.expendable:
             if pod.node is not None:
                 simulator.remove_pod(pod, pod.node)
@@ -83,18 +87,18 @@ class PendingPods:
                 simulator.open(group)
         among, start, left = simulator.all_but(list(self._state.starting)), 0, []
         for pods in sorted(waiting, key=lambda pods: -pods[0].priority):
-            used = simulator.place(pods, among, start)
+            used = simulator.try_schedule_pods(pods, among, start)
             for pod, node in zip(pods, used, strict=False):
                 start = node.row + 1
                 if node.row < real:
-                    self.guests[node] = None
+                    self.nodes_with_waiting_pods[node] = None
                 where = f"on {node}" if node.row < real else f"on a node of {node.pool} that is on its way"
-                self._verdicts.note([pod], f"The cluster autoscaler sees room for it {where}.")
+                self._status.note([pod], f"The cluster autoscaler sees room for it {where}.")
             left.append(pods[len(used) :])
         return [old for pods in left if pods and (old := self._old_enough(pods))]
 
-    def _waiting(self, simulator: Simulator, draining: Iterable[Node]) -> list[Alike]:
-        alike: dict[Template, Alike] = {}
+    def _waiting(self, simulator: Simulator, draining: Iterable[Node]) -> list[EquivalenceGroup]:
+        alike: dict[Template, EquivalenceGroup] = {}
         for pod in self.unschedulable:
             if pod.assumed is not None:
                 continue
@@ -102,15 +106,15 @@ class PendingPods:
                 alike.setdefault(pod.template, []).append(pod)
             else:
                 simulator.add_pod(pod, pod.nominated)
-                self.guests[pod.nominated] = None
-                self._verdicts.note([pod], "The cluster autoscaler leaves it to the preemption.")
+                self.nodes_with_waiting_pods[pod.nominated] = None
+                self._status.note([pod], "The cluster autoscaler leaves it to the preemption.")
         for pod in [pod for node in draining for pod in node.pods if self._is_recreated(pod)]:
             if pod.node is not None:
                 simulator.remove_pod(pod, pod.node)
             alike.setdefault(pod.template, []).append(pod)
         return list(filter(self._may_trigger, alike.values()))
 
-    def _may_trigger(self, pods: Alike) -> bool:
+    def _may_trigger(self, pods: EquivalenceGroup) -> bool:
         if self.is_expendable(pods[0]):
             why = (
                 f"it is expendable, as its priority is below {self._settings.expendable_pods_priority_cutoff}"
@@ -119,14 +123,14 @@ class PendingPods:
             why = "it belongs to a DaemonSet"
         else:
             return True
-        self._verdicts.refuse(pods, why, "NoScaleUp")
+        self._status.refuse(pods, why, "NoScaleUp")
         return False
 
     def _is_recreated(self, pod: Pod) -> bool:
         stays = is_daemon(pod) or is_mirror(pod) or self.is_expendable(pod)
         return pod.terminating is None and pod.owner is not None and not stays
 
-    def _old_enough(self, pods: Alike) -> Alike:
+    def _old_enough(self, pods: EquivalenceGroup) -> EquivalenceGroup:
         delay = self._settings.new_pod_scale_up_delay
         with suppress(KeyError, ValueError):
             delay = max(delay, parse_duration(pods[0].annotations[_OWN_DELAY]))
@@ -135,14 +139,14 @@ class PendingPods:
         old = {pod: None for pod in pods if self._ticker.passed(pod.born + delay)}
         if delay:
             sentence = f"The cluster autoscaler waits until it is {format_duration(delay)} old."
-            self._verdicts.note((pod for pod in pods if pod not in old), sentence)
+            self._status.note((pod for pod in pods if pod not in old), sentence)
         return list(old)
 
-    def are_all_new(self, waiting: list[Alike]) -> bool:
+    def are_all_new(self, waiting: list[EquivalenceGroup]) -> bool:
         oldest = [(min(map(attrgetter("born"), pods)), pods[0].requests[GPU]) for pods in waiting]
         with_gpu = [born + _NEW_WITH_GPU for born, gpus in oldest if gpus]
         if self._ticker.reached(max(min(oldest)[0] + _NEW, min(with_gpu, default=0))):
             return False
         for pods in waiting:
-            self._verdicts.note(pods, "The cluster autoscaler waits a moment, in case more pods follow.")
+            self._status.note(pods, "The cluster autoscaler waits a moment, in case more pods follow.")
         return True

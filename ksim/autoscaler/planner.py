@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ksim.api.node import Taint
 from ksim.api.units import format_duration
-from ksim.autoscaler.cluster_state import ClusterState
-from ksim.autoscaler.drainability import Drainability, Kept, counted_pods, must_move
+from ksim.autoscaler.cluster_state import ClusterStateRegistry
+from ksim.autoscaler.drainability import Drainability, Reason, counted_pods, must_move
 from ksim.autoscaler.eligibility import Eligibility
 from ksim.autoscaler.groups import Pool
 from ksim.autoscaler.simulator import Simulator
@@ -34,7 +34,7 @@ class Unneeded(NamedTuple):
 
 @dataclass(slots=True)
 class _Unremovable:
-    kept: Kept
+    kept: Reason
     since: float
     recheck: float
     era: int | None
@@ -42,13 +42,13 @@ class _Unremovable:
 
 
 class Planner:
-    def __init__(self, cluster: Cluster, state: ClusterState, ticker: Ticker) -> None:
+    def __init__(self, cluster: Cluster, state: ClusterStateRegistry, ticker: Ticker) -> None:
         self._cluster, self._clock, self._state, self._ticker = cluster, cluster.clock, state, ticker
         self._settings = cluster.scenario.spec.autoscaler
         self.eligibility = Eligibility(cluster, state, ticker, self._keep)
         self._rules = Drainability(cluster)
         self.unneeded: dict[Node, Unneeded] = {}
-        self.kept: dict[Node, Kept] = {}
+        self.kept: dict[Node, Reason] = {}
         self._unremovable: dict[Node, _Unremovable] = {}
         self._hints: dict[Pod, Node] = {}
         """Where the last loop would have moved each pod. Trying that first keeps the plan steady."""
@@ -60,20 +60,22 @@ class Planner:
     def reset(self) -> None:
         self.unneeded, self._unremovable, self._hints = {}, {}, {}
 
-    def _keep(self, node: Node, kept: Kept) -> None:
+    def _keep(self, node: Node, kept: Reason) -> None:
         if self.kept.get(node) != kept:
             self.kept[node] = kept
             self._cluster.record(node, "NoScaleDown", kept)
 
     def _keep_for_minimum(self, node: Node, pool: Pool) -> None:
         why = f"the pool {pool.name} is at its minimum of {pool.bounds.min}"
-        self._keep(node, Kept("NodeGroupMinSizeReached", why))
+        self._keep(node, Reason("NodeGroupMinSizeReached", why))
 
-    # Finding unneeded nodes
+    # NodeStatus unneeded nodes
 
-    def update(self, simulator: Simulator, guests: Iterable[Node], deleting: Collection[Node]) -> None:
+    def update_cluster_state(
+        self, simulator: Simulator, nodes_with_waiting_pods: Iterable[Node], deleting: Collection[Node]
+    ) -> None:
         before, self.unneeded, hints = self.unneeded, {}, self._hints.copy()
-        candidates = self._candidates(guests, deleting, before)
+        candidates = self._candidates(nodes_with_waiting_pods, deleting, before)
         self._hints, self._rules.promised = {}, Counter()
         if candidates:
             among = simulator.all_but(list(deleting), list(self._state.starting))
@@ -81,18 +83,21 @@ class Planner:
             most = self._most_unneeded(len(before))
             for node in candidates:
                 if len(self.unneeded) < most:
-                    self._try(simulator, node, among, hints, before.get(node))
+                    self._simulate_node_removal(simulator, node, among, hints, before.get(node))
         if list(self.unneeded) != list(before) or self._hints != hints:
             self._ticker.wake()
         self._plan_rechecks()
 
     def _candidates(
-        self, guests: Iterable[Node], deleting: Collection[Node], before: dict[Node, Unneeded]
+        self,
+        nodes_with_waiting_pods: Iterable[Node],
+        deleting: Collection[Node],
+        before: dict[Node, Unneeded],
     ) -> list[Node]:
         """Return the empty ones first, and then those that were unneeded before."""
         at_minimum = {pool: pool.size <= pool.bounds.min for pool in self._state.pools.values()}
         candidates = []
-        for node in self.eligibility.idle_nodes(guests):
+        for node in self.eligibility.filter_out_unremovable(nodes_with_waiting_pods):
             pool = self._state.group_of[node].pool
             if node in deleting or node in self._state.starting:
                 continue
@@ -110,12 +115,12 @@ class Planner:
         loops = max(int(settings.scale_down_unneeded_time / settings.scan_interval), 1)
         return min(before + 2 * parallel, parallel * (loops + 1))
 
-    def _try(
+    def _simulate_node_removal(
         self, simulator: Simulator, node: Node, among: Mask, hints: dict[Pod, Node], before: Unneeded | None
     ) -> None:
         pods = sorted(filter(must_move, counted_pods(node, self._ticker)), key=lambda pod: pod.uid)
         among[node.row] = False
-        kept = self._rules.blocker(pods) or self._move(simulator, node, pods, among, hints)
+        kept = self._rules.blocker(pods) or self._find_place_for(simulator, node, pods, among, hints)
         known, now = self._unremovable.pop(node, None), self._clock.now
         if kept is None:
             self.kept.pop(node, None)
@@ -129,9 +134,9 @@ class Planner:
         era = None if self._rules.lapses(pods) else self._ticker.era
         self._unremovable[node] = _Unremovable(kept, since, rounded(now + self._recheck_period()), era)
 
-    def _move(
+    def _find_place_for(
         self, simulator: Simulator, node: Node, pods: list[Pod], among: Mask, hints: dict[Pod, Node]
-    ) -> Kept | None:
+    ) -> Reason | None:
         """Put its pods elsewhere for the rest of this loop, or change nothing and say which does not fit."""
         mark, start, moves = simulator.mark(), node.row, {}
         for pod in pods:
@@ -144,7 +149,7 @@ class Planner:
                 place = simulator.find(pod, among, start + 1, hints.get(pod))
                 if place is None:
                     simulator.revert(mark)
-                    return Kept(_NO_PLACE, f"pod {pod} fits on no other node")
+                    return Reason(_NO_PLACE, f"pod {pod} fits on no other node")
                 simulator.add_pod(pod, place)
                 moves[pod], start = place, place.row
         self._hints |= moves
@@ -170,7 +175,7 @@ class Planner:
 
     # Choosing those to delete
 
-    def ripe(self, deleting: Collection[Node]) -> list[Node]:
+    def nodes_to_delete(self, deleting: Collection[Node]) -> list[Node]:
         """Return those that may go now: empty ones first, and last those whose drain a budget will slow."""
         group_of = self._state.group_of
         spare = {pool: pool.size - pool.bounds.min for pool in self._state.pools.values()}
@@ -180,7 +185,7 @@ class Planner:
             name: self._state.capacity(name) - sum(node.capacity[name] for node in deleting) - limit.min
             for name, limit in self._state.limits.items()
         }
-        ripe = []
+        chosen = []
         for node, unneeded in sorted(
             self.unneeded.items(), key=lambda item: (bool(item[1].pods), item[1].risky)
         ):
@@ -192,8 +197,8 @@ class Planner:
             if all(node.capacity[name] <= amount for name, amount in left.items()):
                 left = {name: amount - node.capacity[name] for name, amount in left.items()}
                 spare[group_of[node].pool] -= 1
-                ripe.append(node)
-        return ripe
+                chosen.append(node)
+        return chosen
 
     def _patience(self, node: Node) -> float:
         settings = self._settings

@@ -19,7 +19,7 @@ _OWN_TO_A_GROUP = (
 )
 
 
-def are_similar(one: NodeTemplate, other: NodeTemplate, settings: AutoscalerSettings) -> bool:
+def is_node_info_similar(one: NodeTemplate, other: NodeTemplate, settings: AutoscalerSettings) -> bool:
     first, second = one.node, other.node
     return _labels(one) == _labels(other) and all(
         _near(

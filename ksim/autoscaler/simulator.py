@@ -8,7 +8,7 @@ import numpy as np
 
 from ksim.api.node import Taint
 from ksim.api.workloads import MIRROR, DaemonSet
-from ksim.autoscaler.groups import Group
+from ksim.autoscaler.groups import NodeGroup
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.daemons import daemon_fit, daemon_template
 from ksim.cluster.hypothesis import Hypothesis
@@ -17,8 +17,8 @@ from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node, Pod, Record
 from ksim.cluster.template import Template
 from ksim.scheduler import Scheduler
-from ksim.scheduler.fit.active_plugins import Plan
-from ksim.scheduler.fit.filters import findings, rejected
+from ksim.scheduler.fit.active_plugins import ActivePlugins
+from ksim.scheduler.fit.filters import node_statuses, run_filter_plugins
 from ksim.scheduler.framework.nodes import Nodes
 
 
@@ -48,7 +48,7 @@ class Simulator(Hypothesis):
         self._cluster, self._scheduler, self._cloud = cluster, scheduler, cloud
         self.snapshot = cluster.snapshot
         self._daemons: dict[Record[DaemonSet], Template] = {}
-        self._templates: dict[Group, NodeTemplate] = {}
+        self._templates: dict[NodeGroup, NodeTemplate] = {}
         cluster.store.watch(DaemonSet, lambda record: self._daemons.pop(record, None))
 
     def __exit__(self, *_: object) -> None:
@@ -71,7 +71,7 @@ class Simulator(Hypothesis):
 
     # Template nodes
 
-    def template(self, group: Group) -> NodeTemplate:
+    def template(self, group: NodeGroup) -> NodeTemplate:
         if group not in self._templates:
             node = self._blueprint(group)
             pods = [pod for member in list(group.nodes)[:1] for pod in member.pods if is_mirror(pod)]
@@ -88,7 +88,7 @@ class Simulator(Hypothesis):
             self._templates[group] = NodeTemplate(node, pods)
         return self._templates[group]
 
-    def open(self, group: Group) -> Node:
+    def open(self, group: NodeGroup) -> Node:
         """Add a copy of the group's template."""
         node = self._blueprint(group)
         self.add_node(node)
@@ -96,16 +96,16 @@ class Simulator(Hypothesis):
             self.add_pod(Pod(-1, pod.name, pod.template, pod.top, 0, 0, 0, pod.owner), node)
         return node
 
-    def _blueprint(self, group: Group) -> Node:
+    def _blueprint(self, group: NodeGroup) -> Node:
         # Names come from the row, since the snapshot keeps a number for every hostname that it has seen.
         return self._cloud.blueprint(group.pool.name, group.zone, f"template node {len(self.snapshot.nodes)}")
 
     # Filters
 
-    def _plan(self, pod: Pod) -> Plan:
+    def _plan(self, pod: Pod) -> ActivePlugins:
         """The pods of a scheduler that is not running are judged by the first profile."""
         scheduler = self._scheduler
-        plan = scheduler.plan(pod) or Plan(
+        plan = scheduler.plan(pod) or ActivePlugins(
             next(iter(scheduler.profiles.values())), pod.template.rules, self.snapshot
         )
         self.snapshot.columns_of(pod.template.size)
@@ -115,10 +115,10 @@ class Simulator(Hypothesis):
         plan = self._plan(pod)
         nodes = self._scheduler.cycle.pre_filter(plan, pod).nodes
         if nodes.rows is None:
-            return rejected(plan.filters, pod, nodes)
+            return run_filter_plugins(plan.filters, pod, nodes)
         barred = np.ones(len(self.snapshot.nodes), np.bool_)
         if len(nodes):
-            barred[nodes.rows] = rejected(plan.filters, pod, nodes)
+            barred[nodes.rows] = run_filter_plugins(plan.filters, pod, nodes)
         return barred
 
     def find(self, pod: Pod, among: Mask, start: int = 0, hint: Node | None = None) -> Node | None:
@@ -138,10 +138,10 @@ class Simulator(Hypothesis):
         search = self._scheduler.cycle.pre_filter(plan, pod)
         if search.by:
             return [search.refusal or "PreFilter filtered the Node out"]
-        found = findings(plan.filters, pod, Nodes(self.snapshot, np.array([node.row])))
+        found = node_statuses(plan.filters, pod, Nodes(self.snapshot, np.array([node.row])))
         return [one.reason for one in found if one.reason]
 
-    def place(self, pods: Sequence[Pod], among: Mask, start: int) -> list[Node]:
+    def try_schedule_pods(self, pods: Sequence[Pod], among: Mask, start: int) -> list[Node]:
         """Deal alike pods round the nodes from the row `start` on, until one does not fit."""
         used: list[Node] = []
         for pod in pods:

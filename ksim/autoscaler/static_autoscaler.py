@@ -9,10 +9,10 @@ from ksim.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, S
 from ksim.api.units import format_duration
 from ksim.api.workloads import DaemonSet
 from ksim.autoscaler.actuator import Actuator
-from ksim.autoscaler.cluster_state import ClusterState
+from ksim.autoscaler.cluster_state import ClusterStateRegistry
 from ksim.autoscaler.groups import STATUS
-from ksim.autoscaler.orchestrator import ScaleUp
-from ksim.autoscaler.pending import PendingPods, Verdicts
+from ksim.autoscaler.orchestrator import Orchestrator
+from ksim.autoscaler.pending import PendingPods, ScaleUpStatus
 from ksim.autoscaler.planner import Planner
 from ksim.autoscaler.simulator import Simulator
 from ksim.autoscaler.ticker import Ticker
@@ -44,13 +44,13 @@ class ClusterAutoscaler:
         self._cluster, self._scheduler, self._clock = cluster, scheduler, cluster.clock
         self._settings = cluster.scenario.spec.autoscaler
         self._ticker = ticker = Ticker(
-            cluster.clock, self._settings.scan_interval, self._run_once, always_tick
+            cluster.clock, self._settings.scan_interval, self.run_once, always_tick
         )
-        self._state = state = ClusterState(cluster, cloud, ticker)
+        self._state = state = ClusterStateRegistry(cluster, cloud, ticker)
         self._simulator = Simulator(cluster, scheduler, cloud)
-        self._verdicts = Verdicts(cluster)
-        self._pending = PendingPods(cluster, state, ticker, self._verdicts)
-        self._scale_up = ScaleUp(cluster, state, self._verdicts)
+        self._status = ScaleUpStatus(cluster)
+        self._pending = PendingPods(cluster, state, ticker, self._status)
+        self._orchestrator = Orchestrator(cluster, state, self._status)
         self._planner = Planner(cluster, state, ticker)
         self._actuator = Actuator(cluster, cloud, ticker)
         self._changed_nodes: dict[Node, None] = {}
@@ -93,7 +93,7 @@ class ClusterAutoscaler:
 
     def _on_moved(self, pod: Pod) -> None:
         self._pending.unschedulable.pop(pod, None)
-        self._verdicts.forget(pod)
+        self._status.forget(pod)
         if pod.node is not None:
             self._planner.eligibility.stale[pod.node] = None
         self._ticker.wake()
@@ -115,24 +115,24 @@ class ClusterAutoscaler:
 
     # The loop
 
-    def _run_once(self) -> None:
+    def run_once(self) -> None:
         self._catch_up()
-        if self._state.follow_orders() or not self._check_health():
+        if self._state.update_scale_requests() or not self._check_health():
             return
         settings, deleting = self._settings, self._actuator.deleting
         with self._simulator as simulator:
-            waiting = self._pending.to_help(simulator, deleting)
+            waiting = self._pending.filter_out_schedulable(simulator, deleting)
             paused = bool(waiting) and self._pending.are_all_new(waiting)
-            scale_up = self._scale_up.decide(simulator, waiting) if waiting and not paused else None
+            scale_up = self._orchestrator.scale_up(simulator, waiting) if waiting and not paused else None
             if settings.scale_down_enabled:
-                self._planner.update(simulator, self._pending.guests, deleting)
+                self._planner.update_cluster_state(simulator, self._pending.nodes_with_waiting_pods, deleting)
         if scale_up is not None:
             scale_up()
             self._last_scale_up = self._clock.now
         if self._planner.unneeded and not paused and self._ticker.reached(self._cool_at()):
             self._scale_down()
         self._actuator.update_soft_taints(self._planner.unneeded)
-        if settings.enforce_node_group_min_size and self._scale_up.to_minimum():
+        if settings.enforce_node_group_min_size and self._orchestrator.scale_up_to_node_group_min_size():
             self._last_scale_up = self._clock.now
         if self._scheduler.nominator.by_node or self._scheduler.binder.holds:
             # Nobody tells when these end without a binding.
@@ -150,7 +150,7 @@ class ClusterAutoscaler:
         state.update_readiness()
 
     def _check_health(self) -> bool:
-        if self._state.is_healthy():
+        if self._state.is_cluster_healthy():
             self._unhealthy = None
         elif self._unhealthy is None:
             settings = self._settings
@@ -174,8 +174,10 @@ class ClusterAutoscaler:
 
     def _scale_down(self) -> None:
         planner = self._planner
-        for node in planner.ripe(self._actuator.deleting):
-            self._actuator.start(node, planner.unneeded[node].pods, planner.eligibility.utilization[node])
+        for node in planner.nodes_to_delete(self._actuator.deleting):
+            self._actuator.start_deletion(
+                node, planner.unneeded[node].pods, planner.eligibility.utilization[node]
+            )
 
     # Explaining
 
@@ -183,7 +185,7 @@ class ClusterAutoscaler:
         if self._unhealthy is not None:
             yield self._unhealthy
             return
-        yield from self._verdicts.stuck()
+        yield from self._status.stuck()
         yield from self._planner.stuck()
 
     def _notes(self, subject: Subject) -> Iterator[str]:
@@ -193,7 +195,7 @@ class ClusterAutoscaler:
         elif isinstance(subject, Node):
             yield from self._node_notes(subject)
         elif isinstance(subject, Pod) and waits:
-            yield self._verdicts.sentence(subject)
+            yield self._status.sentence(subject)
             for group in self._state.groups:
                 if group.unfilled:
                     end = format_duration(group.increased + self._settings.max_node_provision_time)

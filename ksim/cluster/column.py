@@ -29,20 +29,20 @@ class Column:
         if self._reads_pods and (changed := snapshot.changed_since(self._version)) is not None:
             for row in changed:
                 self._values[row] = self._compute(snapshot.nodes[row])
-                self._seen[row] = snapshot.load_stamps[row]
+                self._seen[row] = snapshot.load_versions[row]
             self._version = version
         elif version != self._version:
-            stamps = snapshot.load_stamps if self._reads_pods else snapshot.layout_stamps
+            versions = snapshot.load_versions if self._reads_pods else snapshot.layout_versions
             if len(self._seen) < count:
-                self._seen = grown(self._seen, len(stamps))
-                self._values = grown(self._values, len(stamps), *self._values.shape[1:])
+                self._seen = grown(self._seen, len(versions))
+                self._values = grown(self._values, len(versions), *self._values.shape[1:])
             if rows is not None and len(rows) * 16 < count:
-                stale = rows[self._seen[rows] != stamps[rows]]
+                stale = rows[self._seen[rows] != versions[rows]]
             else:
-                stale, self._version = (self._seen[:count] != stamps[:count]).nonzero()[0], version
+                stale, self._version = (self._seen[:count] != versions[:count]).nonzero()[0], version
             for row in stale.tolist():
                 self._values[row] = self._compute(snapshot.nodes[row])
-            self._seen[stale] = stamps[stale]
+            self._seen[stale] = versions[stale]
         return self._values[:count] if rows is None else self._values[rows]
 
     def transposed(self) -> NDArray[Any]:

@@ -32,7 +32,7 @@ class Snapshot:
         "_free_cpu",
         "_free_memory",
         "_free_pods",
-        "_load_stamps",
+        "_load_versions",
         "_memo",
         "_recent",
         "_taints_of",
@@ -45,8 +45,8 @@ class Snapshot:
         "image_sizes",
         "image_spread",
         "layout",
-        "layout_stamps",
-        "load_stamps",
+        "layout_versions",
+        "load_versions",
         "most_held",
         "nodes",
         "order",
@@ -65,9 +65,9 @@ class Snapshot:
         self.free: Ints = self.allocatable.copy()
         self.defaults: Ints = np.zeros((2, 0), np.int64)
         """The CPU and memory that scoring adds to the requests, for containers that request none."""
-        self.layout_stamps: Ints = np.zeros(0, np.int64)
+        self.layout_versions: Ints = np.zeros(0, np.int64)
         """The version at which each row's node last changed."""
-        self.load_stamps: Ints = self.layout_stamps.copy()
+        self.load_versions: Ints = self.layout_versions.copy()
         """The version at which each row's node, or the pods on it, last changed."""
         self.version = 0
         """Grows with every change."""
@@ -100,7 +100,7 @@ class Snapshot:
         """Return a resource's place in the arrays, making one if need be."""
         if resource not in self.resources:
             self.resources[resource] = len(self.resources)
-            self._resize(len(self.resources), len(self.load_stamps))
+            self._resize(len(self.resources), len(self.load_versions))
             self.relayout()
         return self.resources[resource]
 
@@ -227,7 +227,7 @@ class Snapshot:
             self.most_held = len(node.held)
         if size.unusual:
             self._count_unusual(size, row, sign)
-        self._load_stamps[row] = self.version = self.version + 1
+        self._load_versions[row] = self.version = self.version + 1
         self._recent.appendleft(row)
         self.priorities[rules.priority] += sign
         if self.peers.indexed or rules.marks:
@@ -246,7 +246,7 @@ class Snapshot:
     # Nodes
 
     def add_node(self, node: Node) -> None:
-        if len(self.nodes) == len(self.load_stamps):
+        if len(self.nodes) == len(self.load_versions):
             self._resize(len(self.resources), 2 * len(self.nodes))
         node.row = len(self.nodes)
         self.nodes.append(node)
@@ -269,7 +269,7 @@ class Snapshot:
             self._zones.setdefault(zone, {})[node] = None
         self._count_taints(node, (*node.taints, CORDON) if node.unschedulable else node.taints)
         self.relayout()
-        self.layout_stamps[row] = self.load_stamps[row] = self.version
+        self.layout_versions[row] = self.load_versions[row] = self.version
 
     def remove_node(self, node: Node) -> None:
         row, last = node.row, self.nodes[-1]
@@ -302,7 +302,7 @@ class Snapshot:
     def touch(self, node: Node) -> None:
         """Note a change on a node that the arrays do not show."""
         if node.row >= 0:
-            self._load_stamps[node.row] = self.version = self.version + 1
+            self._load_versions[node.row] = self.version = self.version + 1
             self._recent.appendleft(node.row)
 
     def relayout(self) -> None:
@@ -334,13 +334,13 @@ class Snapshot:
         self.allocatable = grown(self.allocatable, resources, rows)
         self.free = grown(self.free, resources, rows)
         self.defaults = grown(self.defaults, 2, rows)
-        self.layout_stamps = grown(self.layout_stamps, rows)
-        self.load_stamps = grown(self.load_stamps, rows)
+        self.layout_versions = grown(self.layout_versions, rows)
+        self.load_versions = grown(self.load_versions, rows)
         self.peers.resize(rows)
         # A memoryview sets one element in half the time that NumPy takes.
         self._free = [column.data for column in self.free]
         self._free_cpu, self._free_memory, self._free_pods = self._free[:3]
-        self._load_stamps = self.load_stamps.data
+        self._load_versions = self.load_versions.data
 
 
 def _own_held(node: Node) -> dict[Pod, None]:

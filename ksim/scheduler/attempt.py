@@ -7,8 +7,8 @@ from ksim.cluster.cluster import Cluster
 from ksim.cluster.peers import Ints
 from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Node, Pod
-from ksim.scheduler.fit.active_plugins import Plan
-from ksim.scheduler.fit.filters import Finding, Reasons, counted, findings, unavailable
+from ksim.scheduler.fit.active_plugins import ActivePlugins
+from ksim.scheduler.fit.filters import NodeStatus, Reasons, counted, node_statuses, unavailable
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.guarded import plugin_error
 from ksim.scheduler.framework.interface import Preemption
@@ -17,35 +17,35 @@ from ksim.scheduler.preemption.view import ClusterView
 from ksim.scheduler.profiles.defaults import DEFAULT_WEIGHTS
 from ksim.scheduler.profiles.profile import Profile
 from ksim.scheduler.queue.failure import Diagnosis, Failure
-from ksim.scheduler.schedule_one import Cycle, Search
+from ksim.scheduler.schedule_one import SchedulingCycle, Search
 
-Choice = tuple[Node, Plan]
+Choice = tuple[Node, ActivePlugins]
 
 _NO_NODES = "no nodes available to schedule pods"
 
 
 class Attempts:
     def __init__(
-        self, cluster: Cluster, progress: Progress, cycle: Cycle, profiles: dict[str, Profile]
+        self, cluster: Cluster, progress: Progress, cycle: SchedulingCycle, profiles: dict[str, Profile]
     ) -> None:
         self.trying: Pod | None = None
         """The pod in PreFilter, if this is a real attempt and no what-if."""
         self._cluster, self._snapshot, self._progress = cluster, cluster.snapshot, progress
         self._cycle, self._profiles = cycle, profiles
 
-    def plan(self, pod: Pod) -> Plan | None:
+    def plan(self, pod: Pod) -> ActivePlugins | None:
         """Return None if the pod names no running scheduler."""
         rules, size = pod.template.rules, pod.template.size
         if size.unusual and size.columns is None:
             # A resource that no node has gets its column now, so that no array changes shape in mid-attempt.
             self._snapshot.columns_of(size)
         plan = rules.cache.get(self)
-        if type(plan) is Plan and plan.layout == self._snapshot.layout:
+        if type(plan) is ActivePlugins and plan.layout == self._snapshot.layout:
             return plan
         profile = self._profiles.get(rules.spec.scheduler_name or DEFAULT_SCHEDULER)
         if profile is None:
             return None
-        plan = rules.cache[self] = Plan(profile, rules, self._snapshot)
+        plan = rules.cache[self] = ActivePlugins(profile, rules, self._snapshot)
         return plan
 
     def attempt(self, pod: Pod, earlier: Failure | None = None) -> Choice | Diagnosis:
@@ -73,7 +73,9 @@ class Attempts:
     def _repeats(self, earlier: Failure | None, notes: list[str] | None) -> bool:
         return earlier is not None and earlier.layout == self._snapshot.layout and earlier.notes == notes
 
-    def failed(self, plan: Plan, pod: Pod, search: Search, earlier: Failure | None = None) -> Diagnosis:
+    def failed(
+        self, plan: ActivePlugins, pod: Pod, search: Search, earlier: Failure | None = None
+    ) -> Diagnosis:
         """End an attempt in which no node passed."""
         diagnosis = self.diagnose(plan, pod, search, earlier)
         if diagnosis.failure.shared:
@@ -85,12 +87,14 @@ class Attempts:
         snapshot, row = self._snapshot, earlier.pinned
         if row is None:
             return earlier.vigil is not None and earlier.vigil.holds()
-        if earlier.layout != snapshot.layout or snapshot.load_stamps[row] > earlier.version:
+        if earlier.layout != snapshot.layout or snapshot.load_versions[row] > earlier.version:
             return False
         self._cycle.cursor = (self._cycle.cursor + 1) % len(snapshot.nodes)
         return True
 
-    def diagnose(self, plan: Plan, pod: Pod, search: Search, earlier: Failure | None = None) -> Diagnosis:
+    def diagnose(
+        self, plan: ActivePlugins, pod: Pod, search: Search, earlier: Failure | None = None
+    ) -> Diagnosis:
         """Work out why no node passed, and run PostFilter.
 
         A pod that again lacks only room, and fares as before in PostFilter, keeps its `earlier` message.
@@ -105,11 +109,11 @@ class Attempts:
             return Diagnosis(Failure(f"0/{size} nodes are available: {search.refusal}.{tail}", search.by))
         ahead = self._cycle.ahead_of(pod)
         by_room = plan.by_room_alone and not search.by
-        check = plan.room_check(pod) if by_room and plan.only_room else None
-        found: list[Finding] = []
+        check = plan.filter_cache(pod) if by_room and plan.only_room else None
+        found: list[NodeStatus] = []
 
         def resolvable() -> Ints:
-            found.extend(findings(plan.filters, pod, search.nodes, ahead))
+            found.extend(node_statuses(plan.filters, pod, search.nodes, ahead))
             return _resolvable(search, found)
 
         rows = snapshot.memo((plan, pod.template), resolvable) if by_room else resolvable()
@@ -123,7 +127,7 @@ class Attempts:
             reasons, plugins = (
                 check.reasons(pod, ahead)
                 if check
-                else _reasons(size, search, found or findings(plan.filters, pod, search.nodes, ahead))
+                else _reasons(size, search, found or node_statuses(plan.filters, pod, search.nodes, ahead))
             )
             tail = ", ".join([note + view.why_impossible() if note == HOPELESS else note for note in notes])
             failure = Failure(f"{unavailable(size, tuple(reasons))} {tail}".rstrip(), plugins)
@@ -137,15 +141,15 @@ class Attempts:
         return Diagnosis(failure, preemption, view.found_nothing, view.retry_time, repeat)
 
 
-def _resolvable(search: Search, found: list[Finding]) -> Ints:
+def _resolvable(search: Search, found: list[NodeStatus]) -> Ints:
     hopeful = np.ones(len(search.nodes), np.bool_)
-    for finding in found:
-        if not finding.resolvable:
-            hopeful &= ~finding.mask
+    for status in found:
+        if not status.resolvable:
+            hopeful &= ~status.mask
     return hopeful.nonzero()[0] if search.nodes.rows is None else np.sort(search.nodes.rows[hopeful])
 
 
-def _post_filter(plan: Plan, pod: Pod, view: ClusterView) -> Preemption | None:
+def _post_filter(plan: ActivePlugins, pod: Pod, view: ClusterView) -> Preemption | None:
     for plugin in plan.post_filters:
         preemption = plugin.post_filter(pod, view)
         if preemption is not None:
@@ -155,9 +159,9 @@ def _post_filter(plan: Plan, pod: Pod, view: ClusterView) -> Preemption | None:
     return None
 
 
-def _reasons(size: int, search: Search, found: list[Finding]) -> tuple[Reasons, tuple[BuiltIn, ...]]:
+def _reasons(size: int, search: Search, found: list[NodeStatus]) -> tuple[Reasons, tuple[BuiltIn, ...]]:
     reasons = counted(found)
     if search.by:
         names = " ".join(sorted(plugin.name for plugin in search.by))
         reasons[f"node(s) didn't satisfy plugin(s) [{names}]"] += size - len(search.nodes)
-    return list(reasons.items()), (*search.by, *(finding.plugin for finding in found))
+    return list(reasons.items()), (*search.by, *(status.plugin for status in found))

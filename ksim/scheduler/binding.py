@@ -8,7 +8,7 @@ from ksim.cluster.clock import Timer
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.workqueue import WorkQueue
-from ksim.scheduler.fit.active_plugins import Plan
+from ksim.scheduler.fit.active_plugins import ActivePlugins
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.interface import Delay, Wait
 from ksim.scheduler.framework.nodes import NodeInfo
@@ -19,15 +19,15 @@ _UPSTREAM_NAMES = {"pre_bind": "PreBind", "bind": "Bind"}
 
 
 @dataclass(slots=True, eq=False)
-class Hold:
+class AssumedPod:
     """A pod that holds room and is not yet bound."""
 
     pod: Pod
     node: Node
-    plan: Plan
+    plan: ActivePlugins
     attempts: int
-    stamp: int
-    """The queue's stamp when it took the room."""
+    sequence: int
+    """The queue's sequence when it took the room."""
     step: int = 0
     waits_for: BuiltIn | None = None
     refusal: str | None = None
@@ -39,24 +39,24 @@ class Binder:
         self,
         cluster: Cluster,
         bind: Callable[[Pod, Node], object],
-        on_released: Callable[[Hold, Failure | None], object],
+        on_released: Callable[[AssumedPod, Failure | None], object],
     ) -> None:
-        self.holds: dict[Pod, Hold] = {}
+        self.holds: dict[Pod, AssumedPod] = {}
         self._cluster, self._bind, self._on_released = cluster, bind, on_released
         self._due = WorkQueue(cluster.clock, self._resume)
-        self._allowed: list[Hold] | None = None
+        self._allowed: list[AssumedPod] | None = None
         """During an attempt, the waiting pods that it has let go."""
 
-    def start(self, hold: Hold) -> None:
+    def start(self, hold: AssumedPod) -> None:
         """The pods that this one lets go follow it at once, or the next attempt could preempt some."""
-        outer, allowed = self._allowed, list[Hold]()
+        outer, allowed = self._allowed, list[AssumedPod]()
         self._allowed = allowed
         self._reserve(hold)
         self._allowed = outer
         for other in allowed:
             self._resume(other)
 
-    def _reserve(self, hold: Hold) -> None:
+    def _reserve(self, hold: AssumedPod) -> None:
         self.holds[hold.pod] = hold
         self._cluster.assume_pod(hold.pod, hold.node)
         for plugin in hold.plan.reservers:
@@ -75,7 +75,7 @@ class Binder:
                 hold.timer.cancel()
                 self._let_go(hold)
 
-    def _let_go(self, hold: Hold) -> None:
+    def _let_go(self, hold: AssumedPod) -> None:
         if self._allowed is None:
             self._due.add(hold)
         else:
@@ -92,7 +92,7 @@ class Binder:
             hold.refusal = reason
             self._resume(hold)
 
-    def _resume(self, hold: Hold) -> None:
+    def _resume(self, hold: AssumedPod) -> None:
         if self.holds.get(hold.pod) is not hold:
             return
         if hold.timer is not None:
@@ -104,7 +104,7 @@ class Binder:
         elif hold.waits_for is None:
             self._advance(hold)
 
-    def _advance(self, hold: Hold) -> None:
+    def _advance(self, hold: AssumedPod) -> None:
         pod, clock = hold.pod, self._cluster.clock
         while hold.refusal is None and hold.step < len(hold.plan.binders):
             plugin, point = hold.plan.binders[hold.step]
@@ -132,7 +132,7 @@ class Binder:
         for plugin in hold.plan.post_binders:
             plugin.post_bind(pod, self._info(hold))
 
-    def _on_timeout(self, hold: Hold) -> None:
+    def _on_timeout(self, hold: AssumedPod) -> None:
         plugin, point = hold.plan.binders[hold.step - 1]
         if point == "permit":
             reason = _unavailable(f"rejected due to timeout after waiting at plugin {plugin.name}")
@@ -146,14 +146,14 @@ class Binder:
             clock.at(clock.now + _BACKOFF, plugin.scheduler.activate, hold.pod, hold=timing.Hold.RETRY)
         self.reject(hold.pod, reason)
 
-    def _release(self, hold: Hold, failure: Failure | None) -> None:
+    def _release(self, hold: AssumedPod, failure: Failure | None) -> None:
         del self.holds[hold.pod]
         self._cluster.assume_pod(hold.pod, None)
         for plugin in reversed(hold.plan.reservers):
             plugin.unreserve(hold.pod, self._info(hold))
         self._on_released(hold, failure)
 
-    def _info(self, hold: Hold) -> NodeInfo:
+    def _info(self, hold: AssumedPod) -> NodeInfo:
         return NodeInfo.of(self._cluster.snapshot, hold.node)
 
 

@@ -1,4 +1,4 @@
-"""Finding plugins: the built-in ones, those that the user hands over, and installed ones."""
+"""NodeStatus plugins: the built-in ones, those that the user hands over, and installed ones."""
 
 import hashlib
 import inspect

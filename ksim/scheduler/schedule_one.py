@@ -9,10 +9,10 @@ from ksim.cluster.cluster import Cluster
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Node, Pod
 from ksim.scheduler import search_kernels
-from ksim.scheduler.fit.active_plugins import Plan
-from ksim.scheduler.fit.filters import Ahead, rejected
+from ksim.scheduler.fit.active_plugins import ActivePlugins
+from ksim.scheduler.fit.filters import Nominated, run_filter_plugins
 from ksim.scheduler.fit.nominator import Nominator
-from ksim.scheduler.fit.score_cache import Ratings
+from ksim.scheduler.fit.score_cache import NodeScores
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.interface import Only
 from ksim.scheduler.framework.nodes import Nodes
@@ -33,7 +33,7 @@ class Search:
     refusal: str | None = None
 
 
-class Cycle:
+class SchedulingCycle:
     def __init__(self, cluster: Cluster, nominator: Nominator) -> None:
         self.cursor = 0
         """Where the next search starts, in upstream's order of nodes."""
@@ -50,7 +50,7 @@ class Cycle:
         """The rows that the last search found, their totals, and room for the kernel to work in."""
         self._width = 0
 
-    def pre_filter(self, plan: Plan, pod: Pod) -> Search:
+    def pre_filter(self, plan: ActivePlugins, pod: Pod) -> Search:
         by: list[BuiltIn] = []
         names: list[str] = []
         for plugin in plan.pre_filters:
@@ -67,10 +67,10 @@ class Cycle:
             Nodes(self._snapshot, np.array([node.row for node in nodes if node], np.int64)), tuple(by)
         )
 
-    def ahead_of(self, pod: Pod) -> Ahead | None:
+    def ahead_of(self, pod: Pod) -> Nominated | None:
         return self._nominator.ahead_of(pod) if self._nominator.by_node else None
 
-    def feasible(self, plan: Plan, pod: Pod, search: Search) -> Ints:
+    def feasible(self, plan: ActivePlugins, pod: Pod, search: Search) -> Ints:
         """Return the rows in the window. It draws nothing, and moves the cursor only if it fails."""
         cursor = self.cursor
         count, row = self._find(plan, pod, search)
@@ -78,7 +78,7 @@ class Cycle:
             self.cursor = cursor
         return self._rows(count, row)
 
-    def choose(self, plan: Plan, pod: Pod, search: Search) -> Node | None:
+    def choose(self, plan: ActivePlugins, pod: Pod, search: Search) -> Node | None:
         """Return the best node in the window, and move the cursor past it. A single one is not scored."""
         count, row = self._find(plan, pod, search)
         if self.on_selecting is not None and count:
@@ -89,8 +89,8 @@ class Cycle:
             self._draw = next(self._draws)
         return self._snapshot.nodes[row] if count else None
 
-    def _find(self, plan: Plan, pod: Pod, search: Search) -> tuple[int, int]:
-        """Return how many nodes the window has, and the best row by the scores of the rater."""
+    def _find(self, plan: ActivePlugins, pod: Pod, search: Search) -> tuple[int, int]:
+        """Return how many nodes the window has, and the best row by the scores of the score_cache."""
         snapshot = self._snapshot
         size = len(snapshot.nodes)
         if search is self.everywhere:
@@ -101,9 +101,9 @@ class Cycle:
             order, wanted = search.nodes.rows, plan.window(len(search.nodes))
         if not len(order):
             return 0, 0
-        ratings = pod.template.cache.get(plan.rater)
-        if type(ratings) is not Ratings or len(ratings.by_row) < size:
-            ratings = plan.rater.of(pod.template)
+        ratings = pod.template.cache.get(plan.score_cache)
+        if type(ratings) is not NodeScores or len(ratings.by_row) < size:
+            ratings = plan.score_cache.of(pod.template)
         failed: Mask | None = _NO_MASK
         if plan.other_filters or ratings.scarce or self._nominator.by_node or pod.nominated is not None:
             ahead = self.ahead_of(pod)
@@ -119,12 +119,12 @@ class Cycle:
             self.cursor,
             wanted,
             failed,
-            snapshot.load_stamps,
+            snapshot.load_versions,
             snapshot.allocatable,
             snapshot.free,
             snapshot.defaults,
             ratings.recipe,
-            plan.rater.rule,
+            plan.score_cache.rule,
             ratings.by_row,
             self._window,
             self._draw,
@@ -133,24 +133,27 @@ class Cycle:
         ratings.scarce = count < 2 and processed > _MANY
         return count, row
 
-    def _fits_on(self, plan: Plan, pod: Pod, row: int, ahead: Ahead | None) -> bool:
+    def _fits_on(self, plan: ActivePlugins, pod: Pod, row: int, ahead: Nominated | None) -> bool:
         if row >= 0 and plan.only_room:
-            return plan.room_check(pod).passes(pod, ahead, row)
-        return row >= 0 and not rejected(plan.filters, pod, Nodes(self._snapshot, np.array([row])), ahead)[0]
+            return plan.filter_cache(pod).passes(pod, ahead, row)
+        return (
+            row >= 0
+            and not run_filter_plugins(plan.filters, pod, Nodes(self._snapshot, np.array([row])), ahead)[0]
+        )
 
     def _failed_rows(
-        self, plan: Plan, pod: Pod, search: Search, ahead: Ahead | None, *, scarce: bool
+        self, plan: ActivePlugins, pod: Pod, search: Search, ahead: Nominated | None, *, scarce: bool
     ) -> Mask | None:
         """Return what the search cannot tell by itself, by row, or None if all are known to fail."""
         if plan.only_room and search is self.everywhere:
-            check = plan.room_check(pod)
+            check = plan.filter_cache(pod)
             if not (ahead or scarce):
                 return check.barred
             verdicts = check.verdicts(pod, ahead)
             return verdicts.failed if verdicts.passes else None
         if not (ahead or plan.other_filters):
             return _NO_MASK
-        failed = rejected(plan.filters if ahead else plan.other_filters, pod, search.nodes, ahead)
+        failed = run_filter_plugins(plan.filters if ahead else plan.other_filters, pod, search.nodes, ahead)
         if search is self.everywhere:
             return failed
         by_row = np.zeros(len(self._snapshot.nodes), np.bool_)
@@ -160,8 +163,8 @@ class Cycle:
     def _rows(self, count: int, best: int) -> Ints:
         return np.array([best]) if count == 1 else self._window[0, :count].copy()
 
-    def _best(self, plan: Plan, pod: Pod, count: int, row: int) -> int:
-        """Return the best row by all the scores. `row` is the best by the rater's."""
+    def _best(self, plan: ActivePlugins, pod: Pod, count: int, row: int) -> int:
+        """Return the best row by all the scores. `row` is the best by the score_cache's."""
         rows = self._window[0, :count].copy()
         nodes = Nodes(self._snapshot, rows)
         for plugin, weight in plan.scorers:

@@ -13,9 +13,9 @@ from ksim.cluster.records import Node, Pod
 from ksim.cluster.template import Template
 from ksim.cluster.watches import NodeBefore
 from ksim.scheduler.attempt import Attempts, Choice
-from ksim.scheduler.binding import Binder, Hold
+from ksim.scheduler.binding import AssumedPod, Binder
 from ksim.scheduler.fit.nominator import Nominator
-from ksim.scheduler.framework.builtin import Change, On
+from ksim.scheduler.framework.builtin import ClusterEvent, On
 from ksim.scheduler.loading import PluginSource, Registry
 from ksim.scheduler.preemption.executor import Executor
 from ksim.scheduler.profiles.defaults import extra_profiles
@@ -24,7 +24,7 @@ from ksim.scheduler.queue.batch import Batch, is_queued
 from ksim.scheduler.queue.failure import Diagnosis, Failure
 from ksim.scheduler.queue.ordered_queue import queue_for
 from ksim.scheduler.queue.sweep import sweep
-from ksim.scheduler.schedule_one import Cycle
+from ksim.scheduler.schedule_one import SchedulingCycle
 
 GATED = "SchedulingGated"
 
@@ -35,10 +35,10 @@ class Scheduler:
     def __init__(self, cluster: Cluster, plugins: Iterable[PluginSource], progress: Progress) -> None:
         self.cluster = cluster
         self._snapshot = cluster.snapshot
-        self._changes: list[Change] = []
+        self._changes: list[ClusterEvent] = []
         self._waker = Waker(cluster.clock, Phase.SCHEDULER, self._run, self._describe)
-        self.nominator = Nominator(cluster.snapshot, lambda pod: self._note(Change(On.POD_GONE, pod)))
-        self.cycle = Cycle(cluster, self.nominator)
+        self.nominator = Nominator(cluster.snapshot, lambda pod: self._note(ClusterEvent(On.POD_GONE, pod)))
+        self.cycle = SchedulingCycle(cluster, self.nominator)
         self.binder = Binder(cluster, self._bind, self._on_released)
         registry = Registry(plugins)
         config = cluster.scenario.scheduler_configuration
@@ -93,14 +93,14 @@ class Scheduler:
         on.pod_bound.append(self._on_bound)
         on.pod_updated.append(self._on_updated)
         on.pod_ended.append(self._on_ended)
-        on.node_added.append(lambda node: self._note(Change(On.NODE_ADDED, node=node)))
+        on.node_added.append(lambda node: self._note(ClusterEvent(On.NODE_ADDED, node=node)))
         on.node_changed.append(self._on_node_changed)
         on.node_removed.append(self._on_node_removed)
         store.watch(Service, lambda _: self._snapshot.relayout())
         for kind in (PersistentVolume, PersistentVolumeClaim, StorageClass, CSINode):
-            store.watch(kind, lambda _: self._note(Change(On.STORAGE)))
+            store.watch(kind, lambda _: self._note(ClusterEvent(On.STORAGE)))
 
-    def _note(self, change: Change) -> None:
+    def _note(self, change: ClusterEvent) -> None:
         if self._busy or self.gated or (self.queue.unschedulable and self.queue.heard & change.kind):
             self._changes.append(change)
             if not self._busy:
@@ -115,12 +115,12 @@ class Scheduler:
 
     def _on_bound(self, pod: Pod) -> None:
         if self.cluster.pending:
-            self._note(Change(On.POD_BOUND, pod))
+            self._note(ClusterEvent(On.POD_BOUND, pod))
 
     def _on_updated(self, pod: Pod, before: Template) -> None:
         if pod.node_name:
             if pod.labels != before.rules.labels:
-                self._note(Change(On.POD_RELABELLED, pod, rules_before=before.rules))
+                self._note(ClusterEvent(On.POD_RELABELLED, pod, rules_before=before.rules))
         elif pod in self.gated or (pod.unschedulable and pod.assumed is None):
             self.queue.forget(pod)
             self._arrived.append(pod)
@@ -129,7 +129,7 @@ class Scheduler:
     def _on_ended(self, pod: Pod) -> None:
         if pod.node_name:
             if self.cluster.pending:
-                self._note(Change(On.POD_GONE, pod))
+                self._note(ClusterEvent(On.POD_GONE, pod))
             return
         self.gated.pop(pod, None)
         self.queue.forget(pod)
@@ -138,18 +138,18 @@ class Scheduler:
         self.executor.settle(pod, None)
 
     def _on_node_changed(self, node: Node, before: NodeBefore) -> None:
-        self._note(Change(On.NODE_CHANGED, node=node, before=before))
+        self._note(ClusterEvent(On.NODE_CHANGED, node=node, before=before))
 
     def _on_node_removed(self, node: Node) -> None:
         for hold in self.binder.holds.values():
             if hold.node is node:
                 self.binder.reject(hold.pod, f'node "{node.name}" not found')
-        self._note(Change(On.NODE_REMOVED, node=node))
+        self._note(ClusterEvent(On.NODE_REMOVED, node=node))
 
-    def _on_released(self, hold: Hold, failure: Failure | None) -> None:
+    def _on_released(self, hold: AssumedPod, failure: Failure | None) -> None:
         # Only a pod that failed while the room was held can gain by its release.
-        if self.queue.stamp > hold.stamp:
-            self._note(Change(On.POD_GONE, hold.pod, since=hold.stamp))
+        if self.queue.sequence > hold.sequence:
+            self._note(ClusterEvent(On.POD_GONE, hold.pod, since=hold.sequence))
         if failure is not None:
             self._fail(hold.pod, failure, hold.attempts)
 
@@ -232,7 +232,7 @@ class Scheduler:
                 "running, so they stay Pending. Add a profile of that name to a KubeSchedulerConfiguration."
             )
             return
-        for plugin in plan.gatekeepers:
+        for plugin in plan.pre_enqueuers:
             reason = plugin.pre_enqueue(pod)
             if reason is not None:
                 self.gated[pod], pod.reason = reason, GATED
@@ -247,10 +247,10 @@ class Scheduler:
                 self._last = item
                 self._act(item, self.attempts.attempt(item), 0)
         elif item.alone:
-            [cohort] = item.cohorts.values()
-            if pod := cohort.head():
+            [group] = item.groups.values()
+            if pod := group.head():
                 self.queue.forget(pod)
-                self._act(pod, self.attempts.attempt(pod, cohort.failure), item.attempts)
+                self._act(pod, self.attempts.attempt(pod, group.failure), item.attempts)
         else:
             for pod, outcome in sweep(item, self.attempts, self.queue, self._snapshot):
                 self._act(pod, outcome, item.attempts)
@@ -267,7 +267,9 @@ class Scheduler:
                 self._bind(pod, node)
             else:
                 # Room that was kept for it may have turned away pods that failed before now.
-                self.binder.start(Hold(pod, node, plan, attempts, -1 if nominated else self.queue.mark()))
+                self.binder.start(
+                    AssumedPod(pod, node, plan, attempts, -1 if nominated else self.queue.mark())
+                )
             return
         if outcome.repeat:
             self.queue.fail(pod, outcome.failure, attempts)

@@ -10,8 +10,8 @@ from ksim.scheduler.kernel import Kernel
 
 LEAST, MOST, RATIO = 0, 1, 2
 NO_LINES: Ints = np.zeros((0, 3), np.int64)
-# A rating is one integer: the node's stamp at the time, the two scores, and whether the pod fits.
-_STAMP, _FIT, _BALANCE, _SCORE = 15, 8, 1, 127
+# A rating is one integer: the node's version at the time, the two scores, and whether the pod fits.
+_VERSION, _FIT, _BALANCE, _SCORE = 15, 8, 1, 127
 
 
 def _insufficient(free: Ints, needs: Ints, short: Mask) -> None:
@@ -166,7 +166,7 @@ def _search(
     start: int,
     wanted: int,
     failed: Mask,
-    stamps: Ints,
+    versions: Ints,
     allocatable: Ints,
     free: Ints,
     defaults: Ints,
@@ -193,11 +193,11 @@ def _search(
         if masked and failed[row]:
             continue
         rating = ratings[row]
-        if rating >> _STAMP != stamps[row]:
+        if rating >> _VERSION != versions[row]:
             fits = 1
             for line in range(len(needs)):
                 fits &= free[np.uint64(needs[line, 0]), row] >= needs[line, 1]
-            ratings[row] = rating = stamps[row] << _STAMP | fits
+            ratings[row] = rating = versions[row] << _VERSION | fits
             unscored[np.uint64(fresh)] = row
             fresh += fits
         found[np.uint64(count)] = row

@@ -13,8 +13,8 @@ from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Pod, Stuck
 from ksim.scheduler.explain.shortage import nearest_first, shortage_notes
 from ksim.scheduler.explanation import Exclusion, Explanation, roughly
-from ksim.scheduler.fit.active_plugins import Plan
-from ksim.scheduler.fit.filters import Finding, findings
+from ksim.scheduler.fit.active_plugins import ActivePlugins
+from ksim.scheduler.fit.filters import NodeStatus, node_statuses
 from ksim.scheduler.framework.guarded import Guarded
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 from ksim.scheduler.schedule_one import Search
@@ -110,9 +110,9 @@ class Explainer:
             return answer.message or answer.status.removeprefix("is Pending: ")
         # A user's plugin may keep count of its calls, so its last answer must do.
         for batch in scheduler.queue.unschedulable:
-            cohort = batch.cohorts.get(pod.template)
-            if cohort is not None and any(member is pod for _, member in cohort.members):
-                return cohort.failure.message
+            group = batch.groups.get(pod.template)
+            if group is not None and any(member is pod for _, member in group.members):
+                return group.failure.message
         waits = f"it holds room on {pod.assumed}" if pod.assumed else "it waits for its turn"
         return scheduler.gated.get(pod, waits)
 
@@ -122,7 +122,7 @@ class Explainer:
         if plan is None:
             name, running = pod.template.rules.spec.scheduler_name, ", ".join(scheduler.profiles)
             return f"is Pending: it names the scheduler {name!r}, which is not running (only {running})."
-        for plugin in plan.gatekeepers:
+        for plugin in plan.pre_enqueuers:
             if reason := plugin.pre_enqueue(pod):
                 return f"is Pending: {plugin.name} keeps it out of the queue, {reason}."
         search = scheduler.cycle.pre_filter(plan, pod)
@@ -137,12 +137,14 @@ class Explainer:
         answer.message = diagnosis.failure.message
         if preemption := diagnosis.preemption:
             answer.preemption = {"node": preemption.node.name, "victims": list(map(str, preemption.victims))}
-        found = findings(plan.filters, pod, search.nodes, scheduler.cycle.ahead_of(pod))
+        found = node_statuses(plan.filters, pod, search.nodes, scheduler.cycle.ahead_of(pod))
         answer.excluded = self._exclusions(pod, search, found)
         answer.notes += shortage_notes(pod, search.nodes, found, self._meter)
         return f"is Pending: no node can take it{' as things are' if preemption else ''}."
 
-    def _describe_choice(self, plan: Plan, pod: Pod, search: Search, rows: Ints, answer: Explanation) -> None:
+    def _describe_choice(
+        self, plan: ActivePlugins, pod: Pod, search: Search, rows: Ints, answer: Explanation
+    ) -> None:
         nodes, profile = Nodes(self._snapshot, rows), plan.profile
         answer.feasible = [node.name for node in nodes]
         answer.scores = {name: {} for name in answer.feasible}
@@ -152,7 +154,7 @@ class Explainer:
             if scores is not None and (scores.any() or plugin.scores(pod.template.rules)):
                 for name, score in zip(answer.feasible, scores.tolist(), strict=True):
                     answer.scores[name][plugin.name] = score * profile.weights[plugin.name]
-        found = findings(plan.filters, pod, search.nodes, self._scheduler.cycle.ahead_of(pod))
+        found = node_statuses(plan.filters, pod, search.nodes, self._scheduler.cycle.ahead_of(pod))
         answer.excluded = self._exclusions(pod, search, found)
         if unscored := len(self._snapshot.nodes) - len(rows) - sum(len(one.nodes) for one in answer.excluded):
             cause = (
@@ -164,7 +166,7 @@ class Explainer:
                 f"Not scored: {counted(unscored, 'more node')} on which it fits, since {cause}."
             )
 
-    def _exclusions(self, pod: Pod, search: Search, found: list[Finding]) -> list[Exclusion]:
+    def _exclusions(self, pod: Pod, search: Search, found: list[NodeStatus]) -> list[Exclusion]:
         causes: dict[tuple[str, str], list[str]] = {}
         if search.by:
             searched = {node.name for node in search.nodes}
@@ -176,16 +178,16 @@ class Explainer:
             causes[search.by[0].name, cause] = left_out
         ahead = self._scheduler.cycle.ahead_of(pod) or {}
         described = np.zeros(len(search.nodes), np.bool_)
-        for finding in found:
-            for position in nearest_first(pod, search.nodes, finding, finding.mask & ~described):
+        for status in found:
+            for position in nearest_first(pod, search.nodes, status, status.mask & ~described):
                 node = search.nodes[position]
-                cause = finding.plugin.describe(pod, node) or finding.reason
+                cause = status.plugin.describe(pod, node) or status.reason
                 if nominated := ahead.get(node.record.row):
                     crowded = search.nodes.subset(np.array([position])).with_pods([nominated], 1)[0]
-                    if (with_them := finding.plugin.describe(pod, crowded) or cause) != cause:
+                    if (with_them := status.plugin.describe(pod, crowded) or cause) != cause:
                         cause = f"{with_them}, with room kept for {', '.join(map(str, nominated))}"
-                causes.setdefault((finding.plugin.name, cause), []).append(node.name)
-            described |= finding.mask
+                causes.setdefault((status.plugin.name, cause), []).append(node.name)
+            described |= status.mask
         return [Exclusion(plugin, cause, nodes) for (plugin, cause), nodes in causes.items() if nodes]
 
     @contextmanager

@@ -8,26 +8,26 @@ from ksim.api.quantity import CPU, MEMORY, PODS, format_amount
 from ksim.cluster.peers import Mask
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Pod
-from ksim.scheduler.fit.filters import Finding
+from ksim.scheduler.fit.filters import NodeStatus
 from ksim.scheduler.framework.nodes import Nodes
 
 _IDLE = 0.5
 """The share of their requests under which the pods' use is remarked on."""
 
 
-def nearest_first(pod: Pod, nodes: Nodes, finding: Finding, among: Mask) -> list[int]:
+def nearest_first(pod: Pod, nodes: Nodes, status: NodeStatus, among: Mask) -> list[int]:
     """Return the positions of these nodes: if they lack a resource, by how little they lack."""
     positions = among.nonzero()[0]
-    if resource := _lacking(pod, finding):
+    if resource := _lacking(pod, status):
         positions = positions[np.argsort(-nodes.free[resource][positions], kind="stable")]
     return list(map(int, positions))
 
 
-def shortage_notes(pod: Pod, nodes: Nodes, found: list[Finding], meter: Meter | None) -> Iterator[str]:
+def shortage_notes(pod: Pod, nodes: Nodes, found: list[NodeStatus], meter: Meter | None) -> Iterator[str]:
     lacking: dict[str, Mask] = {}
-    for finding in found:
-        if resource := _lacking(pod, finding):
-            lacking[resource] = lacking.get(resource, finding.mask) | finding.mask
+    for status in found:
+        if resource := _lacking(pod, status):
+            lacking[resource] = lacking.get(resource, status.mask) | status.mask
     for resource, mask in lacking.items():
         need, free = pod.requests[resource], np.maximum(nodes.free[resource][mask], 0)
         if need > nodes.allocatable[resource][mask].max():
@@ -42,9 +42,9 @@ def shortage_notes(pod: Pod, nodes: Nodes, found: list[Finding], meter: Meter | 
             yield from _idle_note(meter, resource, nodes.subset(mask.nonzero()[0]))
 
 
-def _lacking(pod: Pod, finding: Finding) -> str | None:
-    resource = finding.reason.removeprefix("Insufficient ")
-    is_lack = finding.plugin.name == "NodeResourcesFit" and resource in pod.requests and resource != PODS
+def _lacking(pod: Pod, status: NodeStatus) -> str | None:
+    resource = status.reason.removeprefix("Insufficient ")
+    is_lack = status.plugin.name == "NodeResourcesFit" and resource in pod.requests and resource != PODS
     return resource if is_lack else None
 
 

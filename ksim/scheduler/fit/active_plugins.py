@@ -5,7 +5,7 @@ from functools import partial
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
 from ksim.cluster.snapshot import Snapshot
-from ksim.scheduler.fit.filter_cache import RoomCheck
+from ksim.scheduler.fit.filter_cache import FilterCache
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.guarded import Guarded
 from ksim.scheduler.framework.interface import Reads
@@ -15,7 +15,7 @@ _BINDING = ("permit", "pre_bind", "bind")
 _FEWEST_FEASIBLE = 100
 
 
-class Plan:
+class ActivePlugins:
     """It holds until the layout of the snapshot changes."""
 
     def __init__(self, profile: Profile, rules: Rules, snapshot: Snapshot) -> None:
@@ -26,29 +26,29 @@ class Plan:
 
         self.profile = profile
         self.layout = snapshot.layout
-        self.gatekeepers = at("pre_enqueue")
+        self.pre_enqueuers = at("pre_enqueue")
         self.pre_filters = at("pre_filter")
         self.filters = at("filter")
         self.post_filters = at("post_filter")
-        self.rater = rater = profile.rater
-        # The rater stands in for the filter and the scores that these leave out.
-        self.other_filters = [one for one in self.filters if one is not rater.filter]
+        self.score_cache = score_cache = profile.score_cache
+        # The score_cache stands in for the filter and the scores that these leave out.
+        self.other_filters = [one for one in self.filters if one is not score_cache.filter]
         self.scorers = [
             (one, profile.weights[one.name])
             for one in profile.at["score"]
-            if one not in (rater.fit, rater.balance) and one.scores(rules)
+            if one not in (score_cache.fit, score_cache.balance) and one.scores(rules)
         ]
         self.scorers += [(one, 0) for one in profile.at["pre_score"] if one not in profile.at["score"]]
         self.reservers = at("reserve")
         self.binders = [(plugin, point) for point in _BINDING for plugin in at(point)]
         self.post_binders = at("post_bind")
         self.binds_at_once = not (self.reservers or self.binders or self.post_binders)
-        self.direct = self.binds_at_once and not (self.gatekeepers or self.pre_filters)
+        self.direct = self.binds_at_once and not (self.pre_enqueuers or self.pre_filters)
         """Whether filtering and scoring are all that lies between a new pod and its node."""
         self.load_filters = [plugin for plugin in self.filters if not _is_static(plugin)]
         """Those whose answer can change when pods come and go."""
 
-        deciders = (*self.gatekeepers, *self.pre_filters, *self.filters, *self.post_filters)
+        deciders = (*self.pre_enqueuers, *self.pre_filters, *self.filters, *self.post_filters)
         self.shared = all(plugin.declared for plugin in deciders)
         """Whether one pod's failure stands for all with its template."""
         first = len(self.filters) - len(self.load_filters)
@@ -60,22 +60,22 @@ class Plan:
         """Whether a failure lasts until some node has room for the requests."""
         self.only_room = (
             self.by_room_alone
-            and self.load_filters == [rater.filter]
+            and self.load_filters == [score_cache.filter]
             and not any(isinstance(one, Guarded) for one in self.filters)
         )
-        """Whether a `RoomCheck` can stand in for the filters."""
+        """Whether a `FilterCache` can stand in for the filters."""
         self._snapshot = snapshot
-        self._room_check: RoomCheck | None = None
+        self._filter_cache: FilterCache | None = None
         self.full_window = self.window(len(snapshot.nodes))
 
-    def room_check(self, pod: Pod) -> RoomCheck:
+    def filter_cache(self, pod: Pod) -> FilterCache:
         """Pods of one priority share one if they ask the same of a node's labels and taints."""
-        if self._room_check is None:
-            snapshot, rules, fit = self._snapshot, pod.template.rules, self.rater.filter
+        if self._filter_cache is None:
+            snapshot, rules, fit = self._snapshot, pod.template.rules, self.score_cache.filter
             assert fit is not None
-            make = partial(RoomCheck, snapshot, self.other_filters, fit, pod)
-            self._room_check = snapshot.memo((*self.filters, rules.nodes, rules.priority), make)
-        return self._room_check
+            make = partial(FilterCache, snapshot, self.other_filters, fit, pod)
+            self._filter_cache = snapshot.memo((*self.filters, rules.nodes, rules.priority), make)
+        return self._filter_cache
 
     def window(self, nodes: int) -> int:
         """Return after how many feasible nodes the search stops: upstream's numFeasibleNodesToFind."""

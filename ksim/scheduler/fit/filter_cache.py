@@ -7,14 +7,14 @@ import numpy as np
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Pod
 from ksim.cluster.snapshot import Snapshot
-from ksim.scheduler.fit.filters import Ahead, Reasons, counted, findings, rejected
+from ksim.scheduler.fit.filters import Nominated, Reasons, counted, node_statuses, run_filter_plugins
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.nodes import Nodes
 from ksim.scheduler.plugins.node_resources_fit import NodeResourcesFit
 from ksim.scheduler.search_kernels import NO_LINES, shortages
 
 
-def kept_room(snapshot: Snapshot, ahead: Ahead | None) -> Ints:
+def kept_room(snapshot: Snapshot, ahead: Nominated | None) -> Ints:
     """Return the room that nominated pods keep, as lines of row, resource and amount."""
     if not ahead:
         return NO_LINES
@@ -50,10 +50,10 @@ class Verdicts:
         self.passes = 0
         """How many nodes pass."""
         self._version = -1
-        self._ahead: Ahead | None = None
+        self._ahead: Nominated | None = None
         self._passing: Ints | None = None
 
-    def update(self, snapshot: Snapshot, free: Ints, needs: Ints, ahead: Ahead | None) -> None:
+    def update(self, snapshot: Snapshot, free: Ints, needs: Ints, ahead: Nominated | None) -> None:
         changed: Collection[int] | None = (
             snapshot.changed_since(self._version) if needs is self._needs else None
         )
@@ -83,14 +83,14 @@ class Verdicts:
         return self._passing
 
 
-class RoomCheck:
-    """Gives what `rejected` and `findings` give for all the nodes, and asks the static filters only once."""
+class FilterCache:
+    """Gives what the filters give for all the nodes, and asks the static filters only once."""
 
     __slots__ = ("_fit", "_reasons", "_snapshot", "_static", "_verdicts", "barred")
 
     def __init__(self, snapshot: Snapshot, static: list[BuiltIn], fit: NodeResourcesFit, pod: Pod) -> None:
         self._snapshot, self._static, self._fit = snapshot, static, fit
-        self.barred = rejected(static, pod, Nodes(snapshot))
+        self.barred = run_filter_plugins(static, pod, Nodes(snapshot))
         """The rows that the static filters reject."""
         self._reasons: tuple[Reasons, tuple[BuiltIn, ...]] | None = None
         self._verdicts: list[Verdicts | None] = [None, None]
@@ -98,7 +98,7 @@ class RoomCheck:
     def needs(self, pod: Pod) -> Ints:
         return self._fit.tables(pod.template)[0]
 
-    def verdicts(self, pod: Pod, ahead: Ahead | None, emptied: Ints | None = None) -> Verdicts:
+    def verdicts(self, pod: Pod, ahead: Nominated | None, emptied: Ints | None = None) -> Verdicts:
         """Judge the nodes as they are, or by the room that they have without the pods of lower priority."""
         needs, which = self._fit.tables(pod.template)[0], emptied is not None
         verdicts = self._verdicts[which]
@@ -107,17 +107,17 @@ class RoomCheck:
         verdicts.update(self._snapshot, self._snapshot.free if emptied is None else emptied, needs, ahead)
         return verdicts
 
-    def passes(self, pod: Pod, ahead: Ahead | None, row: int) -> bool:
+    def passes(self, pod: Pod, ahead: Nominated | None, row: int) -> bool:
         others = ahead.get(row, ()) if ahead else ()
         return not self.barred[row] and self._snapshot.has_room(
             self._snapshot.free[:, row].tolist(), pod, others
         )
 
-    def reasons(self, pod: Pod, ahead: Ahead | None) -> tuple[Reasons, tuple[BuiltIn, ...]]:
+    def reasons(self, pod: Pod, ahead: Nominated | None) -> tuple[Reasons, tuple[BuiltIn, ...]]:
         """Return how many nodes give each reason, and the plugins that reject any."""
         if self._reasons is None:
-            found = findings(self._static, pod, Nodes(self._snapshot))
-            self._reasons = list(counted(found).items()), tuple(finding.plugin for finding in found)
+            found = node_statuses(self._static, pod, Nodes(self._snapshot))
+            self._reasons = list(counted(found).items()), tuple(status.plugin for status in found)
         reasons, plugins = self._reasons
         counts = self.verdicts(pod, ahead).counts.tolist()
         lacks = zip(self._fit.tables(pod.template)[1], counts, strict=True)

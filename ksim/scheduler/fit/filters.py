@@ -12,12 +12,12 @@ from ksim.cluster.records import Pod
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.nodes import Nodes
 
-Ahead = dict[int, list[Pod]]
+Nominated = dict[int, list[Pod]]
 Reasons = list[tuple[str, int]]
 """Each with how many nodes give it."""
 
 
-class Finding(NamedTuple):
+class NodeStatus(NamedTuple):
     """The nodes for which this is a reason. Each node has reasons from one plugin: the first that failed."""
 
     plugin: BuiltIn
@@ -26,7 +26,9 @@ class Finding(NamedTuple):
     resolvable: bool
 
 
-def rejected(filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Ahead | None = None) -> Mask:
+def run_filter_plugins(
+    filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Nominated | None = None
+) -> Mask:
     """Return the nodes that fail, with or without the nominated pods that are `ahead`. Do not write to it."""
     failed = None
     for plugin in filters:
@@ -38,34 +40,36 @@ def rejected(filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Ahead | None
         positions, crowded = _with_nominated(nodes, ahead, failed)
         if len(positions):
             failed = failed.copy()
-            failed[positions] = rejected(filters, pod, crowded)
+            failed[positions] = run_filter_plugins(filters, pod, crowded)
     return failed
 
 
-def findings(filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Ahead | None = None) -> list[Finding]:
-    found: list[Finding] = []
+def node_statuses(
+    filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Nominated | None = None
+) -> list[NodeStatus]:
+    found: list[NodeStatus] = []
     if not len(nodes):
         return found
     unexplained = np.ones(len(nodes), np.bool_)
     if ahead:
         positions, crowded = _with_nominated(nodes, ahead, None)
-        for finding in findings(filters, pod, crowded) if len(positions) else ():
+        for status in node_statuses(filters, pod, crowded) if len(positions) else ():
             mask = np.zeros(len(nodes), np.bool_)
-            mask[positions] = finding.mask
-            found.append(finding._replace(mask=mask))
+            mask[positions] = status.mask
+            found.append(status._replace(mask=mask))
             unexplained &= ~mask
     for plugin in filters:
         passed_so_far = unexplained
         for rejection in plugin.filter_nodes(pod, nodes):
             for part in rejection.parts() if rejection.parts else (rejection,):
                 if np.count_nonzero(mask := part.mask & passed_so_far):
-                    found.append(Finding(plugin, part.reason, mask, part.resolvable))
+                    found.append(NodeStatus(plugin, part.reason, mask, part.resolvable))
             if plugin is not filters[-1]:
                 unexplained = unexplained & ~rejection.mask
     return found
 
 
-def _with_nominated(nodes: Nodes, ahead: Ahead, skipped: Mask | None) -> tuple[Ints, Nodes]:
+def _with_nominated(nodes: Nodes, ahead: Nominated, skipped: Mask | None) -> tuple[Ints, Nodes]:
     if nodes.rows is None:
         rows = positions = np.array([row for row in ahead if skipped is None or not skipped[row]], np.int64)
     else:
@@ -78,11 +82,11 @@ def _with_nominated(nodes: Nodes, ahead: Ahead, skipped: Mask | None) -> tuple[I
     return positions, nodes.subset(positions).with_pods([ahead[row] for row in rows.tolist()], 1)
 
 
-def counted(found: Iterable[Finding]) -> Counter[str]:
+def counted(found: Iterable[NodeStatus]) -> Counter[str]:
     reasons: Counter[str] = Counter()
-    for finding in found:
-        if finding.reason:
-            reasons[finding.reason] += int(np.count_nonzero(finding.mask))
+    for status in found:
+        if status.reason:
+            reasons[status.reason] += int(np.count_nonzero(status.mask))
     return reasons
 
 

@@ -31,7 +31,7 @@ def _ranked(node: Node) -> list[tuple[int, float, int, Pod]]:
     )
 
 
-def resident_table(snapshot: Snapshot) -> Ints:
+def pod_table(snapshot: Snapshot) -> Ints:
     """Return, by row and slot, each pod's priority, start in microseconds and requests, by importance."""
     slots, resources = max(4, 1 << (snapshot.most_held - 1).bit_length()), len(snapshot.resources)
 

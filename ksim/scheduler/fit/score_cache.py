@@ -17,7 +17,7 @@ _HEADER = 6
 _NONE: Ints = np.zeros(0, np.int64)
 
 
-class Ratings:
+class NodeScores:
     """For one size of pod. The search kernel follows the `recipe`, and fills in `by_row`."""
 
     __slots__ = ("by_row", "recipe", "scarce")
@@ -29,7 +29,7 @@ class Ratings:
         """Whether the last search went through many nodes and found one at most."""
 
 
-class _Stencil(Ratings):
+class _Stencil(NodeScores):
     """Serves one size after another, of those that ask for CPU and memory alone."""
 
     __slots__ = ("_amounts", "_places")
@@ -48,7 +48,7 @@ class _Stencil(Ratings):
         return self
 
 
-class Rater:
+class ScoreCache:
     """Stands in for one profile's NodeResourcesFit and BalancedAllocation in the search."""
 
     def __init__(self, snapshot: Snapshot, at: dict[str, list[BuiltIn]], weights: dict[str, int]) -> None:
@@ -60,13 +60,13 @@ class Rater:
         )
         self.rule = _NONE if self.fit is None else self.fit.rule
         self._weights = [weights[one.name] if one else 0 for one in (self.fit, self.balance)]
-        self._kept: dict[tuple[int, ...], Ratings | None] = {}
+        self._kept: dict[tuple[int, ...], NodeScores | None] = {}
         """By recipe, or by CPU and memory if those are all. None stands for a size that has come once."""
         self._once: _Stencil | None = None
 
-    def of(self, template: Template) -> Ratings:
+    def of(self, template: Template) -> NodeScores:
         """Return them with room for every row. A size gets ratings of its own only when it comes again."""
-        size, rows, kept = template.size, len(self._snapshot.load_stamps), self._kept
+        size, rows, kept = template.size, len(self._snapshot.load_versions), self._kept
         usual = size.scored is size.requests and size.cpu and size.memory and not size.unusual
         key = (size.cpu, size.memory) if usual else self._recipe(size)
         if len(kept) > _MOST_SIZES or len(kept) * rows > _MOST_KEPT:
@@ -77,7 +77,7 @@ class Rater:
             kept[key] = None
             self._once = self._once or _Stencil(self._recipe(size))
             return self._once.filled(size, rows)
-        ratings = template.cache[self] = kept[key] = kept.get(key) or Ratings(
+        ratings = template.cache[self] = kept[key] = kept.get(key) or NodeScores(
             self._recipe(size) if usual else key
         )
         if len(ratings.by_row) < rows:

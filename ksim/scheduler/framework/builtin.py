@@ -31,14 +31,14 @@ class On:
 
 
 @dataclass(slots=True)
-class Change:
+class ClusterEvent:
     kind: int
     pod: Pod | None = None
     node: Node | None = None
     before: NodeBefore | None = None
     rules_before: Rules | None = None
     since: int = -1
-    """It bears only on pods that failed after this stamp of the queue."""
+    """It bears only on pods that failed after this sequence of the queue."""
 
 
 class BuiltIn(Plugin):
@@ -66,7 +66,7 @@ class BuiltIn(Plugin):
         """Whether its score could differ between nodes. The answer is kept until the layout changes."""
         return True
 
-    def hint(self, pod: Pod, change: Change) -> bool:
+    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
         """Upstream's queueing hint: whether the change may let a pod fit that this plugin rejected."""
         return True
 

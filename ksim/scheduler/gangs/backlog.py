@@ -22,7 +22,7 @@ class _Place:
     """Whether its first pod is in the queue."""
 
 
-class Lines:
+class GangBacklog:
     """Gangs that lack the same room wait in a line. One pod of the first stays in the queue for them all."""
 
     def __init__(self, scheduler: "Scheduler") -> None:

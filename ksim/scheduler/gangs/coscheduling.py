@@ -15,12 +15,12 @@ from ksim.cluster.peers import Ints
 from ksim.cluster.records import Node, Pod, Stuck, Subject
 from ksim.cluster.rules import Rules
 from ksim.scheduler.fit.room import room_below
-from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import Answer, Only, PluginArgs, Preemption, Reads, Wait
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
-from ksim.scheduler.gangs.backlog import Lines
-from ksim.scheduler.gangs.placement import Layout, Trial
-from ksim.scheduler.gangs.pod_groups import Gang, Roster, is_in_gang
+from ksim.scheduler.gangs.backlog import GangBacklog
+from ksim.scheduler.gangs.placement import Placement, Trial
+from ksim.scheduler.gangs.pod_groups import Gang, PodGroups, is_in_gang
 from ksim.scheduler.gangs.room import most_that_fit, shortfall
 from ksim.scheduler.plugins.simple import PrioritySort
 from ksim.scheduler.preemption.view import ClusterView
@@ -61,20 +61,20 @@ class GangScheduling(BuiltIn):
     hints_on = On.ANY
 
     def __init__(self) -> None:
-        self._chosen: tuple[Pod, Layout] | None = None
+        self._chosen: tuple[Pod, Placement] | None = None
         """The pod whose attempt has found room for its gang."""
         self._joining: dict[Pod, Node] = {}
         """The pods that are taking their room in this cycle."""
         self._trying = False
 
     def attach(self, scheduler: "Scheduler") -> None:
-        self._core, self._lines = scheduler, Lines(scheduler)
+        self._core, self._backlog = scheduler, GangBacklog(scheduler)
 
     @cached_property
-    def _roster(self) -> Roster:
+    def _gangs(self) -> PodGroups:
         self.cluster.on.stuck.append(self._stuck)
         self.cluster.on.notes.append(self._notes)
-        return Roster(self.cluster, self._wake)
+        return PodGroups(self.cluster, self._wake)
 
     def applies(self, rules: Rules) -> bool:
         return is_in_gang(rules)
@@ -87,7 +87,7 @@ class GangScheduling(BuiltIn):
         if self._trying or not (core.attempts.trying is pod or core.dry_run):
             return None
         self._chosen = None
-        gang = self._roster.of(pod)
+        gang = self._gangs.of(pod)
         if gang is None or pod.node_name or pod.assumed:
             return None
         if gang.refused_at == (self.scheduler.now, self.snapshot.version) and not core.dry_run:
@@ -104,9 +104,9 @@ class GangScheduling(BuiltIn):
         reason, alone = self._unready(gang, len(waiting), needed), needed <= 0 or len(waiting) == 1
         crowded = not (reason or alone or self._core.dry_run or self._may_fit(waiting, needed))
         if crowded:
-            self._lines.join(gang, waiting, needed, pod)
+            self._backlog.join(gang, waiting, needed, pod)
         elif not self._core.dry_run:
-            self._lines.leave(gang, pod)
+            self._backlog.leave(gang, pod)
         if reason:
             return self._refuse(gang, reason)
         if alone:
@@ -157,7 +157,7 @@ class GangScheduling(BuiltIn):
             gang.refusal, gang.refused_at = refusal, (self.scheduler.now, self.snapshot.version)
         return refusal
 
-    def _choose(self, pod: Pod, gang: Gang, trial: Trial, layout: Layout) -> str | Only:
+    def _choose(self, pod: Pod, gang: Gang, trial: Trial, layout: Placement) -> str | Only:
         for member in gang.waiting:
             self._core.nominator.nominate(member, None, placed_on=layout.nodes.get(member))
         first, node = next(iter(layout.nodes)), layout.nodes.get(pod)
@@ -209,7 +209,7 @@ class GangScheduling(BuiltIn):
     # Placing
 
     def permit(self, pod: Pod, node: NodeInfo) -> Answer:
-        gang, chosen, self._chosen = self._roster.of(pod), self._chosen, None
+        gang, chosen, self._chosen = self._gangs.of(pod), self._chosen, None
         if gang is None or chosen is None or chosen[0] is not pod:
             return self._wait(pod, gang) if gang and pod in self._joining else None
         gang.refusal = gang.refused_at = None
@@ -232,7 +232,7 @@ class GangScheduling(BuiltIn):
 
     def unreserve(self, pod: Pod, node: NodeInfo) -> None:
         """Another plugin turned it away, or its node is gone. The pause keeps that from repeating at once."""
-        gang = self._roster.of(pod)
+        gang = self._gangs.of(pod)
         if gang is not None and gang.missing(len(gang.members)) > 0:
             pause = max(self._args(pod).pod_group_backoff_seconds, _SHORTEST_PAUSE)
             gang.not_before = self._retry(gang, self.scheduler.now + pause)
@@ -247,9 +247,9 @@ class GangScheduling(BuiltIn):
 
     # Waking
 
-    def hint(self, pod: Pod, change: Change) -> bool:
+    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
         """One pod is woken for the whole gang."""
-        gang = self._roster.of(pod)
+        gang = self._gangs.of(pod)
         if gang is None:
             return True
         if change.kind == On.POD_BOUND and not (pod.template.rules.terms or pod.template.rules.spread):
@@ -263,7 +263,7 @@ class GangScheduling(BuiltIn):
 
     def _wake(self, gang: Gang) -> None:
         gang.refused_at = None
-        self._lines.leave(gang)
+        self._backlog.leave(gang)
         for member in gang.waiting:
             self.scheduler.activate(member)
 
@@ -300,13 +300,13 @@ class GangScheduling(BuiltIn):
     def _stuck(self) -> Iterator[Stuck]:
         found = (
             Stuck(str(gang), gang.waiting[0].created, why)
-            for gang in self._roster
+            for gang in self._gangs
             if self._own(gang) and (why := self._never_fits(gang))
         )
         return islice(found, _MOST_REPORTED)
 
     def _notes(self, subject: Subject) -> Iterator[str]:
-        gang = self._roster.of(subject) if isinstance(subject, Pod) else None
+        gang = self._gangs.of(subject) if isinstance(subject, Pod) else None
         if gang is not None and gang.spec is not None and self._own(gang):
             yield f"It belongs to {gang}, of which {gang.spec.min_member} pods must be placed together."
             if why := self._never_fits(gang):

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 from ksim.cluster.hypothesis import Hypothesis
 from ksim.cluster.records import Node, Pod
-from ksim.scheduler.fit.filters import counted, findings, rejected
+from ksim.scheduler.fit.filters import counted, node_statuses, run_filter_plugins
 
 if TYPE_CHECKING:
-    from ksim.scheduler.fit.active_plugins import Plan
+    from ksim.scheduler.fit.active_plugins import ActivePlugins
     from ksim.scheduler.scheduler import Scheduler
 
 
 @dataclass(slots=True)
-class Layout:
+class Placement:
     """Where the pods would go, in the order in which they must be placed."""
 
     nodes: dict[Pod, Node] = field(default_factory=dict)
@@ -32,7 +32,7 @@ class Trial:
         self._scheduler, self._cycle, self._snapshot = scheduler, scheduler.cycle, scheduler.cluster.snapshot
         self._pods, self._needed = sorted(pods, key=lambda pod: -pod.priority), needed
 
-    def in_free_room(self) -> Layout:
+    def in_free_room(self) -> Placement:
         """Scores can spread small pods over the room that a large one needs, so packing gets a second try."""
         layout = self._lay_out(self._pods, scored=True)
         first = self._pods[0].template
@@ -46,22 +46,22 @@ class Trial:
                     return packed
         return layout
 
-    def with_preemption(self) -> Layout:
+    def with_preemption(self) -> Placement:
         return self._lay_out(self._pods, scored=True, preempting=True)
 
     def fits_first(self, pod: Pod, node: Node) -> bool:
         """Whether the pod passes there before the others are placed, as with affinity it may not."""
         plan, ahead = self._plan(pod), self._cycle.ahead_of(pod)
         nodes = self._cycle.everywhere.nodes
-        return not rejected(plan.filters, pod, nodes, ahead)[node.row]
+        return not run_filter_plugins(plan.filters, pod, nodes, ahead)[node.row]
 
-    def _plan(self, pod: Pod) -> "Plan":
+    def _plan(self, pod: Pod) -> "ActivePlugins":
         plan = self._scheduler.plan(pod)
         assert plan is not None
         return plan
 
-    def _lay_out(self, pods: list[Pod], *, scored: bool, preempting: bool = False) -> Layout:
-        layout = Layout()
+    def _lay_out(self, pods: list[Pod], *, scored: bool, preempting: bool = False) -> Placement:
+        layout = Placement()
         with Hypothesis(self._snapshot) as hypothesis, self._without_own_nominations():
             left = self._deal(pods, layout, hypothesis, scored=scored)
             for pod in left if preempting else ():
@@ -71,7 +71,7 @@ class Trial:
                 layout.obstacle = self._obstacle(left[0])
         return layout
 
-    def _deal(self, pods: list[Pod], layout: Layout, hypothesis: Hypothesis, *, scored: bool) -> list[Pod]:
+    def _deal(self, pods: list[Pod], layout: Placement, hypothesis: Hypothesis, *, scored: bool) -> list[Pod]:
         """Return the pods that do not fit. One that needs others near it is tried again after them."""
         left: list[Pod] = []
         for pod in pods:
@@ -83,7 +83,7 @@ class Trial:
             return self._deal(left, layout, hypothesis, scored=scored)
         return left
 
-    def _place(self, pod: Pod, layout: Layout, hypothesis: Hypothesis, *, scored: bool) -> bool:
+    def _place(self, pod: Pod, layout: Placement, hypothesis: Hypothesis, *, scored: bool) -> bool:
         plan, cycle = self._plan(pod), self._cycle
         search = cycle.pre_filter(plan, pod)
         # Choosing draws a random number, which `explain` must not.
@@ -98,7 +98,7 @@ class Trial:
         hypothesis.add_pod(pod, node)
         return True
 
-    def _preempt(self, pod: Pod, layout: Layout, hypothesis: Hypothesis) -> None:
+    def _preempt(self, pod: Pod, layout: Placement, hypothesis: Hypothesis) -> None:
         plan = self._plan(pod)
         diagnosis = self._scheduler.attempts.diagnose(plan, pod, self._cycle.pre_filter(plan, pod))
         if diagnosis.retry_at is not None:
@@ -119,7 +119,7 @@ class Trial:
         search = self._cycle.pre_filter(plan, pod)
         if search.refusal or not len(search.nodes):
             return search.refusal or "no node to try"
-        reasons = counted(findings(plan.filters, pod, search.nodes, self._cycle.ahead_of(pod)))
+        reasons = counted(node_statuses(plan.filters, pod, search.nodes, self._cycle.ahead_of(pod)))
         return ", ".join(sorted(f"{count} {reason}" for reason, count in reasons.items()))
 
     @contextmanager

@@ -76,7 +76,7 @@ class Gang:
         return f"gang {key.name}" if isinstance(key, Work) else f"PodGroup {key.namespace}/{key.name}"
 
 
-class Roster:
+class PodGroups:
     """Made when the first pod of a gang is tried, so that other runs do not pay for its watchers."""
 
     def __init__(self, cluster: Cluster, on_changed: Callable[[Gang], object]) -> None:

@@ -10,7 +10,7 @@ from ksim.api.selectors import Selector
 from ksim.cluster.peers import Ints, Mask, PodQuery, Scope, Tally
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules, Term
-from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import MAX_NODE_SCORE, PluginArgs, Reads, Rejection, Scores
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
@@ -59,7 +59,7 @@ class InterPodAffinity(BuiltIn):
         least, span = raw.min(), raw.max() - raw.min()
         return (MAX_NODE_SCORE * ((raw - least) / span)).astype(np.int64) if span else None
 
-    def hint(self, pod: Pod, change: Change) -> bool:
+    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
         rules = pod.template.rules
         if change.pod is None:
             return self._node_hint(rules, change)
@@ -137,7 +137,7 @@ class InterPodAffinity(BuiltIn):
     def _repels(self, rules: Rules, other: Rules) -> bool:
         return bool(self._aimed_at(other, _required(rules.terms, anti=True)))
 
-    def _node_hint(self, rules: Rules, change: Change) -> bool:
+    def _node_hint(self, rules: Rules, change: ClusterEvent) -> bool:
         if change.node is None:
             return False
         labels, before = change.node.labels, change.before

@@ -7,7 +7,7 @@ import numpy as np
 from ksim.api import placement
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import Rules
-from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import Only, PluginArgs, Rejection, Scores, scaled_to_best
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
@@ -62,7 +62,7 @@ class NodeAffinity(BuiltIn):
 
         return scaled_to_best(nodes.column((self, pod.template.rules.nodes), liking, np.int64))
 
-    def hint(self, pod: Pod, change: Change) -> bool:
+    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
         node, rules = change.node, pod.template.rules.nodes
         if node is None or not (
             self._enforced(node.name, node.labels) and rules.selects(node.name, node.labels)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import HostPort, Rules
-from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import Reads, Rejection
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
@@ -26,7 +26,7 @@ class NodePorts(BuiltIn):
                 taken |= nodes.count(self.snapshot.peers.carrying(port)) > 0
         return (Rejection(taken, "node(s) didn't have free ports for the requested pod ports"),)
 
-    def hint(self, pod: Pod, change: Change) -> bool:
+    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
         return change.pod is not None and _clash(pod, change.pod) is not None
 
     def describe(self, pod: Pod, node: NodeInfo) -> str | None:

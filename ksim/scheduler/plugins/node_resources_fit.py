@@ -15,7 +15,7 @@ from ksim.cluster.peers import Ints
 from ksim.cluster.records import Pod
 from ksim.cluster.size import Amounts, Size
 from ksim.cluster.template import Template
-from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import PluginArgs, Reads, Rejection, Scores
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 from ksim.scheduler.plugins.resource_scoring import DEFAULT_RESOURCES, Resources, Scored, as_table
@@ -97,7 +97,7 @@ class NodeResourcesFit(BuiltIn):
         fit_scores.run(snapshot.allocatable, snapshot.free, snapshot.defaults, rows, asks, self.rule, scores)
         return scores
 
-    def hint(self, pod: Pod, change: Change) -> bool:
+    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
         node, before, needs = change.node, change.before, self.needs(pod.template.size)
         if node is None or any(amount > node.allocatable[name] for name, amount in needs.items()):
             return False

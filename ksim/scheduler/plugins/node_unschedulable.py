@@ -7,7 +7,7 @@ import numpy as np
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
 from ksim.cluster.snapshot import CORDON
-from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import Rejection
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
@@ -22,7 +22,7 @@ class NodeUnschedulable(BuiltIn):
         cordoned = nodes.column("unschedulable", lambda node: node.unschedulable, np.bool_)
         return (Rejection(cordoned, "node(s) were unschedulable", False),)
 
-    def hint(self, pod: Pod, change: Change) -> bool:
+    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
         was_cordoned = change.before is None or change.before.unschedulable
         return was_cordoned and change.node is not None and not change.node.unschedulable
 

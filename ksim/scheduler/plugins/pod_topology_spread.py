@@ -17,7 +17,7 @@ from ksim.cluster.draws import Floats
 from ksim.cluster.peers import Domains, Ints, Mask, PodQuery, Scope, Tally
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import NodeRules, Rules, Spread
-from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import MAX_NODE_SCORE, PluginArgs, Reads, Rejection, Scores
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 from ksim.scheduler.kernel import Kernel
@@ -164,7 +164,7 @@ class PodTopologySpread(BuiltIn):
             scores[positions] = self._score(constraints.soft, nodes.subset(positions))
         return scores
 
-    def hint(self, pod: Pod, change: Change) -> bool:
+    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
         hard, peers = self._constraints(pod).hard, self.snapshot.peers
         if change.pod is not None:
             after, before = change.pod.template.rules, change.rules_before

@@ -6,7 +6,7 @@ import numpy as np
 
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
-from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import Rejection, Scores, scaled_to_best
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
@@ -37,7 +37,7 @@ class TaintToleration(BuiltIn):
         )
         return scaled_to_best(counts, reverse=True)
 
-    def hint(self, pod: Pod, change: Change) -> bool:
+    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
         rules = pod.template.rules.nodes
         was_barred = change.before is None or bool(rules.untolerated(change.before.taints, *HARD))
         return was_barred and change.node is not None and not rules.untolerated(change.node.taints, *HARD)

@@ -4,7 +4,7 @@ from ksim.api.storage import PersistentVolumeClaim
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
 from ksim.cluster.volumes import claims_of
-from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import Reads
 
 
@@ -16,7 +16,7 @@ class VolumePlugin(BuiltIn):
     def applies(self, rules: Rules) -> bool:
         return bool(rules.claims)
 
-    def hint(self, pod: Pod, change: Change) -> bool:
+    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
         if change.pod is not None:
             return bool(change.pod.template.rules.claims)
         return (

@@ -10,14 +10,14 @@ from ksim.cluster.apiserver.budgets import Budget, Budgets
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Pod
 from ksim.cluster.snapshot import Snapshot
-from ksim.scheduler.fit.room import PRIORITY, REQUESTS, by_importance, resident_table
+from ksim.scheduler.fit.room import PRIORITY, REQUESTS, by_importance, pod_table
 from ksim.scheduler.framework.nodes import Grid, Layer, Nodes, Slots
 from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.search_kernels import NO_LINES
 
 
 class Room(NamedTuple):
-    """All that decides whether the pod fits, as `RoomCheck` gives it."""
+    """All that decides whether the pod fits, as `FilterCache` gives it."""
 
     needs: Ints
     kept: Ints
@@ -103,7 +103,7 @@ class Victims:
         self, snapshot: Snapshot, rows: Ints, priority: int, spare: Callable[[Pod], bool] | None
     ) -> None:
         self.nodes, self.rows, self._priority = Nodes(snapshot, rows), rows, priority
-        self.table = resident_table(snapshot)
+        self.table = pod_table(snapshot)
         """By row, where the others are by position."""
         self._slots = Slots(partial(_grid, self.nodes, self.table.shape[1]))
         self.chosen: Mask = np.empty((len(rows), self.table.shape[1]), np.bool_)

@@ -13,8 +13,8 @@ from ksim.cluster.gpus import gpus_held
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Pod
-from ksim.scheduler.fit.filter_cache import RoomCheck, kept_room
-from ksim.scheduler.fit.filters import Ahead, counted, findings, rejected, unavailable
+from ksim.scheduler.fit.filter_cache import FilterCache, kept_room
+from ksim.scheduler.fit.filters import Nominated, counted, node_statuses, run_filter_plugins, unavailable
 from ksim.scheduler.fit.room import any_below, by_importance, room_below, start_of
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.interface import Preemption
@@ -37,8 +37,8 @@ class ClusterView:
         filters: list[BuiltIn],
         pod: Pod,
         resolvable: Ints,
-        ahead: Ahead | None,
-        check: RoomCheck | None,
+        ahead: Nominated | None,
+        check: FilterCache | None,
     ) -> None:
         self._cluster, self._snapshot, self._progress = cluster, cluster.snapshot, progress
         self._filters, self._pod, self._ahead = filters, pod, ahead
@@ -165,7 +165,7 @@ class ClusterView:
         victims.minimise(judge, self._cluster.budgets, key)
         return victims
 
-    def vigil(self, ahead_of: Callable[[Pod], Ahead | None]) -> Vigil | None:
+    def vigil(self, ahead_of: Callable[[Pod], Nominated | None]) -> Vigil | None:
         """Return what the pod waits for, now that PostFilter has evicted nothing for it."""
         if self._pod.nominated is not None and not self.found_nothing:
             until, spared = math.inf, None
@@ -193,7 +193,9 @@ class ClusterView:
             emptied = self._emptied
             with_victims = (emptied.free_matrix()[2] != self._snapshot.free[2, self.resolvable]).nonzero()[0]
             hopeful -= len(with_victims)
-            reasons = counted(findings(self._filters, self._pod, emptied.subset(with_victims), self._ahead))
+            reasons = counted(
+                node_statuses(self._filters, self._pod, emptied.subset(with_victims), self._ahead)
+            )
         unhelped = size - len(self.resolvable)
         return unavailable(size, ((_NOT_HELPFUL, unhelped), (_NO_VICTIMS, hopeful), *reasons.items()))
 
@@ -226,7 +228,7 @@ class ClusterView:
         return left > 1e-7
 
     def _fails(self, nodes: Nodes) -> Mask:
-        return rejected(self._filters, self._pod, nodes, self._ahead)
+        return run_filter_plugins(self._filters, self._pod, nodes, self._ahead)
 
     @cached_property
     def _emptied(self) -> Nodes:

@@ -8,7 +8,7 @@ from ksim.api import scheduler_config as api
 from ksim.api.errors import InputError
 from ksim.api.fields import FieldError, FieldPath
 from ksim.cluster.cluster import Cluster
-from ksim.scheduler.fit.score_cache import Rater
+from ksim.scheduler.fit.score_cache import ScoreCache
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.guarded import Guarded, raised
 from ksim.scheduler.framework.interface import POINTS, Handle, Plugin, overrides
@@ -62,7 +62,7 @@ class Profile:
         self.at = {point: self._plugins_at(point, everywhere) for point in POINTS}
         for point, setting in _CHOSEN.items():
             self._apply_choice(point, setting)
-        self.rater = Rater(cluster.snapshot, self.at, self.weights)
+        self.score_cache = ScoreCache(cluster.snapshot, self.at, self.weights)
         if len(self.at["queue_sort"]) != 1:
             names = " and ".join(plugin.name for plugin in self.at["queue_sort"])
             advice = f"{names} are. Disable all but one" if names else "none is. Enable PrioritySort"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ksim.cluster.records import Pod
-from ksim.scheduler.framework.builtin import BuiltIn, Change, On
+from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import Preemption
 from ksim.scheduler.queue.retry_when import Vigil
 
@@ -44,7 +44,7 @@ class Failure:
         self.notes: list[str] | None = None
         """What PostFilter said."""
 
-    def woken_by(self, pod: Pod, change: Change) -> bool:
+    def woken_by(self, pod: Pod, change: ClusterEvent) -> bool:
         return bool(self.wakes_on & change.kind) or any(
             plugin.hints_on & change.kind and plugin.hint(pod, change) for plugin in self.plugins
         )

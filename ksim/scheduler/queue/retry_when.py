@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
-from ksim.scheduler.fit.filters import Ahead
+from ksim.scheduler.fit.filters import Nominated
 
 
 @dataclass(slots=True)
@@ -14,7 +14,7 @@ class Vigil:
 
     cluster: Cluster
     pod: Pod
-    ahead_of: Callable[[Pod], Ahead | None] | None
+    ahead_of: Callable[[Pod], Nominated | None] | None
     until: float
     spared: Container[Pod] | None
     """The pods that its policy will not evict, or None if it may evict none."""
@@ -29,7 +29,7 @@ class Vigil:
         if self.pod.nominated is not self.nominated:
             return False
         if self.version != snapshot.version:
-            for row in (snapshot.load_stamps[: len(snapshot.nodes)] > self.version).nonzero()[0].tolist():
+            for row in (snapshot.load_versions[: len(snapshot.nodes)] > self.version).nonzero()[0].tolist():
                 node = snapshot.nodes[row]
                 if node is self.nominated or self._may_take(node):
                     return False

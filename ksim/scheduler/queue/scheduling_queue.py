@@ -10,7 +10,7 @@ from ksim.api.scheduler_config import KubeSchedulerConfiguration
 from ksim.cluster.clock import Hold, Timer
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod
-from ksim.scheduler.framework.builtin import BuiltIn, Change
+from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent
 from ksim.scheduler.queue.batch import Batch
 from ksim.scheduler.queue.failure import Failure
 
@@ -25,7 +25,7 @@ class SchedulingQueue:
         self.backoff: list[tuple[int, Any, int, Batch]] = []
         self.unschedulable: dict[Batch, None] = {}
         """Oldest failure first."""
-        self.stamp = 0
+        self.sequence = 0
         self.heard = 0
         """The kinds of change that may wake one of the unschedulable, and perhaps more."""
         self._clock, self._snapshot, self._key, self._wake = (
@@ -51,8 +51,8 @@ class SchedulingQueue:
         self._flush: Timer | None = None
 
     def add(self, pod: Pod) -> None:
-        self.stamp += 1
-        heappush(self.active, (self._key(pod), self.stamp, pod))
+        self.sequence += 1
+        heappush(self.active, (self._key(pod), self.sequence, pod))
 
     def pop(self) -> Pod | Batch | None:
         """With nothing active, an idle scheduler does not sit out a back-off."""
@@ -85,15 +85,15 @@ class SchedulingQueue:
         if not shared:
             batch.alone = True
             self._alone[pod] = batch
-        self._stamp(batch)
+        self._note_failure(batch)
         self._park(batch)
 
     def fail_all(self, batch: Batch) -> None:
         """Put a batch back whose pods all fail as the cluster is now."""
-        if not batch.cohorts:
+        if not batch.groups:
             return
         batch.attempts = min(batch.attempts + 1, self._most_attempts)
-        self._stamp(batch)
+        self._note_failure(batch)
         earlier = self._neighbour(batch.key, batch.priority, batch.attempts)
         if earlier is not None and earlier.can_join(batch):
             del self.unschedulable[earlier]
@@ -111,12 +111,12 @@ class SchedulingQueue:
         batch = self._alone.get(pod)
         if batch in self.unschedulable:
             del self.unschedulable[batch]
-            heappush(self.active, (batch.key, batch.stamp, batch))
+            heappush(self.active, (batch.key, batch.sequence, batch))
             self._wake()
 
-    def hear(self, changes: list[Change]) -> None:
+    def hear(self, changes: list[ClusterEvent]) -> None:
         """Requeue the pods that one of these changes may help."""
-        by_kind: dict[int, list[Change]] = {}
+        by_kind: dict[int, list[ClusterEvent]] = {}
         sure = 0
         for change in changes:
             by_kind.setdefault(change.kind, []).append(change)
@@ -127,17 +127,17 @@ class SchedulingQueue:
                 if not heard:
                     continue
                 woken = {
-                    cohort: None
-                    for cohort in batch.cohorts.values()
-                    if (pod := cohort.any_pod())
+                    group: None
+                    for group in batch.groups.values()
+                    if (pod := group.any_pod())
                     and any(
-                        batch.stamp > change.since and cohort.failure.woken_by(pod, change)
+                        batch.sequence > change.since and group.failure.woken_by(pod, change)
                         for change in chain.from_iterable(heard)
                     )
                 }
                 if not woken:
                     continue
-                if len(woken) < len(batch.cohorts):
+                if len(woken) < len(batch.groups):
                     batch.woken = woken
                     self._requeue(batch, stays=True)
                     continue
@@ -147,10 +147,10 @@ class SchedulingQueue:
         if not stays:
             del self.unschedulable[batch]
         if not self._backs_off:
-            heappush(self.active, (batch.key, batch.stamp, batch))
+            heappush(self.active, (batch.key, batch.sequence, batch))
             return
         delay = min(self._first_delay << (batch.attempts - 1), self._longest_delay)
-        heappush(self.backoff, (math.floor(batch.failed_at + delay), batch.key, batch.stamp, batch))
+        heappush(self.backoff, (math.floor(batch.failed_at + delay), batch.key, batch.sequence, batch))
 
     def _woken_part(self, batch: Batch, woken: dict[Any, None]) -> Batch:
         batch.woken = None
@@ -169,8 +169,8 @@ class SchedulingQueue:
             return None
         return batch if batch.layout == self._snapshot.layout else None
 
-    def _stamp(self, batch: Batch) -> None:
-        batch.stamp = self.stamp = self.stamp + 1
+    def _note_failure(self, batch: Batch) -> None:
+        batch.sequence = self.sequence = self.sequence + 1
         batch.failed_at = self._clock.now
         batch.version, batch.layout = self._snapshot.version, self._snapshot.layout
 
@@ -190,9 +190,9 @@ class SchedulingQueue:
         return ((failed_at + self._patience) // _FLUSH_PERIOD + 1) * _FLUSH_PERIOD
 
     def mark(self) -> int:
-        """Return a stamp that only batches of later failures exceed."""
+        """Return a sequence that only batches of later failures exceed."""
         self._latest.clear()
-        return self.stamp
+        return self.sequence
 
     def settle(self) -> None:
         """End a round."""

@@ -6,7 +6,7 @@ from ksim.cluster.records import Pod
 from ksim.cluster.snapshot import Snapshot
 from ksim.scheduler.attempt import Attempts, Choice
 from ksim.scheduler.fit.room import room_below
-from ksim.scheduler.queue.batch import Batch, Cohort
+from ksim.scheduler.queue.batch import Batch, EquivalenceGroup
 from ksim.scheduler.queue.failure import Diagnosis
 from ksim.scheduler.queue.scheduling_queue import SchedulingQueue
 
@@ -15,29 +15,29 @@ def sweep(
     batch: Batch, attempts: Attempts, queue: SchedulingQueue, snapshot: Snapshot
 ) -> Iterator[tuple[Pod, Choice | Diagnosis]]:
     """Yield the outcomes that must be acted on before the next pod is tried. The other pods are put back."""
-    failed: list[Cohort] = []
-    while len(batch.cohorts) > len(failed):
-        cohort = batch.first_hopeful(snapshot, room_below(snapshot, batch.priority))
-        if cohort is None:
+    failed: list[EquivalenceGroup] = []
+    while len(batch.groups) > len(failed):
+        group = batch.first_hopeful(snapshot, room_below(snapshot, batch.priority))
+        if group is None:
             break
-        rank, pod = cohort.members[0]
-        if cohort.head() is not pod:
-            batch.reindex(cohort, snapshot)
+        rank, pod = group.members[0]
+        if group.head() is not pod:
+            batch.reindex(group, snapshot)
             continue
-        outcome = attempts.attempt(pod, cohort.failure)
+        outcome = attempts.attempt(pod, group.failure)
         if isinstance(outcome, Diagnosis) and outcome.failure.shared:
-            batch.note(cohort, outcome.failure)
-            batch.set_aside(cohort)
-            failed.append(cohort)
+            batch.note(group, outcome.failure)
+            batch.set_aside(group)
+            failed.append(group)
             continue
-        batch.take(cohort, snapshot)
+        batch.take(group, snapshot)
         # Taking room cannot help a pod that lacks room. Anything else might, and those before must miss it.
         takes_room = not isinstance(outcome, Diagnosis) and outcome[1].binds_at_once
         if not (batch.lasting and takes_room and not pod.template.rules.terms):
-            queue.fail_all(batch.split(rank, list(batch.cohorts.values()), snapshot))
+            queue.fail_all(batch.split(rank, list(batch.groups.values()), snapshot))
             while failed:
                 batch.reindex(failed.pop(), snapshot)
         yield pod, outcome
-    for cohort in failed:
-        batch.reindex(cohort, snapshot)
+    for group in failed:
+        batch.reindex(group, snapshot)
     queue.fail_all(batch)

@@ -59,24 +59,24 @@ class FGD(GpuScore):
         self._typical = TypicalPods(counts, self.args.coverage)
         self._census, self._counted = Census(), 0
         self._known: dict[tuple[int, Need], Ints] = {}
-        """By the pod's shape: each row's score, and the load stamp at which it was worked out."""
+        """By the pod's shape: each row's score, and the load version at which it was worked out."""
         if not counts:
             self.cluster.on.pod_created.append(self._on_created)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
         assert nodes.rows is not None
-        stamps, shape = self.snapshot.load_stamps, (pod.requests[CPU], Need.of(pod.template.size))
+        versions, shape = self.snapshot.load_versions, (pod.requests[CPU], Need.of(pod.template.size))
         known = self._known.get(shape)
-        if known is None or known.shape[1] != len(stamps):
+        if known is None or known.shape[1] != len(versions):
             if len(self._known) >= _SHAPES_KEPT:
                 self._known.clear()
-            known = self._known[shape] = np.full((2, len(stamps)), -1, np.int64)
+            known = self._known[shape] = np.full((2, len(versions)), -1, np.int64)
         scores, seen = known
-        rows = nodes.rows[seen[nodes.rows] != stamps[nodes.rows]]
+        rows = nodes.rows[seen[nodes.rows] != versions[nodes.rows]]
         if len(rows):
             stale = Nodes(self.snapshot, rows)
             options = self._options(pod, device_table(stale), stale.free[CPU], self._accepting(rows))
-            scores[rows], seen[rows] = options.max(axis=1), stamps[rows]
+            scores[rows], seen[rows] = options.max(axis=1), versions[rows]
         current: Scores = scores[nodes.rows]
         return current
 
