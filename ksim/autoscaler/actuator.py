@@ -1,9 +1,8 @@
 """Taints, drains and deletes nodes."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from math import inf
-
-import simpy
 
 from ksim.api.node import Taint
 from ksim.autoscaler.drainability import counted_pods, must_move
@@ -20,8 +19,16 @@ from ksim.cluster.records import Node, Pod
 _CANDIDATE = Taint(key="DeletionCandidateOfClusterAutoscaler", effect="PreferNoSchedule")
 _RETRY_PERIOD, _POLL_PERIOD, _HEADROOM = 10.0, 5.0, 30.0
 
-_Steps = Generator[simpy.Event, object, str | None]
-"""They end with what went wrong, if anything."""
+
+@dataclass(slots=True, eq=False)
+class _Deletion:
+    """How far the removal of one node has come."""
+
+    node: Node
+    was_cordoned: bool
+    pods: list[Pod] = field(default_factory=list)
+    refused: dict[Pod, str] = field(default_factory=dict)
+    deadline: float = inf
 
 
 class Actuator:
@@ -69,60 +76,65 @@ class Actuator:
         else:
             record(STATUS, "ScaleDownEmpty", f'Scale-down: removing empty node "{node}"')
         record(node, "ScaleDown", "marked the node as toBeDeleted/unschedulable")
-        self._clock.process(self._delete(node, cordoned=node.unschedulable))
+        due = self._clock.now + settings.node_delete_delay_after_taint
+        self._clock.at(due, self._begin, _Deletion(node, node.unschedulable))
         self._cluster.taint(node, TO_BE_DELETED)
         self._cluster.update_node(node, unschedulable=True)
 
-    def _delete(self, node: Node, cordoned: bool) -> _Steps:
-        yield self._clock.sleep(self._settings.node_delete_delay_after_taint)
-        failure = (yield from self._drain(node)) if self.deleting.get(node) else None
+    def _begin(self, deletion: _Deletion) -> None:
+        if not self.deleting.get(deletion.node):
+            self._finish(deletion, None)
+            return
+        cutoff = self._settings.expendable_pods_priority_cutoff
+        counted = dict.fromkeys(counted_pods(deletion.node, self._ticker))
+        seen = [pod for pod in deletion.node.pods if pod in counted and pod.priority >= cutoff]
+        for pod in filter(is_daemon, seen):
+            evict(self._cluster, pod, self._grace(pod))
+        deletion.pods = list(filter(must_move, seen))
+        deletion.deadline = rounded(self._clock.now + self._settings.max_pod_eviction_time)
+        for pod in deletion.pods:
+            self._cluster.record(pod, "ScaleDown", "deleting pod for node scale down")
+        self._evict_pods(deletion)
+
+    def _evict_pods(self, deletion: _Deletion) -> None:
+        now, refused = self._clock.now, deletion.refused
+        if refused and now >= deletion.deadline:
+            for pod in refused:
+                self._cluster.record(pod, "ScaleDownFailed", "failed to delete pod for ScaleDown")
+            first, refusal = next(iter(refused.items()))
+            self._finish(deletion, f"pod {first} cannot be evicted: {refusal}")
+            return
+        answers = {pod: evict(self._cluster, pod, self._grace(pod)) for pod in refused or deletion.pods}
+        deletion.refused = {pod: str(refusal) for pod, refusal in answers.items() if refusal is not None}
+        if deletion.refused:
+            self._clock.at(now + _RETRY_PERIOD, self._evict_pods, deletion)
+        else:
+            deletion.deadline = rounded(now + self._settings.max_graceful_termination_sec + _HEADROOM)
+            self._wait_pods_to_disappear(deletion)
+
+    def _wait_pods_to_disappear(self, deletion: _Deletion) -> None:
+        left = next((pod for pod in deletion.pods if not pod.removed), None)
+        if left is None or self._clock.now >= deletion.deadline:
+            self._finish(deletion, f"pod {left} is still Terminating" if left else None)
+        else:
+            self._clock.at(
+                self._clock.now + _POLL_PERIOD, self._wait_pods_to_disappear, deletion, Phase.LOOPS
+            )
+
+    def _finish(self, deletion: _Deletion, failure: str | None) -> None:
+        node = deletion.node
         if self.deleting.pop(node, None) is None:  # Something else has removed it.
-            return None
+            return
         if failure is None:
             self._cloud.terminate(node)
         else:
             self.last_failure = self._clock.now
             self._cluster.record(node, "ScaleDownFailed", f"failed to drain the node: {failure}")
-            self._release(node, cordoned)
-        return failure
+            self._release(node, deletion.was_cordoned)
 
     def _release(self, node: Node, cordoned: bool) -> None:
         self._cluster.untaint(node, TO_BE_DELETED.key)
         self._cluster.update_node(node, unschedulable=cordoned)
-
-    def _drain(self, node: Node) -> _Steps:
-        cutoff = self._settings.expendable_pods_priority_cutoff
-        counted = dict.fromkeys(counted_pods(node, self._ticker))
-        seen = [pod for pod in node.pods if pod in counted and pod.priority >= cutoff]
-        for pod in filter(is_daemon, seen):
-            evict(self._cluster, pod, self._grace(pod))
-        pods = list(filter(must_move, seen))
-        return (yield from self._evict(pods)) or (yield from self._wait_for(pods))
-
-    def _evict(self, pods: list[Pod]) -> _Steps:
-        deadline = rounded(self._clock.now + self._settings.max_pod_eviction_time)
-        for pod in pods:
-            self._cluster.record(pod, "ScaleDown", "deleting pod for node scale down")
-        while refused := {
-            pod: refusal
-            for pod in pods
-            if (refusal := evict(self._cluster, pod, self._grace(pod))) is not None
-        }:
-            pods = list(refused)
-            yield self._clock.sleep(_RETRY_PERIOD)
-            if self._clock.now >= deadline:
-                for pod in pods:
-                    self._cluster.record(pod, "ScaleDownFailed", "failed to delete pod for ScaleDown")
-                return f"pod {pods[0]} cannot be evicted: {refused[pods[0]]}"
-        return None
-
-    def _wait_for(self, pods: list[Pod]) -> _Steps:
-        deadline = rounded(self._clock.now + self._settings.max_graceful_termination_sec + _HEADROOM)
-        while pods := [pod for pod in pods if not pod.removed]:
-            if self._clock.now >= deadline:
-                return f"pod {pods[0]} is still Terminating"
-            yield self._clock.sleep(_POLL_PERIOD, Phase.LOOPS)
-        return None
 
     def _grace(self, pod: Pod) -> float:
         given = pod.template.rules.spec.termination_grace_period_seconds

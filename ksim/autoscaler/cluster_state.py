@@ -1,7 +1,5 @@
 """What has been ordered, what has arrived, and what is in good health: upstream's ClusterStateRegistry."""
 
-from itertools import count
-
 from ksim.api.quantity import CPU, MEMORY
 from ksim.api.units import format_duration
 from ksim.autoscaler.groups import STATUS, NodeGroup, Pool
@@ -35,7 +33,7 @@ class ClusterStateRegistry:
         self.not_ready: dict[Node, None] = {}
         self.starting: dict[Node, None] = {}
         """The young among `not_ready`, which count as upcoming."""
-        self._orders = count()
+        self._orders = 0
 
     def discover(self) -> None:
         """Make the groups, once the pools have their first nodes."""
@@ -113,7 +111,8 @@ class ClusterStateRegistry:
     def _fill(self, group: NodeGroup) -> None:
         if group.unfilled and self._cloud.can_supply(group.pool.name, group.zone):
             for _ in range(group.unfilled):
-                order, due = next(self._orders), self._clock.now + group.pool.provision_times.next()
+                self._orders += 1
+                order, due = self._orders, self._clock.now + group.pool.provision_times.next()
                 group.booting[order] = self._clock.at(
                     due, self._deliver, (group, order), hold=self._hold(group)
                 )

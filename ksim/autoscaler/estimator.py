@@ -35,7 +35,7 @@ def estimate(
         )
 
     packing = _BinpackingEstimator(simulator, group, most_nodes)
-    with simulator.fork():
+    with simulator:
         for pods in sorted(waiting, key=bulk, reverse=True):
             packing.add(pods)
     return Option(group, node, len(dict.fromkeys(packing.placed.values())), list(packing.placed))
@@ -61,15 +61,18 @@ class _BinpackingEstimator:
             self.placed[pod] = node
             self._last_is_empty &= node is not self._last
 
+    def _fits(self, pod: Pod, node: Node) -> bool:
+        return not self._simulator.rejected_rows(pod)[node.row]
+
     def _opened(self) -> Mask:
         return np.arange(len(self._simulator.snapshot.nodes)) >= self._first_row
 
     def _old_node_for(self, pod: Pod) -> Node | None:
-        if self._last is None or self._simulator.fits(pod, self._last):
+        if self._last is None or self._fits(pod, self._last):
             return self._last
         # A pod on the last node may have made room on the others, by raising the emptiest host.
-        if any(one.constraint.topology_key == HOSTNAME for one in pod.template.rules.spread):
-            return self._simulator.find(pod, self._opened())
+        if any(spread.constraint.topology_key == HOSTNAME for spread in pod.template.rules.spread):
+            return self._simulator.first_fit(pod, self._opened())
         return None
 
     def _new_node_for(self, pod: Pod) -> Node | None:
@@ -77,4 +80,4 @@ class _BinpackingEstimator:
             return None
         self._left -= 1
         self._last, self._last_is_empty = self._simulator.open(self._group), True
-        return self._last if self._simulator.fits(pod, self._last) else None
+        return self._last if self._fits(pod, self._last) else None

@@ -27,15 +27,6 @@ class Expander:
         self._cluster, self._names = cluster, cluster.scenario.spec.autoscaler.expander
         self._draws = cluster.stream("expander")
         self._priorities: list[tuple[int, SchemaValidator]] = []
-        self._ready_nodes = 0
-        self._costs: dict[str, Callable[[Option], float]] = {
-            "least-waste": _waste,
-            "most-pods": lambda option: -len(option.pods),
-            "least-nodes": lambda option: option.nodes,
-            "price": self._price,
-            "priority": lambda option: -self._priority(option),
-            "random": lambda _: 0,
-        }
         if "price" in self._names:
             self._check_prices()
         if "priority" in self._names:
@@ -47,20 +38,27 @@ class Expander:
                 )
 
     def best_option(self, options: list[Option], ready_nodes: int) -> Option:
-        self._ready_nodes = ready_nodes
+        cost_by: dict[str, Callable[[Option], float]] = {
+            "least-waste": _waste,
+            "most-pods": lambda option: -len(option.pods),
+            "least-nodes": lambda option: option.nodes,
+            "price": lambda option: self._price(option, ready_nodes),
+            "priority": lambda option: -self._priority(option),
+            "random": lambda _: 0,
+        }
         for name in self._names:
-            costs = [self._costs[name](option) for option in options]
+            costs = list(map(cost_by[name], options))
             options = [option for option, cost in zip(options, costs, strict=True) if cost == min(costs)]
             if name == "random":
                 break
         return options[int(self._draws.next() * len(options))]
 
-    def _price(self, option: Option) -> float:
+    def _price(self, option: Option, ready_nodes: int) -> float:
         worth = sum(pod.requests[name] * price for pod in option.pods for name, price in _POD_PRICES.items())
         ratio = (option.nodes * (option.group.pool.hourly_cost or 0) + _STABILIZER) / (worth + _STABILIZER)
         if option.node.capacity[GPU]:
             return _GPU_UNFITNESS * ratio
-        preferred = 1000 << bisect_left(_CLUSTER_SIZES, self._ready_nodes)
+        preferred = 1000 << bisect_left(_CLUSTER_SIZES, ready_nodes)
         cores = max(option.node.capacity[CPU], 1)
         unfitness = max(preferred / cores, cores / preferred)
         return ((unfitness - 1) * (1 - math.tanh((option.nodes - 1) / 15)) + 1) * ratio

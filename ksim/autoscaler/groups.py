@@ -17,6 +17,9 @@ class Status:
     namespace: ClassVar[str] = "kube-system"
     name: ClassVar[str] = "cluster-autoscaler-status"
 
+    def __reduce__(self) -> str:
+        return "STATUS"
+
 
 STATUS = Status()
 

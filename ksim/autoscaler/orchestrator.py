@@ -78,9 +78,9 @@ class Orchestrator:
             for counts in causes:
                 counts[skipped] += 1
             return {}
-        with simulator.fork():
+        with simulator:
             node = simulator.open(group)
-            reasons = [simulator.reasons(pods[0], node) for pods in waiting]
+            reasons = [simulator.check_predicates(pods[0], node) for pods in waiting]
         for counts, found in zip(causes, reasons, strict=True):
             counts.update(found)
         return {index: None for index, found in enumerate(reasons) if not found}

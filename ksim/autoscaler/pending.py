@@ -76,8 +76,7 @@ class PendingPods:
         """Set the snapshot up as the autoscaler sees it, and return the pods that fit nowhere in it."""
         self.nodes_with_waiting_pods = {}
         for pod in self.expendable:
-            if pod.node is not None:
-                simulator.remove_pod(pod, pod.node)
+            simulator.remove_pod(pod, pod.node)
         waiting = self._waiting(simulator, draining)
         if not waiting:
             return []
@@ -109,8 +108,7 @@ class PendingPods:
                 self.nodes_with_waiting_pods[pod.nominated] = None
                 self._status.note([pod], "The cluster autoscaler leaves it to the preemption.")
         for pod in [pod for node in draining for pod in node.pods if self._is_recreated(pod)]:
-            if pod.node is not None:
-                simulator.remove_pod(pod, pod.node)
+            simulator.remove_pod(pod, pod.node)
             alike.setdefault(pod.template, []).append(pod)
         return list(filter(self._may_trigger, alike.values()))
 

@@ -146,7 +146,7 @@ class Planner:
         honoured = any(one.node_taints_policy == "Honor" for one in spreads)
         with simulator.tainted(node, TO_BE_DELETED) if honoured else nullcontext():
             for pod in pods:
-                place = simulator.find(pod, among, start + 1, hints.get(pod))
+                place = simulator.first_fit(pod, among, start + 1, hints.get(pod))
                 if place is None:
                     simulator.revert(mark)
                     return Reason(_NO_PLACE, f"pod {pod} fits on no other node")

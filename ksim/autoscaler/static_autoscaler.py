@@ -41,7 +41,7 @@ class ClusterAutoscaler:
     ) -> None:
         if not any(pool.autoscale for pool in cluster.scenario.spec.node_pools):
             return
-        self._cluster, self._scheduler, self._clock = cluster, scheduler, cluster.clock
+        self._cluster, self._cycle, self._clock = cluster, scheduler.cycle, cluster.clock
         self._settings = cluster.scenario.spec.autoscaler
         self._ticker = ticker = Ticker(
             cluster.clock, self._settings.scan_interval, self.run_once, always_tick
@@ -120,6 +120,7 @@ class ClusterAutoscaler:
         if self._state.update_scale_requests() or not self._check_health():
             return
         settings, deleting = self._settings, self._actuator.deleting
+        self._simulator.templates.clear()
         with self._simulator as simulator:
             waiting = self._pending.filter_out_schedulable(simulator, deleting)
             paused = bool(waiting) and self._pending.are_all_new(waiting)
@@ -134,7 +135,7 @@ class ClusterAutoscaler:
         self._actuator.update_soft_taints(self._planner.unneeded)
         if settings.enforce_node_group_min_size and self._orchestrator.scale_up_to_node_group_min_size():
             self._last_scale_up = self._clock.now
-        if self._scheduler.nominator.by_node or self._scheduler.binder.holds:
+        if self._cycle.fit.nominator.by_node or self._cycle.binder.assumed:
             # Nobody tells when these end without a binding.
             self._ticker.expect(self._clock.now, Hold.BACKGROUND)
 

@@ -1,6 +1,7 @@
 """Runs the loop on upstream's grid, but only at the ticks at which it could decide anything new."""
 
 from collections.abc import Callable
+from functools import partial
 from math import inf
 
 from ksim.cluster.clock import Clock, Hold, Phase, Timer, Waker, rounded
@@ -21,7 +22,7 @@ class Ticker:
         self._timers: dict[Hold, Timer] = {}
         self._woken: Hold | None = None
         # A waker puts the loop behind the other loops of its instant, whenever its timer was set.
-        self._waker = Waker(clock, Phase.LOOPS, self._tick, lambda: "the cluster autoscaler")
+        self._waker = Waker(clock, Phase.LOOPS, self._tick, partial(str, "the cluster autoscaler"))
 
     def wake(self, *_: object) -> None:
         """Something that the loop reads has changed."""

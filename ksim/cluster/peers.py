@@ -28,6 +28,8 @@ class Scope(NamedTuple):
 
 
 class PodQuery(NamedTuple):
+    """Which pods to count."""
+
     selector: Selector
     scopes: tuple[Scope, ...]
     """A pod must be in each."""
@@ -80,30 +82,26 @@ class Tally:
         self._peers = peers
         self._layout = peers.layout
         self._per_domain: dict[Domains, Ints] = {}
-        # A memoryview sets one element in half the time that NumPy takes.
-        self._per_row = self.per_row.data
-        self._summed: list[tuple[memoryview, memoryview]] = []
 
     def per_domain(self, domains: Domains) -> Ints:
         """Return the count in each domain. A last, extra element is 0, for rows that are in none."""
         if self._layout != self._peers.layout:
-            self._layout, self._per_domain, self._summed = self._peers.layout, {}, []
+            self._layout, self._per_domain = self._peers.layout, {}
         sums = self._per_domain.get(domains)
         if sums is None:
             sums = self._per_domain[domains] = np.zeros(domains.count + 1, np.int64)
             rows = self.per_row.nonzero()[0]
             np.add.at(sums, domains.of_row[rows], self.per_row[rows])
             sums[-1] = 0
-            self._summed.append((domains.of_row.data, sums.data))
         return sums
 
     def add(self, row: int, amount: int) -> None:
-        self._per_row[row] += amount
+        self.per_row[row] = self.per_row.item(row) + amount
         self.total += amount
         if self._layout == self._peers.layout:
-            for of_row, sums in self._summed:
-                if (domain := of_row[row]) >= 0:
-                    sums[domain] += amount
+            for domains, sums in self._per_domain.items():
+                if (domain := domains.of_row.item(row)) >= 0:
+                    sums[domain] = sums.item(domain) + amount
 
 
 class _Group:
@@ -116,8 +114,10 @@ class _Group:
 
 
 class Peers:
+    """Counts the pods on each node by selector, and by the terms, ports and claims that they bring."""
+
     def __init__(self, nodes: list[Node]) -> None:
-        self.namespace_labels: Callable[[str], Mapping[str, str]] = lambda _: {}
+        self.namespace_labels: Callable[[str], Mapping[str, str]]
         self.rows = 0
         self.layout = 0
         self.indexed = False
@@ -135,6 +135,11 @@ class Peers:
         self._groups: dict[Hashable, _Group] = {}
         self._groups_with: dict[Pair, dict[_Group, None]] = {}
         self._anchored: dict[Pair | None, dict[Tally, PodQuery]] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy counts afresh."""
+        caches = ("_tallies", "_groups", "_groups_with", "_anchored")
+        return {**vars(self), "indexed": False, **{name: {} for name in caches}}
 
     def matches(self, query: PodQuery, rules: Rules) -> bool:
         return query.selector.matches(rules.labels) and all(
@@ -245,9 +250,9 @@ class Peers:
     def _rarest_pairs(self, selector: Selector) -> list[Pair | None]:
         """Return labels of which every matching pod has one, or [None] if the selector requires none."""
         options: list[list[Pair | None]] = [
-            [(one.key, value) for value in dict.fromkeys(one.values)]
-            for one in selector
-            if one.operator == "In"
+            [(key, value) for value in dict.fromkeys(values)]
+            for key, operator, values in selector
+            if operator == "In"
         ]
 
         def popularity(pairs: list[Pair | None]) -> int:

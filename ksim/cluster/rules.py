@@ -27,6 +27,10 @@ class NodeRules:
     affinity: NodeAffinity | None
     tolerations: tuple[Toleration, ...]
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy of the simulation must go on sharing it with equal rules that come later."""
+        return node_rules, (self.selector, self.affinity, self.tolerations)
+
     def selects(self, name: str, labels: Mapping[str, str]) -> bool:
         """Whether the node selector and the required node affinity both hold."""
         required = self.affinity.required if self.affinity else None
@@ -47,6 +51,8 @@ def node_rules(
 
 
 class HostPort(NamedTuple):
+    """A port of the node that a container takes."""
+
     port: int
     protocol: str
     address: str
@@ -69,11 +75,15 @@ class Term(NamedTuple):
 
 
 class Spread(NamedTuple):
+    """A topology spread constraint, with the label keys merged into its selector."""
+
     constraint: TopologySpreadConstraint
     selector: Selector
 
 
 class Claim(NamedTuple):
+    """A PersistentVolumeClaim that a pod uses."""
+
     namespace: str
     name: str
 
@@ -121,7 +131,7 @@ class Rules(_Given):
     @cached_property
     def host_ports(self) -> tuple[HostPort, ...]:
         spec = self.spec
-        running = (*(one for one in spec.init_containers if one.restart_policy), *spec.containers)
+        running = (*(init for init in spec.init_containers if init.restart_policy), *spec.containers)
         return tuple(
             HostPort(number, port.protocol or "TCP", port.host_ip or ANY_ADDRESS)
             for container in running
@@ -132,7 +142,7 @@ class Rules(_Given):
     @cached_property
     def images(self) -> tuple[str, ...]:
         """One for each container, in starting order, named as a node lists them."""
-        names = (one.image for one in (*self.spec.init_containers, *self.spec.containers))
+        names = (container.image for container in (*self.spec.init_containers, *self.spec.containers))
         return tuple(name if name.rfind(":") > name.rfind("/") else f"{name}:latest" for name in names)
 
     @cached_property
@@ -145,8 +155,8 @@ class Rules(_Given):
     @cached_property
     def spread(self) -> tuple[Spread, ...]:
         return tuple(
-            Spread(one, merged_selector(one.label_selector, self.labels, one.match_label_keys))
-            for one in self.spec.topology_spread_constraints
+            Spread(given, merged_selector(given.label_selector, self.labels, given.match_label_keys))
+            for given in self.spec.topology_spread_constraints
         )
 
     @cached_property
@@ -158,7 +168,7 @@ class Rules(_Given):
         if affinity is None:
             return []
         weighted: list[tuple[int | None, PodAffinityTerm]] = [(None, term) for term in affinity.required]
-        weighted += [(one.weight, one.pod_affinity_term) for one in affinity.preferred]
+        weighted += [(given.weight, given.pod_affinity_term) for given in affinity.preferred]
         return [
             Term(
                 anti,

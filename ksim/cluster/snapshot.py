@@ -6,15 +6,15 @@ from itertools import islice, zip_longest
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from ksim.api.node import UNSCHEDULABLE, Taint
 from ksim.api.quantity import CPU, MEMORY, PODS
-from ksim.cluster.column import Column, grown
 from ksim.cluster.peers import Domains, Ints, Peers
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.size import Size
 from ksim.cluster.template import Template
+from ksim.cluster.transient import Cache
 
 T = TypeVar("T")
 
@@ -24,38 +24,7 @@ CORDON = Taint(key=UNSCHEDULABLE, effect="NoSchedule")
 
 
 class Snapshot:
-    """Rows are dense: when a node leaves, the last one takes its row."""
-
-    __slots__ = (
-        "_columns",
-        "_free",
-        "_free_cpu",
-        "_free_memory",
-        "_free_pods",
-        "_load_versions",
-        "_memo",
-        "_recent",
-        "_taints_of",
-        "_values",
-        "_zone_of",
-        "_zones",
-        "allocatable",
-        "defaults",
-        "free",
-        "image_sizes",
-        "image_spread",
-        "layout",
-        "layout_versions",
-        "load_versions",
-        "most_held",
-        "nodes",
-        "order",
-        "peers",
-        "priorities",
-        "resources",
-        "taints",
-        "version",
-    )
+    """The scheduler's cache. Rows are dense: when a node leaves, the last one takes its row."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
@@ -73,6 +42,8 @@ class Snapshot:
         """Grows with every change."""
         self.layout = 0
         """Grows when nodes come, go or change, and when a kind of rule first appears."""
+        self.plugins_version = 0
+        """Grows with the layout, and whenever else a plugin may start or cease to matter."""
         self.most_held = 0
         """The most pods that any node has held."""
         self.priorities: dict[int, int] = defaultdict(int)
@@ -89,8 +60,8 @@ class Snapshot:
         self._zone_of: dict[Node, tuple[str, str]] = {}
         self._recent: deque[int] = deque(maxlen=_REMEMBERED)
         """The row that each of the last versions changed, the latest first."""
-        self._memo: dict[Hashable, Any] = {}
-        self._columns: dict[Hashable, Column] = {}
+        self._memo = Cache[Hashable, Any]()
+        self._columns = Cache[Hashable, Column]()
         self._values: dict[str, dict[str, int]] = {}
         self._resize(3, 16)
 
@@ -118,20 +89,16 @@ class Snapshot:
             size.demand = tuple(asked.get(index, 0) for index in range(len(self.resources)))
         return size.demand
 
-    def has_room(self, room: list[int], pod: Pod, beside: Iterable[Pod] = ()) -> bool:
-        """Whether its requests fit in one node's room, once those of some more pods are taken out of it."""
-        for other in beside:
-            for index, amount in self.columns_of(other.template.size):
-                room[index] -= amount
-        for index, amount in self.columns_of(pod.template.size):  # noqa: SIM110 - a generator is slower
-            if amount > room[index]:
-                return False
-        return True
-
-    def changed_since(self, version: int) -> set[int] | None:
-        """Return the rows that have changed, if that version is recent enough to tell."""
+    def recent_rows(self, version: int) -> set[int] | None:
+        """Return the rows that have changed since that version, if it is recent enough to tell quickly."""
         changes = self.version - version
         return {*islice(self._recent, changes)} if changes <= len(self._recent) else None
+
+    def rows_changed_since(self, version: int) -> Iterable[int]:
+        rows = self.recent_rows(version)
+        return (
+            (self.load_versions[: len(self.nodes)] > version).nonzero()[0].tolist() if rows is None else rows
+        )
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Keep a value until the layout changes."""
@@ -144,7 +111,7 @@ class Snapshot:
 
     def column(
         self, key: Hashable, compute: Callable[[Node], object], dtype: DTypeLike, *, reads_pods: bool = False
-    ) -> Column:
+    ) -> "Column":
         """Return the column of `compute(node)`. The key must stand for all else that it reads."""
         column = self._columns.pop(key, None) or Column(self, compute, dtype, reads_pods=reads_pods)
         if len(self._columns) >= _CACHED:
@@ -220,14 +187,15 @@ class Snapshot:
     def _count(self, pod: Pod, node: Node, sign: int) -> None:
         template, row = pod.template, node.row
         size, rules = template.size, template.rules
-        self._free_cpu[row] -= sign * size.cpu
-        self._free_memory[row] -= sign * size.memory
-        self._free_pods[row] -= sign
+        free = self.free  # With `item`, these take half the time of `-=`.
+        free[0, row] = free.item(0, row) - sign * size.cpu
+        free[1, row] = free.item(1, row) - sign * size.memory
+        free[2, row] = free.item(2, row) - sign
         if sign > 0 and len(node.held) > self.most_held:
             self.most_held = len(node.held)
         if size.unusual:
             self._count_unusual(size, row, sign)
-        self._load_versions[row] = self.version = self.version + 1
+        self.load_versions[row] = self.version = self.version + 1
         self._recent.appendleft(row)
         self.priorities[rules.priority] += sign
         if self.peers.indexed or rules.marks:
@@ -238,7 +206,7 @@ class Snapshot:
     def _count_unusual(self, size: Size, row: int, sign: int) -> None:
         for index, amount in self.columns_of(size)[:-1]:
             if index > 1:
-                self._free[index][row] -= sign * amount
+                self.free[index, row] -= sign * amount
         if size.non_zero != (size.cpu, size.memory):
             self.defaults[0, row] += sign * (size.non_zero[0] - size.cpu)
             self.defaults[1, row] += sign * (size.non_zero[1] - size.memory)
@@ -297,18 +265,20 @@ class Snapshot:
         if name not in self.image_sizes:
             self.image_sizes[name] = size
             self.relayout()
+        self.plugins_version += self.image_spread[name] == len(self.nodes)
         self.touch(node)
 
     def touch(self, node: Node) -> None:
         """Note a change on a node that the arrays do not show."""
         if node.row >= 0:
-            self._load_versions[node.row] = self.version = self.version + 1
+            self.load_versions[node.row] = self.version = self.version + 1
             self._recent.appendleft(node.row)
 
     def relayout(self) -> None:
         """Drop all that was worked out from the layout."""
         self.version += 1
         self.layout += 1
+        self.plugins_version += 1
         self.peers.layout = self.layout
         self._memo.clear()
         self._recent.clear()
@@ -331,19 +301,62 @@ class Snapshot:
                 del self._zones[zone]
 
     def _resize(self, resources: int, rows: int) -> None:
-        self.allocatable = grown(self.allocatable, resources, rows)
-        self.free = grown(self.free, resources, rows)
-        self.defaults = grown(self.defaults, 2, rows)
-        self.layout_versions = grown(self.layout_versions, rows)
-        self.load_versions = grown(self.load_versions, rows)
+        self.allocatable = _grown(self.allocatable, resources, rows)
+        self.free = _grown(self.free, resources, rows)
+        self.defaults = _grown(self.defaults, 2, rows)
+        self.layout_versions = _grown(self.layout_versions, rows)
+        self.load_versions = _grown(self.load_versions, rows)
         self.peers.resize(rows)
-        # A memoryview sets one element in half the time that NumPy takes.
-        self._free = [column.data for column in self.free]
-        self._free_cpu, self._free_memory, self._free_pods = self._free[:3]
-        self._load_versions = self.load_versions.data
 
 
 def _own_held(node: Node) -> dict[Pod, None]:
     if node.held is node.pods:
         node.held = dict(node.pods)
     return node.held
+
+
+class Column:
+    """A value for each row of the snapshot, kept until that row changes."""
+
+    def __init__(
+        self, snapshot: Snapshot, compute: Callable[[Node], object], dtype: DTypeLike, *, reads_pods: bool
+    ) -> None:
+        self._snapshot, self._compute, self._reads_pods = snapshot, compute, reads_pods
+        self._values: NDArray[Any] = np.zeros(0, dtype)
+        self._seen: Ints = np.zeros(0, np.int64)
+        self._version = -1
+
+    def values(self, rows: Ints | None = None) -> NDArray[Any]:
+        """Return it for these rows, or for all. Do not write to the answer."""
+        snapshot, count = self._snapshot, len(self._snapshot.nodes)
+        version = snapshot.version if self._reads_pods else snapshot.layout
+        if self._reads_pods and (changed := snapshot.recent_rows(self._version)) is not None:
+            for row in changed:
+                self._values[row] = self._compute(snapshot.nodes[row])
+                self._seen[row] = snapshot.load_versions[row]
+            self._version = version
+        elif version != self._version:
+            versions = snapshot.load_versions if self._reads_pods else snapshot.layout_versions
+            if len(self._seen) < count:
+                self._seen = _grown(self._seen, len(versions))
+                self._values = _grown(self._values, len(versions), *self._values.shape[1:])
+            if rows is not None and len(rows) * 16 < count:
+                stale = rows[self._seen[rows] != versions[rows]]
+            else:
+                stale, self._version = (self._seen[:count] != versions[:count]).nonzero()[0], version
+            for row in stale.tolist():
+                self._values[row] = self._compute(snapshot.nodes[row])
+            self._seen[stale] = versions[stale]
+        return self._values[:count] if rows is None else self._values[rows]
+
+    def transposed(self) -> NDArray[Any]:
+        """Return a column of vectors by element and row, laid out as the snapshot's own arrays are."""
+        self.values()
+        self._values = np.asfortranarray(self._values)
+        return self._values.T
+
+
+def _grown(array: NDArray[Any], *shape: int) -> NDArray[Any]:
+    larger = np.zeros(shape, array.dtype)
+    larger[tuple(slice(length) for length in array.shape)] = array
+    return larger

@@ -4,5 +4,6 @@ from ksim.scheduler.explain import Explainer
 from ksim.scheduler.explanation import Explanation, roughly
 from ksim.scheduler.loading import PluginSource, Registry, listed
 from ksim.scheduler.scheduler import Scheduler
+from ksim.scheduler.trial import Trial
 
-__all__ = ["Explainer", "Explanation", "PluginSource", "Registry", "Scheduler", "listed", "roughly"]
+__all__ = ["Explainer", "Explanation", "PluginSource", "Registry", "Scheduler", "Trial", "listed", "roughly"]

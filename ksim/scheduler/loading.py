@@ -1,4 +1,4 @@
-"""NodeStatus plugins: the built-in ones, those that the user hands over, and installed ones."""
+"""Finding plugins: the built-in ones, those that the user hands over, and installed ones."""
 
 import hashlib
 import inspect
@@ -53,7 +53,7 @@ class Registry:
             raise LookupError(f"unknown plugin {name!r}. {suggest(name, [*known, *points.names])}")
         try:
             loaded = points[name].load()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"The installed plugin {name} {raised(error)}") from error
         self._installed[name] = _checked(loaded)
         self.fingerprints.append({"name": name, "sha256": _digest_of(loaded)})
@@ -76,7 +76,7 @@ class Registry:
         module.__file__ = str(path)
         try:
             exec(compile(code, path, "exec"), vars(module))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"{path}: loading the plugin {raised(error)}") from error
         found = [
             value

@@ -81,7 +81,7 @@ def test_a_group_waits_for_its_last_pod_and_for_its_pod_group():
     events = [applied(10, member("b", "g")), applied(5, member("c", "late")), applied(20, group("late", 1))]
     result = run(group("g", 2), member("a", "g"), nodePools=[pool()], events=events, behaviors=MINUTE)
     assert by_name(result, "scheduled") == {"a": 10, "b": 10, "c": 20}
-    assert any("PodGroup default/late does not exist" in warning for warning in result.summary["warnings"])
+    assert any("not exist" in warning and "default/late" in warning for warning in result.summary["warnings"])
 
 
 def test_min_resources_must_be_free():

@@ -61,7 +61,10 @@ BUGS = {
     "evictions ignore budgets": ("budget", (eviction, "refusal_of", lambda *_: None)),
     "a gang is placed pod by pod": ("gang", (GangScheduling, "applies", lambda *_: False)),
     "lost work is not charged": ("work", (Ledger, "charge", lambda *_: None)),
-    "waiting pods are never woken": ("idle", (SchedulingQueue, "hear", lambda *_: None)),
+    "waiting pods are never woken": (
+        "idle",
+        (SchedulingQueue, "_move_all_to_active_or_backoff_queue", lambda *_: None),
+    ),
     "a recovered node keeps its taints": ("settling", (Cluster, "untaint", _keep_taints)),
     "a removed node costs more": ("cost", _after(Cluster, "remove_node", _raise_the_price)),
     "a result changes the run": ("pausing", _after(Recorder, "result", _use_up_a_uid)),

@@ -23,9 +23,9 @@ def nearest_first(pod: Pod, nodes: Nodes, status: NodeStatus, among: Mask) -> li
     return list(map(int, positions))
 
 
-def shortage_notes(pod: Pod, nodes: Nodes, found: list[NodeStatus], meter: Meter | None) -> Iterator[str]:
+def shortage_notes(pod: Pod, nodes: Nodes, statuses: list[NodeStatus], meter: Meter | None) -> Iterator[str]:
     lacking: dict[str, Mask] = {}
-    for status in found:
+    for status in statuses:
         if resource := _lacking(pod, status):
             lacking[resource] = lacking.get(resource, status.mask) | status.mask
     for resource, mask in lacking.items():

@@ -9,10 +9,10 @@ import numpy as np
 
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Pod
+from ksim.scheduler.fit.nominator import Nominated
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.nodes import Nodes
 
-Nominated = dict[int, list[Pod]]
 Reasons = list[tuple[str, int]]
 """Each with how many nodes give it."""
 
@@ -27,17 +27,17 @@ class NodeStatus(NamedTuple):
 
 
 def run_filter_plugins(
-    filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Nominated | None = None
+    filters: list[BuiltIn], pod: Pod, nodes: Nodes, nominated: Nominated | None = None
 ) -> Mask:
-    """Return the nodes that fail, with or without the nominated pods that are `ahead`. Do not write to it."""
+    """Upstream's RunFilterPluginsWithNominatedPods. Return the nodes that fail. Do not write to it."""
     failed = None
     for plugin in filters:
         for rejection in plugin.filter_nodes(pod, nodes):
             failed = rejection.mask if failed is None else failed | rejection.mask
     if failed is None:
         failed = np.zeros(len(nodes), np.bool_)
-    if ahead:
-        positions, crowded = _with_nominated(nodes, ahead, failed)
+    if nominated:
+        positions, crowded = _with_nominated(nodes, nominated, failed)
         if len(positions):
             failed = failed.copy()
             failed[positions] = run_filter_plugins(filters, pod, crowded)
@@ -45,46 +45,48 @@ def run_filter_plugins(
 
 
 def node_statuses(
-    filters: list[BuiltIn], pod: Pod, nodes: Nodes, ahead: Nominated | None = None
+    filters: list[BuiltIn], pod: Pod, nodes: Nodes, nominated: Nominated | None = None
 ) -> list[NodeStatus]:
-    found: list[NodeStatus] = []
+    statuses: list[NodeStatus] = []
     if not len(nodes):
-        return found
+        return statuses
     unexplained = np.ones(len(nodes), np.bool_)
-    if ahead:
-        positions, crowded = _with_nominated(nodes, ahead, None)
+    if nominated:
+        positions, crowded = _with_nominated(nodes, nominated, None)
         for status in node_statuses(filters, pod, crowded) if len(positions) else ():
             mask = np.zeros(len(nodes), np.bool_)
             mask[positions] = status.mask
-            found.append(status._replace(mask=mask))
+            statuses.append(status._replace(mask=mask))
             unexplained &= ~mask
     for plugin in filters:
         passed_so_far = unexplained
         for rejection in plugin.filter_nodes(pod, nodes):
             for part in rejection.parts() if rejection.parts else (rejection,):
                 if np.count_nonzero(mask := part.mask & passed_so_far):
-                    found.append(NodeStatus(plugin, part.reason, mask, part.resolvable))
+                    statuses.append(NodeStatus(plugin, part.reason, mask, part.resolvable))
             if plugin is not filters[-1]:
                 unexplained = unexplained & ~rejection.mask
-    return found
+    return statuses
 
 
-def _with_nominated(nodes: Nodes, ahead: Nominated, skipped: Mask | None) -> tuple[Ints, Nodes]:
+def _with_nominated(nodes: Nodes, nominated: Nominated, skipped: Mask | None) -> tuple[Ints, Nodes]:
     if nodes.rows is None:
-        rows = positions = np.array([row for row in ahead if skipped is None or not skipped[row]], np.int64)
+        rows = positions = np.array(
+            [row for row in nominated if skipped is None or not skipped[row]], np.int64
+        )
     else:
         marked = np.zeros(len(nodes.snapshot.nodes), np.bool_)
-        marked[list(ahead)] = True
+        marked[list(nominated)] = True
         positions = (marked[nodes.rows] if skipped is None else marked[nodes.rows] & ~skipped).nonzero()[0]
         rows = nodes.rows[positions]
     if not len(rows):
         return positions, nodes
-    return positions, nodes.subset(positions).with_pods([ahead[row] for row in rows.tolist()], 1)
+    return positions, nodes.subset(positions).with_pods([nominated[row] for row in rows.tolist()], 1)
 
 
-def counted(found: Iterable[NodeStatus]) -> Counter[str]:
+def count_reasons(statuses: Iterable[NodeStatus]) -> Counter[str]:
     reasons: Counter[str] = Counter()
-    for status in found:
+    for status in statuses:
         if status.reason:
             reasons[status.reason] += int(np.count_nonzero(status.mask))
     return reasons

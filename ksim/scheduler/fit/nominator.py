@@ -5,14 +5,21 @@ from collections.abc import Callable
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.snapshot import Snapshot
 
+Nominated = dict[int, list[Pod]]
+"""By row, the nominated pods that another pod must leave room for."""
+
 
 class Nominator:
-    def __init__(self, snapshot: Snapshot, on_released: Callable[[Pod], object]) -> None:
+    """Upstream's nominator."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
         self.by_node: dict[Node, list[Pod]] = {}
-        self._snapshot, self._on_released = snapshot, on_released
+        self.on_released: list[Callable[[Pod], object]] = []
+        """Told of a pod that gives up the room that was kept for it, and does not take it."""
+        self._snapshot = snapshot
 
     def nominate(self, pod: Pod, node: Node | None, *, placed_on: Node | None = None) -> None:
-        """Move or clear a nomination. Room that the pod gives up, and does not take, is announced."""
+        """Set, move or clear a nomination."""
         before, pod.nominated = pod.nominated, node
         if before is not None and pod in self.by_node.get(before, ()):
             self.by_node[before].remove(pod)
@@ -20,8 +27,8 @@ class Nominator:
                 del self.by_node[before]
             self._snapshot.peers.nominations -= 1
             self._snapshot.touch(before)
-            if before not in (node, placed_on):
-                self._on_released(pod)
+            for watch in () if before in (node, placed_on) else self.on_released:
+                watch(pod)
         if node is not None:
             self.by_node.setdefault(node, []).append(pod)
             self._snapshot.peers.nominations += 1
@@ -29,12 +36,13 @@ class Nominator:
             if self._snapshot.peers.learn(pod.template.rules):
                 self._snapshot.relayout()
 
-    def ahead_of(self, pod: Pod) -> dict[int, list[Pod]]:
-        """Return, by row, the other nominated pods that this one must leave room for."""
-        priority = pod.template.rules.priority
+    def ahead_of(self, pod: Pod) -> Nominated | None:
+        if not self.by_node:
+            return None
         return {
-            node.row: ahead
-            for node, pods in self.by_node.items()
-            if node.row >= 0
-            and (ahead := [one for one in pods if one.template.rules.priority >= priority and one is not pod])
+            node.row: pods for node in self.by_node if node.row >= 0 and (pods := self.ahead_on(pod, node))
         }
+
+    def ahead_on(self, pod: Pod, node: Node) -> list[Pod]:
+        priority, pods = pod.template.rules.priority, self.by_node[node]
+        return [other for other in pods if other.template.rules.priority >= priority and other is not pod]

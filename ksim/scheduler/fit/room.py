@@ -1,12 +1,15 @@
-"""The pods on each node, as columns for preemption. They are kept only once something tries to preempt."""
+"""Room by requests alone, as columns. They are kept only once something asks."""
 
 import math
+from collections import Counter
 
 import numpy as np
 
 from ksim.cluster.peers import Ints
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.snapshot import Snapshot
+from ksim.scheduler.fit.nominator import Nominated
+from ksim.scheduler.search_kernels import NO_LINES
 
 PRIORITY, START, REQUESTS = 0, 1, 2
 EMPTY = 2**40
@@ -22,7 +25,7 @@ def start_of(pod: Pod) -> float:
 
 def by_importance(node: Node) -> list[Pod]:
     """Return upstream's order: higher priority first, then started earlier."""
-    return [one[-1] for one in _ranked(node)]
+    return [pod for *_, pod in _ranked(node)]
 
 
 def _ranked(node: Node) -> list[tuple[int, float, int, Pod]]:
@@ -44,7 +47,7 @@ def pod_table(snapshot: Snapshot) -> Ints:
         return table + [EMPTY, *[0] * (1 + resources)] * (slots - len(node.held))
 
     dtype = (np.int64, (slots * (REQUESTS + resources),))
-    column = snapshot.column(("residents", slots, resources), lines, dtype, reads_pods=True)
+    column = snapshot.column(("pods", slots, resources), lines, dtype, reads_pods=True)
     return column.values().reshape(-1, slots, REQUESTS + resources)
 
 
@@ -71,3 +74,22 @@ def room_below(snapshot: Snapshot, priority: int) -> Ints:
 
     column = snapshot.column(("room", priority, resources), room, (np.int64, (resources,)), reads_pods=True)
     return column.transposed()
+
+
+def kept_room(snapshot: Snapshot, nominated: Nominated | None) -> Ints:
+    """Return the room that nominated pods keep, as lines of row, resource and amount."""
+    if not nominated:
+        return NO_LINES
+    sizes = [(row, pod.template.size) for row, pods in nominated.items() for pod in pods]
+    return np.array([(row, *column) for row, size in sizes for column in snapshot.columns_of(size)], np.int64)
+
+
+def most_that_fit(snapshot: Snapshot, pods: list[Pod], room: Ints) -> int:
+    """`room` is by resource and row. Pods of different sizes are each given all of it."""
+    count = 0
+    for columns, alike in Counter(snapshot.columns_of(pod.template.size) for pod in pods).items():
+        slots = room[2]
+        for index, amount in columns[:-1]:
+            slots = np.minimum(slots, room[index] // amount)
+        count += min(alike, int(np.maximum(slots, 0).sum()))
+    return count

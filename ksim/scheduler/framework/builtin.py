@@ -1,7 +1,7 @@
 """What the scheduler knows of a plugin beyond the public surface: when it matters, what wakes its pods."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Final
+from typing import Final, TypeVar
 
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
@@ -11,12 +11,12 @@ from ksim.cluster.watches import NodeBefore
 from ksim.scheduler.framework.interface import Plugin, Reads
 from ksim.scheduler.framework.nodes import NodeInfo
 
-if TYPE_CHECKING:
-    from ksim.scheduler.scheduler import Scheduler
+P = TypeVar("P")
+_FEWEST_FEASIBLE = 100
 
 
 class On:
-    """Kinds of change, as bits."""
+    """Kinds of event, as bits."""
 
     POD_GONE: Final = 1
     """A pod stopped holding room, bound, assumed or nominated."""
@@ -32,31 +32,34 @@ class On:
 
 @dataclass(slots=True)
 class ClusterEvent:
+    """A change that may let a waiting pod fit."""
+
     kind: int
     pod: Pod | None = None
     node: Node | None = None
     before: NodeBefore | None = None
     rules_before: Rules | None = None
     since: int = -1
-    """It bears only on pods that failed after this sequence of the queue."""
+    """It bears only on pods that failed after this sequence number of the queue."""
 
 
 class BuiltIn(Plugin):
-    reads: ClassVar[Reads] = Reads.NODE_LABELS
-    wakes_on: int = 0
-    """The changes after which a pod that it rejected is always tried again."""
-    hints_on: int = 0
-    """The changes of which `hint` decides."""
+    """A plugin that also says when it matters, and which events wake the pods that it rejected."""
 
+    reads = Reads.NODE_LABELS
+    wakes_on: int = 0
+    """The events after which a pod that it rejected is always tried again."""
+    hints_on: int = 0
+    """The events of which `hint` decides."""
+
+    in_tree = True
+    """Whether kube-scheduler itself has it."""
     asks_for_room = False
     """It judges each node by that node's pods alone, and passes none that lacks room for the requests."""
 
     name: str
     cluster: Cluster
     snapshot: Snapshot
-
-    def attach(self, scheduler: "Scheduler") -> None:
-        """Called once the scheduler is built, for a plugin that places or evicts pods itself."""
 
     def applies(self, rules: Rules) -> bool:
         """Whether any of its steps but scoring could matter. The answer is kept until the layout changes."""
@@ -66,7 +69,7 @@ class BuiltIn(Plugin):
         """Whether its score could differ between nodes. The answer is kept until the layout changes."""
         return True
 
-    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
+    def hint(self, pod: Pod, event: ClusterEvent) -> bool:
         """Upstream's queueing hint: whether the change may let a pod fit that this plugin rejected."""
         return True
 
@@ -77,3 +80,28 @@ class BuiltIn(Plugin):
     def declared(self) -> bool:
         """Whether pods with one template get one answer, for as long as the snapshot stays as it is."""
         return self.reads is not Reads.ANYTHING
+
+    @property
+    def is_static(self) -> bool:
+        """Whether its answers stay the same when pods come and go."""
+        return self.reads is Reads.NODE_LABELS
+
+
+@dataclass(eq=False)
+class Profile:
+    """One scheduler name, with its plugins by name and by extension point."""
+
+    name: str
+    percentage_of_nodes_to_score: int | None
+    plugins: dict[str, BuiltIn]
+    at: dict[str, list[BuiltIn]]
+    weights: dict[str, int]
+
+    def find(self, point: str, kind: type[P]) -> P | None:
+        return next((plugin for plugin in self.at[point] if isinstance(plugin, kind)), None)
+
+    def num_feasible_nodes_to_find(self, nodes: int) -> int:
+        if not self.at["score"]:
+            return 1
+        percentage = self.percentage_of_nodes_to_score or max(5, 50 - nodes // 125)
+        return min(nodes, max(_FEWEST_FEASIBLE, nodes * percentage // 100))

@@ -3,8 +3,9 @@
 import math
 import traceback
 from collections.abc import Callable, Iterable
+from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,10 +27,8 @@ from ksim.scheduler.framework.interface import (
 )
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
-if TYPE_CHECKING:
-    from ksim.scheduler.preemption.view import ClusterView
-
 T = TypeVar("T")
+_Ask = Callable[[Pod, NodeInfo], object]
 
 _SHOWN = 80
 _WAKES_ON = {Reads.NODE_LABELS: On.NODE, Reads.NODE_LOAD: On.NODE | On.POD_GONE | On.POD_BOUND}
@@ -40,13 +39,12 @@ def plugin_error(name: str, pod: Pod, now: float, fault: str) -> PluginError:
     return PluginError(f"Plugin {name}, for pod {pod} at {now:.12g}s: {fault}")
 
 
-def raised(error: Exception) -> str:
+def raised(error: BaseException) -> str:
     """Say what was raised, and at which line of the plugin's file."""
     package = __file__.rpartition("scheduler")[0]
-    frames = [
-        one for one in traceback.extract_tb(error.__traceback__) if not one.filename.startswith(package)
-    ]
-    own = [one for one in frames if one.filename == frames[0].filename]
+    frames = traceback.extract_tb(error.__traceback__)
+    files = [frame.filename for frame in frames if not frame.filename.startswith(package)]
+    own = [frame for frame in frames if [frame.filename] == files[:1]]
     where = f" ({own[-1].filename}:{own[-1].lineno})" if own else ""
     return f"raised {type(error).__name__}: {error}{where}"
 
@@ -54,17 +52,15 @@ def raised(error: Exception) -> str:
 class Guarded(BuiltIn):
     """Gives a user's plugin the shape of a built-in one. It trusts only what `reads` declares."""
 
+    in_tree = False
+
     def __init__(self, inner: Plugin) -> None:
         self.inner = inner
-        self._static = inner.reads is Reads.NODE_LABELS
+        self.reads = inner.reads
         self._by_node = {step for step in ("filter", "score") if not overrides(type(inner), f"{step}_nodes")}
         self.wakes_on = _WAKES_ON.get(inner.reads, _ALL_IT_SEES)
-        self._ask: Callable[[NodeInfo], object]
+        self._asking: Pod
         self._first_key: Any = None
-
-    @property
-    def declared(self) -> bool:
-        return self.inner.reads is not Reads.ANYTHING
 
     def queue_key(self, pod: Pod) -> Any:
         key = self._call("queue_key", pod)
@@ -88,16 +84,18 @@ class Guarded(BuiltIn):
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         if "filter" in self._by_node:
-            reasons = self._each("filter", pod, nodes, lambda node: self._filter_one(pod, node), np.object_)
-            return [Rejection(reasons == one, one, not self._static) for one in dict.fromkeys(reasons) if one]
+            reasons = self._each("filter", pod, nodes, self._filter_one, np.object_)
+            return [
+                Rejection(reasons == why, why, not self.is_static) for why in dict.fromkeys(reasons) if why
+            ]
 
         def collect() -> list[object]:
             answer = self.inner.filter_nodes(pod, nodes)
             return [answer] if isinstance(answer, Rejection | np.ndarray) else list(answer or ())
 
-        return [self._rejection(pod, nodes, one) for one in self._guard("filter_nodes", pod, collect)]
+        return [self._rejection(pod, nodes, given) for given in self._guard("filter_nodes", pod, collect)]
 
-    def post_filter(self, pod: Pod, cluster: "ClusterView") -> Preemption | None:
+    def post_filter(self, pod: Pod, cluster: Any) -> Preemption | None:
         answer = self._call("post_filter", pod, cluster)
         if answer is None:
             return None
@@ -110,7 +108,7 @@ class Guarded(BuiltIn):
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
         self._call("pre_score", pod, nodes)
         if "score" in self._by_node:
-            raw = self._each("score", pod, nodes, lambda node: self._score_one(pod, node), np.int64)
+            raw = self._each("score", pod, nodes, self._score_one, np.int64)
         elif (raw := self._call("score_nodes", pod, nodes)) is None:
             return None
         scores = self._integers("score_nodes", pod, nodes, raw)
@@ -142,18 +140,18 @@ class Guarded(BuiltIn):
     def post_bind(self, pod: Pod, node: NodeInfo) -> None:
         self._call("post_bind", pod, node)
 
-    def _each(self, step: str, pod: Pod, nodes: Nodes, ask: Callable[[NodeInfo], object], dtype: type) -> Any:
+    def _each(self, step: str, pod: Pod, nodes: Nodes, ask: _Ask, dtype: type) -> Any:
         """Ask node by node. An answer that reads only its own node is kept until that node changes."""
-        by_load = self.inner.reads in (Reads.NODE_LOAD, Reads.NODE_LABELS | Reads.NODE_LOAD)
+        by_load = self.reads in (Reads.NODE_LOAD, Reads.NODE_LABELS | Reads.NODE_LOAD)
         prepares = overrides(type(self.inner), f"pre_{step}")
-        if prepares or not (self._static or (by_load and not nodes.layers)):
-            return np.array([ask(node) for node in nodes], dtype)
+        if prepares or not (self.is_static or (by_load and not nodes.layers)):
+            return np.array([ask(pod, node) for node in nodes], dtype)
         # The column outlives this call, and an error must name the pod that is asking then.
-        self._ask = ask
-        return nodes.column((self, step, pod.template), self._ask_of, dtype, reads_pods=by_load)
+        self._asking = pod
+        return nodes.column((self, step, pod.template), partial(self._ask, ask), dtype, reads_pods=by_load)
 
-    def _ask_of(self, node: Node) -> object:
-        return self._ask(NodeInfo.of(self.snapshot, node))
+    def _ask(self, ask: _Ask, node: Node) -> object:
+        return ask(self._asking, NodeInfo.of(self.snapshot, node))
 
     def _filter_one(self, pod: Pod, node: NodeInfo) -> str:
         answer = self._call("filter", pod, node)
@@ -204,7 +202,7 @@ class Guarded(BuiltIn):
             return call()
         except PluginError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise self._error(pod, f"{self._own_name(method)} {raised(error)}") from error
 
     def _nonsense(self, method: str, pod: Pod, answer: object, wanted: str) -> PluginError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from enum import Flag
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,9 +10,6 @@ from ksim.api.base import StrictModel
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Pod
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
-
-if TYPE_CHECKING:
-    from ksim.scheduler.preemption.view import ClusterView
 
 MAX_NODE_SCORE = 100
 Scores = Ints
@@ -93,7 +90,7 @@ class Handle(Protocol):
 class Plugin:
     """Override the methods that you need. Where a string may be returned, it is the reason for refusing."""
 
-    reads: ClassVar[Reads] = Reads.ANYTHING
+    reads: Reads = Reads.ANYTHING
     Args: ClassVar[type[PluginArgs]] = PluginArgs
 
     args: Any
@@ -116,8 +113,8 @@ class Plugin:
         """Filter, for many nodes at once."""
         return ()
 
-    def post_filter(self, pod: Pod, cluster: "ClusterView") -> Preemption | None:
-        """PostFilter: no node passed."""
+    def post_filter(self, pod: Pod, cluster: Any) -> Preemption | None:
+        """PostFilter: no node passed. `cluster` is a `ksim.ClusterView`."""
 
     def pre_score(self, pod: Pod, nodes: Nodes) -> None:
         """PreScore: once for each attempt, with the nodes that will be scored."""

@@ -37,14 +37,14 @@ class Slots:
 
 
 class Layer:
-    """Pods put on (+1) or taken off (-1). Each row is its own hypothesis: it sees no other row's changes."""
+    """Pods put on (+1) or taken off (-1). Each row is its own dry run: it sees no other row's changes."""
 
     def __init__(self, slots: Slots, signs: Callable[[], Ints], lines: Ints | None = None) -> None:
         self._slots, self._signs, self._lines = slots, signs, lines
 
     @classmethod
     def of(cls, lines: Callable[[], list[list[Pod]]], sign: int) -> "Layer":
-        slots = Slots(lambda: _grid_of(lines()))
+        slots = Slots(lambda: grid_of(lines()))
         return cls(slots, lambda: sign * slots.pods.astype(np.bool_).astype(np.int64))
 
     def subset(self, positions: Ints) -> "Layer":
@@ -64,8 +64,8 @@ class Layer:
         return self._signs()
 
 
-def _grid_of(lines: list[list[Pod]]) -> Grid:
-    grid = np.full((len(lines), max(map(len, lines), default=0)), None, np.object_)
+def grid_of(lines: list[list[Pod]], width: int = 0) -> Grid:
+    grid = np.full((len(lines), width or max(map(len, lines), default=0)), None, np.object_)
     for position, pods in enumerate(lines):
         grid[position, : len(pods)] = pods
     return grid
@@ -99,6 +99,10 @@ class Nodes:
         """None stands for all."""
         self.layers = layers
         self._free = free
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, *nodes: Node) -> "Nodes":
+        return cls(snapshot, np.array([node.row for node in nodes], np.int64))
 
     def __len__(self) -> int:
         return len(self.snapshot.nodes if self.rows is None else self.rows)
@@ -150,7 +154,7 @@ class Nodes:
         return self.snapshot.free if self.rows is None else self.snapshot.free.take(self.rows, axis=1)
 
     def change(self, tally: Tally) -> Ints | int:
-        """Return what each row's hypothesis adds to a count."""
+        """Return what each row's dry run adds to a count."""
         return sum((layer.change(tally) for layer in self.layers), 0)
 
     def count(self, tally: Tally) -> Ints:

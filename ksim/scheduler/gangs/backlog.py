@@ -3,18 +3,17 @@
 from bisect import bisect_left, insort
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from ksim.cluster.records import Pod
 from ksim.cluster.workqueue import WorkQueue
 from ksim.scheduler.gangs.pod_groups import Gang
-
-if TYPE_CHECKING:
-    from ksim.scheduler.scheduler import Scheduler
+from ksim.scheduler.schedule_one import SchedulingCycle
 
 
 @dataclass(slots=True, order=True)
 class _Place:
+    """A waiting gang, ordered as the queue would order its first pod."""
+
     rank: tuple[object, int]
     demand: Hashable = field(compare=False)
     pods: list[Pod] = field(compare=False)
@@ -25,19 +24,18 @@ class _Place:
 class GangBacklog:
     """Gangs that lack the same room wait in a line. One pod of the first stays in the queue for them all."""
 
-    def __init__(self, scheduler: "Scheduler") -> None:
-        self._scheduler = scheduler
+    def __init__(self, cycle: SchedulingCycle) -> None:
+        self._cluster, self._fit, self._queue = cycle.cluster, cycle.fit, cycle.queue
         self._lines: dict[Hashable, list[_Place]] = {}
         self._places: dict[Gang, _Place] = {}
         self._joining: dict[Gang, _Place] = {}
         # Only after the round are all of a gang's pods among the unschedulable.
-        self._due = WorkQueue[Gang](scheduler.cluster.clock, self._line_up)
+        self._due = WorkQueue[Gang](cycle.cluster.clock, self._line_up)
 
     def join(self, gang: Gang, pods: list[Pod], needed: int, trying: Pod) -> None:
         """The gang does not fit, by its requests alone."""
-        cluster, first = self._scheduler.cluster, pods[0]
-        plan = self._scheduler.plan(first)
-        if plan is None or cluster.scenario.spec.scheduler.cycle_time:
+        cluster, first = self._cluster, pods[0]
+        if cluster.scenario.spec.scheduler.cycle_time:
             return
         columns_of = cluster.snapshot.columns_of
         asked = (
@@ -47,7 +45,7 @@ class GangBacklog:
         place = self._places.get(gang)
         if place is None or (place.demand, place.pods) != (demand, pods):
             self.leave(gang, trying)
-            rank = plan.profile.at["queue_sort"][0].queue_key(first), first.uid
+            rank = self._fit.plugins_for(first).profile.at["queue_sort"][0].queue_key(first), first.uid
             self._joining[gang] = _Place(rank, demand, pods)
             self._due.add(gang)
 
@@ -61,12 +59,16 @@ class GangBacklog:
         del line[bisect_left(line, place)]
         for pod in place.pods[place.queued :]:
             if pod is not trying:
-                self._scheduler.requeue(pod)
+                self._requeue(pod)
         if not line:
             del self._lines[place.demand]
         elif not line[0].queued:
             line[0].queued = True
-            self._scheduler.requeue(line[0].pods[0])
+            self._requeue(line[0].pods[0])
+
+    def _requeue(self, pod: Pod) -> None:
+        self._queue.add(pod)
+        self._queue.waker.wake()
 
     def _line_up(self, gang: Gang) -> None:
         place = self._joining.pop(gang, None)
@@ -76,4 +78,4 @@ class GangBacklog:
             insort(line, place)
             place.queued = line[0] is place
             for pod in place.pods[place.queued :]:
-                self._scheduler.queue.forget(pod)
+                self._queue.forget(pod)

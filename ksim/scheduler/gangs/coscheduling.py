@@ -3,30 +3,27 @@
 No gang holds room while it waits for more, so two cannot block each other.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from ksim.api.quantity import PODS, format_amount
 from ksim.cluster.clock import Hold
 from ksim.cluster.peers import Ints
 from ksim.cluster.records import Node, Pod, Stuck, Subject
 from ksim.cluster.rules import Rules
-from ksim.scheduler.fit.room import room_below
+from ksim.scheduler.fit.room import most_that_fit, room_below
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import Answer, Only, PluginArgs, Preemption, Reads, Wait
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 from ksim.scheduler.gangs.backlog import GangBacklog
-from ksim.scheduler.gangs.placement import Placement, Trial
+from ksim.scheduler.gangs.placement import Placement, in_free_room, with_preemption
 from ksim.scheduler.gangs.pod_groups import Gang, PodGroups, is_in_gang
-from ksim.scheduler.gangs.room import most_that_fit, shortfall
 from ksim.scheduler.plugins.simple import PrioritySort
 from ksim.scheduler.preemption.view import ClusterView
-
-if TYPE_CHECKING:
-    from ksim.scheduler.scheduler import Scheduler
+from ksim.scheduler.schedule_one import SchedulingCycle
 
 _SHORTEST_PAUSE = 1.0
 _MOST_REPORTED = 25
@@ -57,8 +54,12 @@ class Coscheduling(PrioritySort):
 
 
 class GangScheduling(BuiltIn):
+    """Lets the pods of a gang in only if enough of them fit at once, and preempts for them together."""
+
     reads = Reads.ANYTHING
     hints_on = On.ANY
+    in_tree = False
+    cycle: SchedulingCycle
 
     def __init__(self) -> None:
         self._chosen: tuple[Pod, Placement] | None = None
@@ -67,8 +68,9 @@ class GangScheduling(BuiltIn):
         """The pods that are taking their room in this cycle."""
         self._trying = False
 
-    def attach(self, scheduler: "Scheduler") -> None:
-        self._core, self._backlog = scheduler, GangBacklog(scheduler)
+    @cached_property
+    def _backlog(self) -> GangBacklog:
+        return GangBacklog(self.cycle)
 
     @cached_property
     def _gangs(self) -> PodGroups:
@@ -82,15 +84,15 @@ class GangScheduling(BuiltIn):
     # Deciding
 
     def pre_filter(self, pod: Pod, nodes: Nodes) -> str | Only | None:
-        core = self._core
+        cycle = self.cycle
         # The trial and the autoscaler also run PreFilter, to judge one pod by itself.
-        if self._trying or not (core.attempts.trying is pod or core.dry_run):
+        if self._trying or not (cycle.trying is pod or cycle.dry_run):
             return None
         self._chosen = None
         gang = self._gangs.of(pod)
         if gang is None or pod.node_name or pod.assumed:
             return None
-        if gang.refused_at == (self.scheduler.now, self.snapshot.version) and not core.dry_run:
+        if gang.refused_at == (self.scheduler.now, self.snapshot.version) and not cycle.dry_run:
             return gang.refusal
         self._trying = True
         try:
@@ -102,70 +104,79 @@ class GangScheduling(BuiltIn):
         waiting = self._waiting(gang, pod)
         needed = gang.missing(len(waiting))
         reason, alone = self._unready(gang, len(waiting), needed), needed <= 0 or len(waiting) == 1
-        crowded = not (reason or alone or self._core.dry_run or self._may_fit(waiting, needed))
+        crowded = not (reason or alone or self.cycle.dry_run or self._may_fit(waiting, needed))
         if crowded:
             self._backlog.join(gang, waiting, needed, pod)
-        elif not self._core.dry_run:
+        elif not self.cycle.dry_run:
             self._backlog.leave(gang, pod)
         if reason:
             return self._refuse(gang, reason)
         if alone:
-            if not self._core.dry_run and gang.refusal is not None:
+            if not self.cycle.dry_run and gang.refusal is not None:
                 gang.refusal = None
                 self._wake(gang)
             return None
         if crowded and gang.refusal:
             return self._refuse(gang, None)
-        trial = Trial(self._core, waiting, needed)
-        layout = trial.in_free_room()
-        if len(layout.nodes) >= needed:
-            return None if self._core.dry_run else self._choose(pod, gang, trial, layout)
-        reason = f"needs {needed} pods placed at once, and {len(layout.nodes)} fit: {layout.obstacle}"
+        placement = in_free_room(self.cycle, waiting, needed)
+        if len(placement.nodes) >= needed:
+            return None if self.cycle.dry_run else self._choose(pod, gang, placement)
+        reason = f"needs {needed} pods placed at once, and {len(placement.nodes)} fit: {placement.obstacle}"
         if _awaits_victims(gang, waiting):
             reason += "; it waits for its victims to leave"
-        elif not self._core.dry_run:
-            self._preempt(gang, trial, waiting, needed)
+        elif not self.cycle.dry_run:
+            self._preempt(gang, waiting, needed)
         return self._refuse(gang, reason)
 
     def _waiting(self, gang: Gang, pod: Pod) -> list[Pod]:
-        name, gated = pod.template.rules.spec.scheduler_name, self._core.gated
-        return [
-            one for one in gang.waiting if one.template.rules.spec.scheduler_name == name and one not in gated
-        ]
+        name, gated = pod.template.rules.spec.scheduler_name, self.cycle.queue.gated
+        waiting = (member for member in gang.waiting if member not in gated)
+        return [member for member in waiting if member.template.rules.spec.scheduler_name == name]
 
     def _unready(self, gang: Gang, waiting: int, needed: int) -> str | None:
         reason: str | None
         if gang.spec is None:
-            self.cluster.warn(f"{gang} does not exist, so the pods that name it stay Pending.")
+            self.cluster.warn("A PodGroup does not exist, so the pods that name it stay Pending", str(gang))
             reason = "does not exist"
         elif waiting < needed:
             reason = f"needs {gang.spec.min_member} pods, and has {waiting + len(gang.placed)}"
         elif self.scheduler.now < gang.not_before:
             reason = "is backing off, as one of its pods was turned away"
         else:
-            reason = shortfall(self.snapshot, gang.spec.min_resources, gang.placed) if needed > 0 else None
-        if reason and not self._core.dry_run:
+            reason = self._shortfall(gang.spec.min_resources, gang.placed) if needed > 0 else None
+        if reason and not self.cycle.dry_run:
             self._give_up_room(gang)
         return reason
+
+    def _shortfall(self, min_resources: Mapping[str, int], placed: list[Pod]) -> str | None:
+        for resource, amount in min_resources.items():
+            free = int(Nodes(self.snapshot).free[resource].clip(0).sum())
+            free += len(placed) if resource == PODS else sum(pod.requests[resource] for pod in placed)
+            if free < amount:
+                needed, left = format_amount(resource, amount), format_amount(resource, free)
+                return f"has minResources of {needed} {resource}, and the cluster has {left} free"
+        return None
 
     def _refuse(self, gang: Gang, reason: str | None) -> str | None:
         """With no reason, the last one stands."""
         refusal = f"{gang} {reason}" if reason else gang.refusal
-        if not self._core.dry_run:
+        if not self.cycle.dry_run:
             if reason is None:
                 self._give_up_room(gang)
             gang.refusal, gang.refused_at = refusal, (self.scheduler.now, self.snapshot.version)
         return refusal
 
-    def _choose(self, pod: Pod, gang: Gang, trial: Trial, layout: Placement) -> str | Only:
+    def _choose(self, pod: Pod, gang: Gang, placement: Placement) -> str | Only:
         for member in gang.waiting:
-            self._core.nominator.nominate(member, None, placed_on=layout.nodes.get(member))
-        first, node = next(iter(layout.nodes)), layout.nodes.get(pod)
+            self.cycle.fit.nominator.nominate(member, None, placed_on=placement.nodes.get(member))
+        first, node = next(iter(placement.nodes)), placement.nodes.get(pod)
         gang.victims, gang.refusal = [], f"{gang} is placed from its pod {first.name} on"
-        if node is None or not (pod is first or trial.fits_first(pod, node)):
+        # With affinity, a pod may not fit before the others are placed.
+        fit = self.cycle.fit
+        if node is None or not (pod is first or fit.fits(fit.plugins_for(pod), pod, node)):
             self.scheduler.activate(first)
             return gang.refusal
-        self._chosen = pod, layout
+        self._chosen = pod, placement
         return Only([node.name])
 
     def _may_fit(self, waiting: list[Pod], needed: int) -> bool:
@@ -178,33 +189,31 @@ class GangScheduling(BuiltIn):
         return most_that_fit(snapshot, waiting, room) >= needed
 
     def _by_requests(self, pod: Pod) -> bool:
-        plan = self._core.plan(pod)
-        return plan is not None and any(
-            one.name == "NodeResourcesFit" and one.asks_for_room for one in plan.filters
-        )
+        filters = self.cycle.fit.plugins_for(pod).filters
+        return any(plugin.name == "NodeResourcesFit" and plugin.asks_for_room for plugin in filters)
 
     # Preempting
 
-    def _preempt(self, gang: Gang, trial: Trial, waiting: list[Pod], needed: int) -> None:
+    def _preempt(self, gang: Gang, waiting: list[Pod], needed: int) -> None:
         """Evict only if that makes room for the whole gang, and then keep all of that room."""
         self._give_up_room(gang)
         if not self._may_fit(waiting, needed):
             return
-        layout = trial.with_preemption()
-        if len(layout.nodes) < needed or any(victim in gang.members for victim in layout.stopped):
-            if layout.retry_at is not None:
-                self._retry(gang, layout.retry_at)
+        placement = with_preemption(self.cycle, waiting, needed)
+        if len(placement.nodes) < needed or any(victim in gang.members for victim in placement.stopped):
+            if placement.retry_at is not None:
+                self._retry(gang, placement.retry_at)
             return
-        gang.victims = layout.stopped
-        for member, node in layout.nodes.items():
-            preemption = Preemption(NodeInfo.of(self.snapshot, node), layout.victims.get(member, ()))
-            self._core.executor.preempt(member, preemption)
+        gang.victims = placement.stopped
+        for member, node in placement.nodes.items():
+            preemption = Preemption(NodeInfo.of(self.snapshot, node), placement.victims.get(member, ()))
+            self.cycle.executor.prepare_candidate(member, preemption)
 
     def _give_up_room(self, gang: Gang) -> None:
         gang.victims = []
         for member in gang.members:
             if member.nominated is not None:
-                self._core.nominator.nominate(member, None)
+                self.cycle.fit.nominator.nominate(member, None)
 
     # Placing
 
@@ -216,7 +225,8 @@ class GangScheduling(BuiltIn):
         self._joining = chosen[1].nodes
         for member, where in self._joining.items():
             if member is not pod and self.scheduler.now >= gang.not_before:
-                self._core.place(member, where)
+                self.cycle.queue.forget(member)
+                self.cycle.assume_and_bind(self.cycle.fit.plugins_for(member), member, where, 0)
         self._joining = {}
         if self.scheduler.now < gang.not_before:
             return f"other pod of {gang} was turned away"
@@ -241,22 +251,21 @@ class GangScheduling(BuiltIn):
                 self.scheduler.reject(member, f"another pod of {gang} was turned away")
 
     def _args(self, pod: Pod) -> Coscheduling.Args:
-        plan = self._core.plan(pod)
-        configured = plan and plan.profile.plugins.get(Coscheduling.__name__)
+        configured = self.cycle.fit.plugins_for(pod).profile.plugins.get(Coscheduling.__name__)
         return configured.args if configured else Coscheduling.Args()
 
     # Waking
 
-    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
+    def hint(self, pod: Pod, event: ClusterEvent) -> bool:
         """One pod is woken for the whole gang."""
         gang = self._gangs.of(pod)
         if gang is None:
             return True
-        if change.kind == On.POD_BOUND and not (pod.template.rules.terms or pod.template.rules.spread):
+        if event.kind == On.POD_BOUND and not (pod.template.rules.terms or pod.template.rules.spread):
             return False
-        if change.pod in gang.members and not change.pod.node_name:
+        if event.pod in gang.members and not event.pod.node_name:
             return False
-        if pod is not gang.first_waiting(self._core.gated):
+        if pod is not gang.first_waiting(self.cycle.queue.gated):
             return False
         waiting = self._waiting(gang, pod)
         return bool(gang.victims) or self._may_fit(waiting, gang.missing(len(waiting)))
@@ -289,13 +298,13 @@ class GangScheduling(BuiltIn):
         """Return the allocatable resources of the nodes that any of its pods selects."""
         rules = dict.fromkeys(pod.template.rules.nodes for pod in gang.members)
         nodes = self.snapshot.nodes
-        rows = [node.row for node in nodes if any(one.selects(node.name, node.labels) for one in rules)]
+        rows = [node.row for node in nodes if any(rule.selects(node.name, node.labels) for rule in rules)]
         return self.snapshot.allocatable[:, rows]
 
     def _own(self, gang: Gang) -> bool:
         """Each profile has a plugin of its own, and one of them speaks for a gang."""
-        plan = next((self._core.plan(pod) for pod in gang.waiting), None)
-        return plan is not None and self in plan.pre_filters
+        plugins = next(map(self.cycle.fit.plugins_for, gang.waiting), None)
+        return plugins is not None and plugins.is_running and self in plugins.pre_filters
 
     def _stuck(self) -> Iterator[Stuck]:
         found = (

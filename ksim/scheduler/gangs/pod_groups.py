@@ -15,6 +15,8 @@ from ksim.cluster.template import Template
 
 
 class GroupKey(NamedTuple):
+    """The PodGroup that a pod names."""
+
     kind: type[PodGroup]
     namespace: str
     name: str
@@ -39,6 +41,8 @@ def _waits(pod: Pod) -> bool:
 
 @dataclass(slots=True, eq=False)
 class Gang:
+    """Pods that must be placed together, and how their last attempt went."""
+
     key: Work | GroupKey
     spec: PodGroupSpec | None
     """None while its PodGroup does not exist."""
@@ -77,13 +81,12 @@ class Gang:
 
 
 class PodGroups:
-    """Made when the first pod of a gang is tried, so that other runs do not pay for its watchers."""
+    """Every gang. Made when the first pod of one is tried, so that other runs do not pay for its watchers."""
 
     def __init__(self, cluster: Cluster, on_changed: Callable[[Gang], object]) -> None:
         self._store, self._on_changed = cluster.store, on_changed
         self._gangs: dict[Work | GroupKey, Gang] = {}
         self._gang_of: dict[Pod, Gang] = {}
-        self.of = self._gang_of.get
         for pod in cluster.pods.values():
             self._join(pod)
         cluster.on.pod_created.append(self._join)
@@ -95,6 +98,9 @@ class PodGroups:
 
     def __iter__(self) -> Iterator[Gang]:
         return iter(self._gangs.values())
+
+    def of(self, pod: Pod) -> Gang | None:
+        return self._gang_of.get(pod)
 
     def _join(self, pod: Pod) -> None:
         work = pod.work

@@ -59,12 +59,12 @@ class InterPodAffinity(BuiltIn):
         least, span = raw.min(), raw.max() - raw.min()
         return (MAX_NODE_SCORE * ((raw - least) / span)).astype(np.int64) if span else None
 
-    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
+    def hint(self, pod: Pod, event: ClusterEvent) -> bool:
         rules = pod.template.rules
-        if change.pod is None:
-            return self._node_hint(rules, change)
-        other, before = change.pod.template.rules, change.rules_before
-        if change.kind == On.POD_GONE:
+        if event.pod is None:
+            return self._node_hint(rules, event)
+        other, before = event.pod.template.rules, event.rules_before
+        if event.kind == On.POD_GONE:
             return self._repels(rules, other) or self._repels(other, rules)
         if before is None:
             return self._attracts(rules, other)
@@ -74,7 +74,7 @@ class InterPodAffinity(BuiltIn):
 
     def describe(self, pod: Pod, node: NodeInfo) -> str | None:
         rules, peers = pod.template.rules, self.snapshot.peers
-        here = Nodes(self.snapshot, np.array([node.record.row]))
+        here = Nodes.of(self.snapshot, node.record)
         if self._lacks_company(rules, here)[0]:
             terms = _required(rules.terms, anti=False)
             keys = " and ".join(dict.fromkeys(term.topology_key for term in terms))
@@ -137,10 +137,10 @@ class InterPodAffinity(BuiltIn):
     def _repels(self, rules: Rules, other: Rules) -> bool:
         return bool(self._aimed_at(other, _required(rules.terms, anti=True)))
 
-    def _node_hint(self, rules: Rules, change: ClusterEvent) -> bool:
-        if change.node is None:
+    def _node_hint(self, rules: Rules, event: ClusterEvent) -> bool:
+        if event.node is None:
             return False
-        labels, before = change.node.labels, change.before
+        labels, before = event.node.labels, event.before
         if before is None:
             wanted = _required(rules.terms, anti=False)
             return not wanted or any(term.topology_key in labels for term in wanted)

@@ -62,13 +62,13 @@ class NodeAffinity(BuiltIn):
 
         return scaled_to_best(nodes.column((self, pod.template.rules.nodes), liking, np.int64))
 
-    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
-        node, rules = change.node, pod.template.rules.nodes
+    def hint(self, pod: Pod, event: ClusterEvent) -> bool:
+        node, rules = event.node, pod.template.rules.nodes
         if node is None or not (
             self._enforced(node.name, node.labels) and rules.selects(node.name, node.labels)
         ):
             return False
-        before = change.before
+        before = event.before
         return before is None or not (
             self._enforced(node.name, before.labels) and rules.selects(node.name, before.labels)
         )

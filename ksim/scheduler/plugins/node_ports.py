@@ -26,8 +26,8 @@ class NodePorts(BuiltIn):
                 taken |= nodes.count(self.snapshot.peers.carrying(port)) > 0
         return (Rejection(taken, "node(s) didn't have free ports for the requested pod ports"),)
 
-    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
-        return change.pod is not None and _clash(pod, change.pod) is not None
+    def hint(self, pod: Pod, event: ClusterEvent) -> bool:
+        return event.pod is not None and _clash(pod, event.pod) is not None
 
     def describe(self, pod: Pod, node: NodeInfo) -> str | None:
         port = next((port for other in node.pods if (port := _clash(pod, other))), None)

@@ -22,9 +22,9 @@ class NodeUnschedulable(BuiltIn):
         cordoned = nodes.column("unschedulable", lambda node: node.unschedulable, np.bool_)
         return (Rejection(cordoned, "node(s) were unschedulable", False),)
 
-    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
-        was_cordoned = change.before is None or change.before.unschedulable
-        return was_cordoned and change.node is not None and not change.node.unschedulable
+    def hint(self, pod: Pod, event: ClusterEvent) -> bool:
+        was_cordoned = event.before is None or event.before.unschedulable
+        return was_cordoned and event.node is not None and not event.node.unschedulable
 
     def describe(self, pod: Pod, node: NodeInfo) -> str:
         return "cordoned"

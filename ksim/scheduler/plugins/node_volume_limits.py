@@ -18,7 +18,7 @@ class NodeVolumeLimits(VolumePlugin):
     hints_on = On.POD_GONE
 
     def __init__(self) -> None:
-        self.cluster.store.watch(CSINode, lambda _: self._forget())
+        self.cluster.store.watch(CSINode, self._on_limits_changed)
         self._generation = 0
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
@@ -48,7 +48,7 @@ class NodeVolumeLimits(VolumePlugin):
                 )
         return None
 
-    def _forget(self) -> None:
+    def _on_limits_changed(self, _: object) -> None:
         self._generation += 1
 
     def _slack(self, name: str, pods: Iterable[Pod]) -> float:

@@ -17,6 +17,7 @@ from ksim.cluster.draws import Floats
 from ksim.cluster.peers import Domains, Ints, Mask, PodQuery, Scope, Tally
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import NodeRules, Rules, Spread
+from ksim.cluster.transient import Transient
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import MAX_NODE_SCORE, PluginArgs, Reads, Rejection, Scores
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
@@ -24,7 +25,6 @@ from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.plugins.taint_toleration import HARD
 
 _REASON = "node(s) didn't match pod topology spread constraints"
-_rejection = tuple.__new__  # spares every attempt a NamedTuple's constructor
 _SPREAD_OWNERS = ("ReplicationController", "ReplicaSet", "StatefulSet")
 _SYSTEM_DEFAULTS = tuple(
     TopologySpreadConstraint(max_skew=skew, topology_key=key, when_unsatisfiable="ScheduleAnyway")
@@ -47,7 +47,9 @@ class _Constraint:
 
 
 @dataclass(slots=True)
-class _Constraints:
+class _Constraints(Transient):
+    """Those of one set of rules, in one layout."""
+
     layout: int
     hard: list[_Constraint]
     soft: list[_Constraint]
@@ -149,7 +151,7 @@ class PodTopologySpread(BuiltIn):
                 yield Rejection(missing, f"{_REASON} (missing required label)", False)
                 failed = missing if failed is None else failed | missing
             skewed = skewed if failed is None else skewed & ~failed
-            yield _rejection(Rejection, (skewed, _REASON, True, None))
+            yield Rejection(skewed, _REASON)
             failed = skewed if failed is None else failed | skewed
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
@@ -164,19 +166,19 @@ class PodTopologySpread(BuiltIn):
             scores[positions] = self._score(constraints.soft, nodes.subset(positions))
         return scores
 
-    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
+    def hint(self, pod: Pod, event: ClusterEvent) -> bool:
         hard, peers = self._constraints(pod).hard, self.snapshot.peers
-        if change.pod is not None:
-            after, before = change.pod.template.rules, change.rules_before
+        if event.pod is not None:
+            after, before = event.pod.template.rules, event.rules_before
             return any(
                 peers.matches(one.query, after) != (before is not None and peers.matches(one.query, before))
                 for one in hard
             )
-        node, keys = change.node, [one.given.topology_key for one in hard]
-        if node is None or change.before is None:
+        node, keys = event.node, [one.given.topology_key for one in hard]
+        if node is None or event.before is None:
             return node is not None and all(key in node.labels for key in keys)
-        relabelled = any(node.labels.get(key) != change.before.labels.get(key) for key in keys)
-        return relabelled or (node.taints != change.before.taints and all(key in node.labels for key in keys))
+        relabelled = any(node.labels.get(key) != event.before.labels.get(key) for key in keys)
+        return relabelled or (node.taints != event.before.taints and all(key in node.labels for key in keys))
 
     def describe(self, pod: Pod, node: NodeInfo) -> str | None:
         for constraint in self._constraints(pod).hard:
@@ -208,7 +210,7 @@ class PodTopologySpread(BuiltIn):
         return skews, over
 
     def _skews_if_changed(self, constraint: _Constraint, nodes: Nodes) -> Ints:
-        """Return each node's skew under its own hypothesis, which can also move the emptiest domain."""
+        """Return each node's skew under its own dry run, which can also move the emptiest domain."""
         counted, counts = constraint.counted, self._per_domain(constraint)
         # Upstream adjusts by every pod that matches, also a terminating one that it never counted.
         change = nodes.change(self.snapshot.peers.matching(constraint.query._replace(live_only=False)))

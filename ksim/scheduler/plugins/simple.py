@@ -1,10 +1,11 @@
 """The default plugins that have a line or two of rule each."""
 
+from typing import Any
+
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.interface import PluginArgs
-from ksim.scheduler.preemption.view import ClusterView
 
 
 class PrioritySort(BuiltIn):
@@ -30,7 +31,7 @@ class DynamicResources(BuiltIn):
     class Args(PluginArgs):
         filter_timeout: str = "10s"
 
-    def post_filter(self, pod: Pod, cluster: ClusterView) -> None:
+    def post_filter(self, pod: Pod, cluster: Any) -> None:
         cluster.notes.append("no new claims to deallocate")
 
 

@@ -37,10 +37,10 @@ class TaintToleration(BuiltIn):
         )
         return scaled_to_best(counts, reverse=True)
 
-    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
+    def hint(self, pod: Pod, event: ClusterEvent) -> bool:
         rules = pod.template.rules.nodes
-        was_barred = change.before is None or bool(rules.untolerated(change.before.taints, *HARD))
-        return was_barred and change.node is not None and not rules.untolerated(change.node.taints, *HARD)
+        was_barred = event.before is None or bool(rules.untolerated(event.before.taints, *HARD))
+        return was_barred and event.node is not None and not rules.untolerated(event.node.taints, *HARD)
 
     def describe(self, pod: Pod, node: NodeInfo) -> str:
         taints = pod.template.rules.nodes.untolerated(node.taints, *HARD)

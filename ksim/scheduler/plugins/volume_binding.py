@@ -72,7 +72,7 @@ class VolumeBinding(VolumePlugin):
         return f"no free volume suits the claim {names}, and its class can make none there" if names else None
 
     def reserve(self, pod: Pod, node: NodeInfo) -> None:
-        store, here = self.cluster.store, Nodes(self.snapshot, np.array([node.record.row]))
+        store, here = self.cluster.store, Nodes.of(self.snapshot, node.record)
         matched = {claim.name: volume for claim, volume, _ in self._match(pod, here)[1]}
         self._reserved[pod] = reserved = []
         for claim in self._unbound(pod):

@@ -16,13 +16,11 @@ class VolumePlugin(BuiltIn):
     def applies(self, rules: Rules) -> bool:
         return bool(rules.claims)
 
-    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
-        if change.pod is not None:
-            return bool(change.pod.template.rules.claims)
+    def hint(self, pod: Pod, event: ClusterEvent) -> bool:
+        if event.pod is not None:
+            return bool(event.pod.template.rules.claims)
         return (
-            change.node is not None
-            and change.before is not None
-            and change.node.labels != change.before.labels
+            event.node is not None and event.before is not None and event.node.labels != event.before.labels
         )
 
     def claims(self, pod: Pod) -> list[PersistentVolumeClaim]:

@@ -7,13 +7,17 @@ from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Pod
 from ksim.scheduler.fit.room import PRIORITY, START
 from ksim.scheduler.framework.builtin import BuiltIn
-from ksim.scheduler.framework.interface import PluginArgs, Preemption
+from ksim.scheduler.framework.interface import PluginArgs, Preemption, Reads
 from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.preemption.policy import PreemptionPolicy
 from ksim.scheduler.preemption.view import ClusterView
 
 
 class DefaultPreemption(PreemptionPolicy, BuiltIn):
+    """Of a sample of nodes, the one whose victims break the fewest budgets and matter least."""
+
+    reads = Reads.OTHER_PODS
+
     class Args(PluginArgs):
         min_candidate_nodes_percentage: int = Field(default=10, ge=0, le=100)
         min_candidate_nodes_absolute: int = Field(default=100, ge=0)
@@ -25,27 +29,22 @@ class DefaultPreemption(PreemptionPolicy, BuiltIn):
         wanted = len(resolvable) * self.args.min_candidate_nodes_percentage // 100
         wanted = max(wanted, self.args.min_candidate_nodes_absolute, 1)
         offset = possible.searchsorted(resolvable[int(self.random.random() * len(resolvable))])
-        rows = possible[offset : offset + wanted]
-        if len(rows) < wanted:
-            rows = np.concatenate((rows, possible[: min(offset, wanted - len(rows))]))
-        victims = cluster.victims(rows)
-        best, enough = _pick.run(
-            victims.table, rows, victims.chosen, victims.helps, victims.violations, wanted
-        )
-        if not enough and len(possible) > wanted:
-            rows = np.concatenate((possible[offset:], possible[:offset]))
-            victims = cluster.victims(rows)
-            best, _ = _pick.run(
+        in_order = np.concatenate((possible[offset:], possible[:offset]))
+        for rows in (in_order[:wanted], in_order):
+            victims = cluster.dry_run_preemption(rows)
+            best, enough = _pick_one_node_for_preemption.run(
                 victims.table, rows, victims.chosen, victims.helps, victims.violations, wanted
             )
+            if enough or len(possible) <= wanted:
+                break
         return None if best < 0 else Preemption(victims.nodes[best], victims.on(best))
 
 
 @Kernel
-def _pick(
+def _pick_one_node_for_preemption(
     table: Ints, rows: Ints, chosen: Mask, helps: Mask, violations: Ints, wanted: int
 ) -> tuple[int, bool]:
-    """Upstream's pickOneNodeForPreemption. Return the best position, and whether the search stops in time.
+    """Return the best position, and whether the search stops in time.
 
     It stops at `wanted` candidates, once one breaks no budget. If none does, only the first `wanted` count.
     """

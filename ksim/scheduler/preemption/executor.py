@@ -13,16 +13,20 @@ _TRIES_PER_INSTANT = 8
 
 
 class Executor:
+    """The only part of the scheduler that stops pods."""
+
     def __init__(
         self, cluster: Cluster, nominator: Nominator, binder: Binder, queue: SchedulingQueue
     ) -> None:
         self._cluster, self._nominator, self._binder, self._queue = cluster, nominator, binder, queue
-        self._interrupted: dict[Pod, list[tuple[Node, Work]]] = {}
+        self.interrupted: dict[Pod, list[tuple[Node, Work]]] = {}
+        """For each preemptor that is not yet bound, the jobs that were stopped for it, and where."""
+        self.retries: dict[Pod, Timer] = {}
         self._instant = 0.0
         self._tries: dict[Pod, int] = {}
-        self._retries: dict[Pod, Timer] = {}
 
-    def preempt(self, pod: Pod, preemption: Preemption) -> None:
+    def prepare_candidate(self, pod: Pod, preemption: Preemption) -> None:
+        """Keep the node for the pod, stop the victims, and take the node from pods of lower priority."""
         node, now = preemption.node.record, self._cluster.clock.now
         if now != self._instant:
             self._instant, self._tries = now, {}
@@ -33,34 +37,35 @@ class Executor:
             return
         self._nominator.nominate(pod, node)
         for victim in preemption.victims:
-            if victim.assumed is not None:
-                self._binder.reject_now(victim, f"preempted by {pod}")
-                self._queue.activate(pod)
-            elif victim.terminating is None:
-                self._evict(victim, pod, node)
+            self.preempt_pod(victim, pod, node)
         for other in list(self._nominator.by_node[node]):
             if other.priority < pod.priority:
                 self._nominator.nominate(other, None)
                 self._queue.activate(other)
 
+    def preempt_pod(self, victim: Pod, preemptor: Pod, node: Node) -> None:
+        """Free a pod's room: at once if it is not yet bound, or else within its grace period."""
+        if victim.assumed is not None:
+            self._binder.reject(victim, f"preempted by {preemptor}", now=True)
+            self._queue.activate(preemptor)
+        elif victim.terminating is None:
+            work = victim.work
+            # A gang is interrupted once, however many of its pods are chosen.
+            if work is not None and all(member.terminating is None for member in work.members or ()):
+                work.preemptions += 1
+                self.interrupted.setdefault(preemptor, []).append((node, work))
+            victim.preempted_by = str(preemptor)
+            self._cluster.record(victim, "Preempted", f"Preempted by pod {preemptor} on node {node.name}")
+            self._cluster.delete_pod(victim, None, "Preempted", BY_SCHEDULER)
+
     def retry_at(self, pod: Pod, time: float) -> None:
-        if timer := self._retries.get(pod):
+        if timer := self.retries.get(pod):
             timer.cancel()
-        self._retries[pod] = self._cluster.clock.at(time, self._queue.activate, pod, hold=Hold.RETRY)
+        self.retries[pod] = self._cluster.clock.at(time, self._queue.activate, pod, hold=Hold.RETRY)
 
-    def settle(self, pod: Pod, node: Node | None) -> None:
+    def settle(self, pod: Pod) -> None:
         """The pod was bound, or is gone. A preemption that made room anywhere else was needless."""
-        if timer := self._retries.pop(pod, None):
+        if timer := self.retries.pop(pod, None):
             timer.cancel()
-        for where, work in self._interrupted.pop(pod, ()):
-            work.needless_preemptions += where is not node
-
-    def _evict(self, victim: Pod, pod: Pod, node: Node) -> None:
-        work = victim.work
-        # A gang is interrupted once, however many of its pods are chosen.
-        if work is not None and all(member.terminating is None for member in work.members or ()):
-            work.preemptions += 1
-            self._interrupted.setdefault(pod, []).append((node, work))
-        victim.preempted_by = str(pod)
-        self._cluster.record(victim, "Preempted", f"Preempted by pod {pod} on node {node.name}")
-        self._cluster.delete_pod(victim, None, "Preempted", BY_SCHEDULER)
+        for where, work in self.interrupted.pop(pod, ()):
+            work.needless_preemptions += where is not pod.node

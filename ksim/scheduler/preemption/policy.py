@@ -5,6 +5,7 @@ from ksim.scheduler.framework.interface import Plugin, Preemption, Reads
 from ksim.scheduler.preemption.view import ClusterView
 
 BY_SCHEDULER = "PreemptionByScheduler"
+_NEVER = "preemptionPolicy=Never"
 HOPELESS = "preemption: "
 """The note to which the reasons of each node are added, when the message is needed."""
 
@@ -12,7 +13,7 @@ HOPELESS = "preemption: "
 class PreemptionPolicy(Plugin):
     """Override `preempt`. It is asked only when the pod may preempt, and evicting could make it fit."""
 
-    # A pod for which `preempt` is called stands alone in the queue, so `preempt` may read anything.
+    # A pod for which `preempt` is called waits alone in the queue, so `preempt` may read anything.
     reads = Reads.OTHER_PODS
 
     def preempt(self, pod: Pod, cluster: ClusterView) -> Preemption | None:
@@ -20,10 +21,9 @@ class PreemptionPolicy(Plugin):
         raise NotImplementedError("a preemption policy needs a `preempt` method")
 
     def post_filter(self, pod: Pod, cluster: ClusterView) -> Preemption | None:
-        if not pod.template.rules.may_preempt:
-            cluster.notes.append("preemption: not eligible due to preemptionPolicy=Never.")
-        elif _awaits_victims(pod, cluster):
-            cluster.notes.append("preemption: not eligible due to a terminating pod on the nominated node.")
+        if not _pod_eligible_to_preempt_others(pod, cluster):
+            cause = "a terminating pod on the nominated node" if pod.template.rules.may_preempt else _NEVER
+            cluster.notes.append(f"preemption: not eligible due to {cause}.")
         elif not len(cluster.possible):
             cluster.found_nothing = True
             cluster.notes.append(HOPELESS)
@@ -36,15 +36,12 @@ class PreemptionPolicy(Plugin):
         return None
 
 
-def _awaits_victims(pod: Pod, cluster: ClusterView) -> bool:
+def _pod_eligible_to_preempt_others(pod: Pod, cluster: ClusterView) -> bool:
     node = pod.nominated
-    return (
-        node is not None
-        and node.row in cluster.resolvable
-        and any(
-            other.terminating is not None
-            and other.disruption == BY_SCHEDULER
-            and other.priority < pod.priority
-            for other in node.held
-        )
+    if node is None or node.row not in cluster.resolvable:
+        return pod.template.rules.may_preempt
+    leaving = (other for other in node.held if other.terminating is not None)
+    awaits_victims = any(
+        other.disruption == BY_SCHEDULER and other.priority < pod.priority for other in leaving
     )
+    return pod.template.rules.may_preempt and not awaits_victims

@@ -1,7 +1,7 @@
 """Each node's minimal victims, worked out on all the nodes at once: upstream's SelectVictimsOnNode."""
 
-from collections.abc import Callable
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Pod
 from ksim.cluster.snapshot import Snapshot
 from ksim.scheduler.fit.room import PRIORITY, REQUESTS, by_importance, pod_table
-from ksim.scheduler.framework.nodes import Grid, Layer, Nodes, Slots
+from ksim.scheduler.framework.nodes import Layer, Nodes, Slots, grid_of
 from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.search_kernels import NO_LINES
 
@@ -103,11 +103,13 @@ class Victims:
         self, snapshot: Snapshot, rows: Ints, priority: int, spare: Callable[[Pod], bool] | None
     ) -> None:
         self.nodes, self.rows, self._priority = Nodes(snapshot, rows), rows, priority
-        self.table = pod_table(snapshot)
+        self.table = table = pod_table(snapshot)
         """By row, where the others are by position."""
-        self._slots = Slots(partial(_grid, self.nodes, self.table.shape[1]))
+        self._slots = Slots(
+            lambda: grid_of([by_importance(snapshot.nodes[row]) for row in rows], table.shape[1])
+        )
         self.chosen: Mask = np.empty((len(rows), self.table.shape[1]), np.bool_)
-        """At first all that are not spared, and after `minimise` only the victims."""
+        """At first all that are not spared, and in the end only the victims."""
         self.chosen.fill(True)
         if spare is not None:
             lower = self.table[rows, :, PRIORITY] < priority
@@ -117,7 +119,7 @@ class Victims:
         self.helps: Mask = np.zeros(len(rows), np.bool_)
         """The nodes on which the pod fits without their victims."""
 
-    def minimise(
+    def select_victims_on_nodes(
         self, judge: Room | Callable[[Nodes], Mask], budgets: Budgets, key: Callable[[Pod], Any] | None = None
     ) -> None:
         """Take all off, and put each back that leaves room: those under a budget first, then by `key`."""
@@ -129,7 +131,7 @@ class Victims:
             failed = judge(self._without(chosen, free))
         self.helps = ~failed
         rank = _in_slot_order(*chosen.shape) if key is None else self._ranks(key)
-        violating = self._charge(budgets, rank) if budgets else None
+        violating = self._filter_pods_with_pdb_violation(budgets, rank) if budgets else None
         if violating is not None:
             rank = rank + chosen.shape[1] * ~violating
         turns = rank if key is None and violating is None else rank.argsort(axis=1)
@@ -158,7 +160,7 @@ class Victims:
             ranks[position, sorted(keys, key=keys.__getitem__, reverse=True)] = range(len(keys))
         return ranks
 
-    def _charge(self, budgets: Budgets, rank: Ints) -> Mask:
+    def _filter_pods_with_pdb_violation(self, budgets: Budgets, rank: Ints) -> Mask:
         """Return the pods that would take a budget below zero, if all before them went too."""
         allowed: dict[Budget, int] = {}
         violating = np.zeros_like(self.chosen)
@@ -181,12 +183,10 @@ def _in_slot_order(nodes: int, width: int) -> Ints:
     return np.tile(np.arange(width), (nodes, 1))
 
 
-def _grid(nodes: Nodes, width: int) -> Grid:
-    grid = np.full((len(nodes), width), None, np.object_)
-    for position in range(len(grid)):
-        pods = by_importance(nodes.node(position))
-        grid[position, : len(pods)] = pods
-    return grid
+def stopped_with(victims: Iterable[Pod]) -> list[Pod]:
+    """Return the pods that hold room, and give it up if these are evicted: a gang stops as a whole."""
+    jobs = ((victim.work and victim.work.members) or (victim,) for victim in victims)
+    return [pod for pod in dict.fromkeys(pod for job in jobs for pod in job) if pod.assumed or pod.node]
 
 
 def guarding(budgets: Budgets, pod: Pod) -> list[Budget]:

@@ -7,20 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ksim.cluster.clock import rounded
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.gpus import gpus_held
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Pod
-from ksim.scheduler.fit.filter_cache import FilterCache, kept_room
-from ksim.scheduler.fit.filters import Nominated, counted, node_statuses, run_filter_plugins, unavailable
-from ksim.scheduler.fit.room import any_below, by_importance, room_below, start_of
+from ksim.scheduler.fit.filter_cache import FilterCache
+from ksim.scheduler.fit.filters import count_reasons, node_statuses, run_filter_plugins, unavailable
+from ksim.scheduler.fit.nominator import Nominated
+from ksim.scheduler.fit.room import any_below, by_importance, kept_room, room_below, start_of
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.interface import Preemption
 from ksim.scheduler.framework.nodes import Layer, NodeInfo, Nodes
-from ksim.scheduler.preemption.victims import Room, Victims, guarding
-from ksim.scheduler.queue.retry_when import Vigil
+from ksim.scheduler.preemption.victims import Room, Victims, guarding, stopped_with
 
 _NO_ROWS: Ints = np.zeros(0, np.int64)
 _NOT_HELPFUL = "Preemption is not helpful for scheduling"
@@ -37,12 +36,12 @@ class ClusterView:
         filters: list[BuiltIn],
         pod: Pod,
         resolvable: Ints,
-        ahead: Nominated | None,
-        check: FilterCache | None,
+        nominated: Nominated | None,
+        cache: FilterCache | None,
     ) -> None:
         self._cluster, self._snapshot, self._progress = cluster, cluster.snapshot, progress
-        self._filters, self._pod, self._ahead = filters, pod, ahead
-        self._check = check
+        self._filters, self._pod, self._nominated = filters, pod, nominated
+        self._cache = cache
         self._possible: Ints | None = None
         self._guards = cluster.scenario.spec.scheduler.guards
         self.resolvable = resolvable
@@ -52,8 +51,8 @@ class ClusterView:
         self.consulted = False
         """A policy was asked, so another pod with this template may fare differently."""
         self.found_nothing = False
-        self.retry_time: float | None = None
-        self._spared: set[Pod] = set()
+        self.retry_at: float | None = None
+        self.spared: set[Pod] = set()
 
     @property
     def now(self) -> float:
@@ -73,7 +72,7 @@ class ClusterView:
         if pod is not self._pod:
             raise ValueError("fits() answers only for the waiting pod")
         gone = [victim for victim in dict.fromkeys(without) if victim in node.record.held]
-        return not self._fails(Nodes(self._snapshot, np.array([node.record.row])).with_pods([gone], -1))[0]
+        return not self._fails(Nodes.of(self._snapshot, node.record).with_pods([gone], -1))[0]
 
     def candidates(
         self, key: Callable[[Pod], Any] | None = None, spare: Callable[[Pod], bool] | None = None
@@ -86,14 +85,12 @@ class ClusterView:
         if not len(self.possible):
             return []
         order = None if key is None else lambda pod: (pod.terminating is None, key(pod))
-        victims = self.victims(self.possible, order, spare)
+        victims = self.dry_run_preemption(self.possible, order, spare)
         return [Preemption(victims.nodes[at], victims.on(at)) for at in victims.helps.nonzero()[0].tolist()]
 
     def stopped(self, victims: Iterable[Pod]) -> list[Pod]:
         """Return the pods that evicting these stops: their whole gangs, but none that is leaving already."""
-        jobs = (one.work.members if one.work and one.work.members else (one,) for one in victims)
-        pods = dict.fromkeys(pod for job in jobs for pod in job)
-        return [pod for pod in pods if pod.terminating is None and (pod.node or pod.assumed)]
+        return [pod for pod in stopped_with(victims) if pod.terminating is None]
 
     def gpus(self, pod: Pod) -> float:
         """Return how many GPUs it holds. One that it shares counts as its part."""
@@ -127,63 +124,43 @@ class ClusterView:
         if not 0 < seconds < math.inf:
             raise ValueError(f"retry_in({seconds!r}): give a finite number of seconds above 0")
         time = self.now + max(seconds, 1e-6)
-        self.retry_time = min(time, self.retry_time or time)
+        self.retry_at = min(time, self.retry_at or time)
 
     # The rest is for the scheduler.
 
     @property
     def possible(self) -> Ints:
         if self._possible is None:
-            snapshot, pod, check = self._snapshot, self._pod, self._check
+            snapshot, pod, cache = self._snapshot, self._pod, self._cache
             if not (any_below(snapshot, pod.priority) and len(self.resolvable)):
                 self._possible = _NO_ROWS
-            elif check is not None:
-                self._possible = check.verdicts(
-                    pod, self._ahead, room_below(snapshot, pod.priority)
+            elif cache is not None:
+                self._possible = cache.shortages(
+                    pod, self._nominated, room_below(snapshot, pod.priority)
                 ).passing()
             else:
                 self._possible = self.resolvable[~self._fails(self._emptied)]
         return self._possible
 
-    def victims(
+    def dry_run_preemption(
         self, rows: Ints, key: Callable[[Pod], Any] | None = None, spare: Callable[[Pod], bool] | None = None
     ) -> Victims:
-        def spared(pod: Pod) -> bool:
+        def is_spared(pod: Pod) -> bool:
             kept = self._is_guarded(pod) or bool(spare and spare(pod))
             if kept:
-                self._spared.add(pod)
+                self.spared.add(pod)
             return kept
 
         guarded = spare or self._guards.immunity or self._guards.max_preemptions is not None
-        victims = Victims(self._snapshot, rows, self._pod.priority, spared if guarded else None)
-        check = self._check
+        victims = Victims(self._snapshot, rows, self._pod.priority, is_spared if guarded else None)
+        cache = self._cache
         judge = (
             self._fails
-            if check is None
-            else Room(check.needs(self._pod), kept_room(self._snapshot, self._ahead))
+            if cache is None
+            else Room(cache.needs(self._pod), kept_room(self._snapshot, self._nominated))
         )
-        victims.minimise(judge, self._cluster.budgets, key)
+        victims.select_victims_on_nodes(judge, self._cluster.budgets, key)
         return victims
-
-    def vigil(self, ahead_of: Callable[[Pod], Nominated | None]) -> Vigil | None:
-        """Return what the pod waits for, now that PostFilter has evicted nothing for it."""
-        if self._pod.nominated is not None and not self.found_nothing:
-            until, spared = math.inf, None
-        elif self._pod.nominated is None and self.retry_time is not None:
-            until, spared = rounded(self.retry_time), self._spared
-        else:
-            return None
-        snapshot = self._snapshot
-        return Vigil(
-            self._cluster,
-            self._pod,
-            ahead_of,
-            until,
-            spared,
-            snapshot.version,
-            snapshot.layout,
-            self._pod.nominated,
-        )
 
     def why_impossible(self) -> str:
         """Return upstream's text for a search that found no candidate."""
@@ -193,8 +170,8 @@ class ClusterView:
             emptied = self._emptied
             with_victims = (emptied.free_matrix()[2] != self._snapshot.free[2, self.resolvable]).nonzero()[0]
             hopeful -= len(with_victims)
-            reasons = counted(
-                node_statuses(self._filters, self._pod, emptied.subset(with_victims), self._ahead)
+            reasons = count_reasons(
+                node_statuses(self._filters, self._pod, emptied.subset(with_victims), self._nominated)
             )
         unhelped = size - len(self.resolvable)
         return unavailable(size, ((_NOT_HELPFUL, unhelped), (_NO_VICTIMS, hopeful), *reasons.items()))
@@ -228,7 +205,7 @@ class ClusterView:
         return left > 1e-7
 
     def _fails(self, nodes: Nodes) -> Mask:
-        return run_filter_plugins(self._filters, self._pod, nodes, self._ahead)
+        return run_filter_plugins(self._filters, self._pod, nodes, self._nominated)
 
     @cached_property
     def _emptied(self) -> Nodes:

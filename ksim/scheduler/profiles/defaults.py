@@ -1,12 +1,14 @@
 """Which built-in plugins there are, and which of them run without being asked for."""
 
-from ksim.api.gangs import VOLCANO
+from ksim.api.base import KubeObject
+from ksim.api.batch import CronJob, Job
+from ksim.api.gangs import VOLCANO, VolcanoJob
 from ksim.api.loaded import Scenario
+from ksim.api.pod import Pod
 from ksim.api.scheduler_config import PluginEntry, Plugins, PluginSet, Profile
+from ksim.api.workloads import Workload
 from ksim.scheduler.framework.interface import Plugin
 from ksim.scheduler.gangs.coscheduling import Coscheduling, GangScheduling
-from ksim.scheduler.gangs.schedulers import gang_schedulers
-from ksim.scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from ksim.scheduler.plugins.gpu.fgd import FGD
 from ksim.scheduler.plugins.gpu.score import GpuBestFit, GpuClustering, GpuDotProd, GpuPacking, GpuRandom
 from ksim.scheduler.plugins.gpu.share import GpuShare, check_enabled
@@ -14,7 +16,7 @@ from ksim.scheduler.plugins.image_locality import ImageLocality
 from ksim.scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from ksim.scheduler.plugins.node_affinity import NodeAffinity
 from ksim.scheduler.plugins.node_ports import NodePorts
-from ksim.scheduler.plugins.node_resources_fit import NodeResourcesFit
+from ksim.scheduler.plugins.node_resources import NodeResourcesBalancedAllocation, NodeResourcesFit
 from ksim.scheduler.plugins.node_unschedulable import NodeUnschedulable
 from ksim.scheduler.plugins.node_volume_limits import NodeVolumeLimits
 from ksim.scheduler.plugins.pod_topology_spread import PodTopologySpread
@@ -30,14 +32,8 @@ from ksim.scheduler.plugins.taint_toleration import TaintToleration
 from ksim.scheduler.plugins.volume_binding import VolumeBinding
 from ksim.scheduler.plugins.volume_restrictions import VolumeRestrictions
 from ksim.scheduler.plugins.volume_zone import VolumeZone
-from ksim.scheduler.preemption.bounded_loss import BoundedLoss
+from ksim.scheduler.preemption import policies
 from ksim.scheduler.preemption.default_preemption import DefaultPreemption
-from ksim.scheduler.preemption.fit_gpp import FitGpp
-from ksim.scheduler.preemption.least_lost_work import LeastLostWork
-from ksim.scheduler.preemption.longest_remaining import LongestRemaining
-from ksim.scheduler.preemption.no_preemption import NoPreemption
-from ksim.scheduler.preemption.random import Random
-from ksim.scheduler.preemption.youngest_first import YoungestFirst
 
 _DEFAULTS: dict[type[Plugin], int] = {
     SchedulingGates: 0,
@@ -61,7 +57,8 @@ _DEFAULTS: dict[type[Plugin], int] = {
     DefaultBinder: 0,
 }
 _OPTIONAL: list[type[Plugin]] = [
-    *(NoPreemption, Random, YoungestFirst, LeastLostWork, FitGpp, LongestRemaining, BoundedLoss),
+    *(policies.NoPreemption, policies.Random, policies.YoungestFirst, policies.LeastLostWork),
+    *(policies.FitGpp, policies.LongestRemaining, policies.BoundedLoss),
     *(FIFO, ShortestFirst, LeastAttainedService),
     *(GpuShare, GpuRandom, GpuDotProd, GpuBestFit, GpuPacking, GpuClustering, FGD),
     *(Coscheduling, GangScheduling),
@@ -82,11 +79,20 @@ def extra_plugins(scenario: Scenario) -> list[str]:
 
 
 def extra_profiles(scenario: Scenario, taken: list[str]) -> list[Profile]:
-    """Return the schedulers that this input needs, beyond those configured."""
+    """Return the gang schedulers that this input names, which run without being configured."""
     # Volcano's default actions do not include `preempt`.
     peaceful = Plugins(post_filter=PluginSet(disabled=(PluginEntry(name="*"),)))
+    named = set(map(_scheduler_of, scenario.all_objects()))
     return [
         Profile(scheduler_name=name, plugins=peaceful if name == VOLCANO else Plugins())
-        for name in gang_schedulers(scenario)
-        if name not in taken
+        for name in (VOLCANO, "scheduler-plugins-scheduler")
+        if name in named and name not in taken
     ]
+
+
+def _scheduler_of(obj: KubeObject) -> str | None:
+    if isinstance(obj, Pod | VolcanoJob):
+        return obj.spec.scheduler_name
+    if isinstance(obj, Workload | Job):
+        return obj.spec.template.spec.scheduler_name
+    return obj.spec.job_template.spec.template.spec.scheduler_name if isinstance(obj, CronJob) else None

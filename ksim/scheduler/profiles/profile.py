@@ -8,8 +8,7 @@ from ksim.api import scheduler_config as api
 from ksim.api.errors import InputError
 from ksim.api.fields import FieldError, FieldPath
 from ksim.cluster.cluster import Cluster
-from ksim.scheduler.fit.score_cache import ScoreCache
-from ksim.scheduler.framework.builtin import BuiltIn
+from ksim.scheduler.framework.builtin import BuiltIn, Profile
 from ksim.scheduler.framework.guarded import Guarded, raised
 from ksim.scheduler.framework.interface import POINTS, Handle, Plugin, overrides
 from ksim.scheduler.loading import Registry
@@ -36,8 +35,8 @@ _RETIRED = (
 _CHOSEN = {"queue_sort": "queueSort", "post_filter": "preemption"}
 
 
-class Profile:
-    """One scheduler name, with its plugins."""
+class ProfileBuilder:
+    """Checks one profile of a configuration, and makes its plugins."""
 
     def __init__(
         self, cluster: Cluster, registry: Registry, given: api.Profile, handle_for: Callable[[str], Handle]
@@ -46,7 +45,7 @@ class Profile:
         self._cluster, self._registry, self._given, self._handle_for = cluster, registry, given, handle_for
         self._config = cluster.scenario.scheduler_configuration or api.KubeSchedulerConfiguration()
         own = given.percentage_of_nodes_to_score
-        self.percentage = self._config.percentage_of_nodes_to_score if own is None else own
+        percentage = self._config.percentage_of_nodes_to_score if own is None else own
         self.plugins: dict[str, BuiltIn] = {}
         self.weights: dict[str, int] = {}
         self._args = {
@@ -62,7 +61,7 @@ class Profile:
         self.at = {point: self._plugins_at(point, everywhere) for point in POINTS}
         for point, setting in _CHOSEN.items():
             self._apply_choice(point, setting)
-        self.score_cache = ScoreCache(cluster.snapshot, self.at, self.weights)
+        self.profile = Profile(self.name, percentage, self.plugins, self.at, self.weights)
         if len(self.at["queue_sort"]) != 1:
             names = " and ".join(plugin.name for plugin in self.at["queue_sort"])
             advice = f"{names} are. Disable all but one" if names else "none is. Enable PrioritySort"
@@ -177,7 +176,7 @@ class Profile:
                 kind.__init__(plugin)
             except InputError:
                 raise
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise InputError(f"Plugin {name}: __init__ {raised(error)}") from error
             self.plugins[name] = outer
         return self.plugins[name]
@@ -189,6 +188,8 @@ class Profile:
         except FieldError as error:
             path = ".".join(map(str, error.path))
             raise refuse(f"arguments of {name}{f', {path}' if path else ''}: {error}") from None
+        except (Exception, SystemExit) as error:
+            raise InputError(f"Plugin {name}: Args {raised(error)}") from error
 
     def _refuser(self, *path: str | int) -> Refuse:
         def refuse(message: str) -> InputError:

@@ -1,54 +1,114 @@
-"""The scheduling queue: active, back-off and unschedulable."""
+"""The scheduling queue: active, back-off, unschedulable and gated."""
 
 import math
-from collections.abc import Callable
 from heapq import heappop, heappush
 from itertools import chain
 from typing import Any
 
 from ksim.api.scheduler_config import KubeSchedulerConfiguration
-from ksim.cluster.clock import Hold, Timer
+from ksim.cluster.clock import Hold, Timer, Waker
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod
+from ksim.scheduler.fit.checker import FitChecker
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent
-from ksim.scheduler.queue.batch import Batch
-from ksim.scheduler.queue.failure import Failure
+from ksim.scheduler.queue.batch import Batch, is_queued
+from ksim.scheduler.queue.retry_when import FitError
 
 _FLUSH_PERIOD = 30
 
 
 class SchedulingQueue:
-    """Stamps stand in for upstream's timestamps: they also order what happens within one instant."""
+    """Sequence numbers stand in for upstream's timestamps: they also order what happens in one instant."""
 
-    def __init__(self, cluster: Cluster, order: BuiltIn, wake: Callable[[], object]) -> None:
+    def __init__(self, cluster: Cluster, fit: FitChecker, order: BuiltIn, waker: Waker) -> None:
+        self._cluster, self._clock, self._snapshot = cluster, cluster.clock, cluster.snapshot
+        self._fit, self._key, self.waker = fit, order.queue_key, waker
+        self.incoming: list[Pod] = []
+        """New and updated pods, until the next round."""
         self.active: list[tuple[Any, int, Pod | Batch]] = []
-        self.backoff: list[tuple[int, Any, int, Batch]] = []
+        self._backoff: list[tuple[int, Any, int, Batch]] = []
         self.unschedulable: dict[Batch, None] = {}
         """Oldest failure first."""
-        self.sequence = 0
-        self.heard = 0
-        """The kinds of change that may wake one of the unschedulable, and perhaps more."""
-        self._clock, self._snapshot, self._key, self._wake = (
-            cluster.clock,
-            cluster.snapshot,
-            order.queue_key,
-            wake,
-        )
-        config = cluster.scenario.scheduler_configuration or KubeSchedulerConfiguration()
-        self._first_delay, self._longest_delay = (
-            config.pod_initial_backoff_seconds,
-            config.pod_max_backoff_seconds,
-        )
-        # From this many failures on the delay is the same, so pods need not be told apart by them.
-        self._most_attempts = 1 + math.ceil(math.log2(self._longest_delay / self._first_delay))
+        self.gated: dict[Pod, str] = {}
+        self.in_round, self.sequence = False, 0
+        self._events: list[ClusterEvent] = []
+        self._awaited = 0
+        """The kinds of event that may wake one of the unschedulable, and perhaps more."""
+        self._config = config = cluster.scenario.scheduler_configuration or KubeSchedulerConfiguration()
+        # From this many failures on the back-off is the same, so pods need not be told apart by them.
+        doublings = math.log2(config.pod_max_backoff_seconds / config.pod_initial_backoff_seconds)
+        self._most_attempts = 1 + math.ceil(doublings)
         settings = cluster.scenario.spec.scheduler
-        self._patience = settings.pod_max_in_unschedulable_pods_duration
+        self._longest_wait = settings.pod_max_in_unschedulable_pods_duration
         # Upstream serves by the end of the back-off first, which would undo any order but its own.
         self._backs_off = order.name == "PrioritySort"
-        self._batching = not settings.cycle_time
+        self._batches = not settings.cycle_time
+        self._skips_heap = self._backs_off and self._batches
         self._latest: dict[int, Batch] = {}
+        """By priority, the batch that failed last."""
         self._alone: dict[Pod, Batch] = {}
         self._flush: Timer | None = None
+
+    # Rounds
+
+    def note(self, event: ClusterEvent) -> None:
+        """Keep an event for the next round, if it could matter to a pod."""
+        if self.in_round:
+            self._events.append(event)
+        elif self.gated or (self.unschedulable and self._awaited & event.kind):
+            self._events.append(event)
+            self.waker.wake()
+
+    def start_round(self) -> Pod | None:
+        """Take in what is new. If that is one pod and nothing else waits its turn, return it instead."""
+        is_idle = not (self._events or self.active or self._backoff or self.gated)
+        if is_idle and self._skips_heap and len(self.incoming) == 1:
+            plugins = self._fit.plugins_for(pod := self.incoming[0])
+            if plugins.is_running and not plugins.pre_enqueuers and is_queued(pod):
+                self.in_round = True
+                return self.incoming.pop()
+        self.take_in()
+        self.in_round = True
+        return None
+
+    def take_in(self) -> None:
+        if self._events:
+            events, self._events = self._events, []
+            self._move_all_to_active_or_backoff_queue(events)
+            self.incoming += [pod for pod in self.gated if not pod.template.rules.gates]
+        incoming, self.incoming = self.incoming, []
+        for pod in dict.fromkeys(incoming):
+            if pod.ended is None and self._run_pre_enqueue_plugins(pod):
+                self.add(pod)
+
+    def end_round(self) -> None:
+        self.in_round = False
+        if self._flush is not None and not self.unschedulable:
+            self._flush.cancel()
+            self._flush, self._awaited = None, 0
+        if self._events and not self.gated:
+            awaited = self._awaited if self.unschedulable else 0
+            self._events = [event for event in self._events if event.kind & awaited]
+        if self._events or self.incoming:
+            self.waker.wake()
+
+    def _run_pre_enqueue_plugins(self, pod: Pod) -> bool:
+        plugins = self._fit.plugins_for(pod)
+        if not plugins.is_running:
+            self._cluster.warn(
+                f"Some pods name the scheduler {pod.template.rules.spec.scheduler_name!r}, which is not "
+                "running, so they stay Pending. Add a profile of that name to a KubeSchedulerConfiguration."
+            )
+            return False
+        for plugin in plugins.pre_enqueuers:
+            if (reason := plugin.pre_enqueue(pod)) is not None:
+                self.gated[pod], pod.reason = reason, "SchedulingGated"
+                return False
+        if self.gated and self.gated.pop(pod, None) is not None:
+            pod.reason = None
+        return True
+
+    # In and out
 
     def add(self, pod: Pod) -> None:
         self.sequence += 1
@@ -56,105 +116,70 @@ class SchedulingQueue:
 
     def pop(self) -> Pod | Batch | None:
         """With nothing active, an idle scheduler does not sit out a back-off."""
-        if self.backoff:
-            second = math.floor(self._clock.now)
-            while self.backoff and self.backoff[0][0] < second:
-                heappush(self.active, heappop(self.backoff)[1:])
-        if self.active:
-            item = heappop(self.active)[2]
-        elif self.backoff:
-            item = heappop(self.backoff)[3]
-        else:
+        while self._backoff and self._backoff[0][0] < self._clock.now // 1:
+            heappush(self.active, heappop(self._backoff)[1:])
+        if not (self.active or self._backoff):
             return None
+        item = heappop(self.active)[2] if self.active else heappop(self._backoff)[3]
         if isinstance(item, Batch) and item.woken is not None:
-            return self._woken_part(item, item.woken)
+            woken, item.woken = item.woken, None
+            return item.split(math.inf, woken)
         return item
 
-    def fail(self, pod: Pod, failure: Failure, attempts: int) -> None:
-        """Put a pod among the unschedulable. `attempts` counts its earlier failures."""
-        key, priority = self._key(pod), pod.template.rules.priority
-        attempts = min(attempts + 1, self._most_attempts)
-        shared = failure.shared and self._batching
-        batch = self._neighbour(key, priority, attempts) if shared else None
-        if batch is not None and batch.admits(pod.template, failure):
-            batch.append(pod, failure, self._snapshot)
-            self.heard |= batch.heard
-            return
-        batch = Batch(key, priority, attempts)
-        batch.append(pod, failure, self._snapshot)
-        if not shared:
-            batch.alone = True
-            self._alone[pod] = batch
-        self._note_failure(batch)
-        self._park(batch)
+    def add_unschedulable(self, pod: Pod, error: FitError, attempts: int, *, report: bool = True) -> None:
+        """`attempts` counts the pod's earlier failures."""
+        self._wait(pod, error, min(attempts + 1, self._most_attempts))
+        if report:
+            self._cluster.record(pod, "FailedScheduling", error.message)
+            self._cluster.mark_unschedulable(pod)
 
-    def fail_all(self, batch: Batch) -> None:
-        """Put a batch back whose pods all fail as the cluster is now."""
-        if not batch.groups:
-            return
-        batch.attempts = min(batch.attempts + 1, self._most_attempts)
-        self._note_failure(batch)
-        earlier = self._neighbour(batch.key, batch.priority, batch.attempts)
-        if earlier is not None and earlier.can_join(batch):
-            del self.unschedulable[earlier]
-            batch = earlier.joined(batch, self._snapshot)
-        self._park(batch)
+    def put_back(self, batch: Batch) -> None:
+        """Its pods all fail as the cluster is now."""
+        if batch.groups:
+            batch.attempts = min(batch.attempts + 1, self._most_attempts)
+            self._note_failure(batch)
+            earlier = self._neighbour(batch.key, batch.priority, batch.attempts)
+            if earlier is not None and earlier.can_join(batch):
+                del self.unschedulable[earlier]
+                batch = earlier.joined(batch)
+            self._park(batch)
 
     def forget(self, pod: Pod) -> None:
-        """Note that a pod that stood alone is being tried, or is gone."""
-        batch = self._alone.pop(pod, None)
-        if batch is not None:
+        """Note that a pod that waited alone is being tried, or is gone."""
+        if (batch := self._alone.pop(pod, None)) is not None:
             self.unschedulable.pop(batch, None)
 
     def activate(self, pod: Pod) -> None:
-        """Try a pod that stands alone at once, whatever its back-off."""
-        batch = self._alone.get(pod)
-        if batch in self.unschedulable:
+        """Try a pod that is gated or waits alone at once, whatever its back-off."""
+        if pod in self.gated:
+            self.incoming.append(pod)
+            self.waker.wake()
+        if (batch := self._alone.get(pod)) in self.unschedulable:
             del self.unschedulable[batch]
             heappush(self.active, (batch.key, batch.sequence, batch))
-            self._wake()
+            self.waker.wake()
 
-    def hear(self, changes: list[ClusterEvent]) -> None:
-        """Requeue the pods that one of these changes may help."""
-        by_kind: dict[int, list[ClusterEvent]] = {}
-        sure = 0
-        for change in changes:
-            by_kind.setdefault(change.kind, []).append(change)
-            sure |= change.kind if change.since < 0 else 0
-        for batch in list(self.unschedulable):
-            if not batch.wakes_on & sure:
-                heard = [alike for kind, alike in by_kind.items() if batch.heard & kind]
-                if not heard:
-                    continue
-                woken = {
-                    group: None
-                    for group in batch.groups.values()
-                    if (pod := group.any_pod())
-                    and any(
-                        batch.sequence > change.since and group.failure.woken_by(pod, change)
-                        for change in chain.from_iterable(heard)
-                    )
-                }
-                if not woken:
-                    continue
-                if len(woken) < len(batch.groups):
-                    batch.woken = woken
-                    self._requeue(batch, stays=True)
-                    continue
-            self._requeue(batch)
+    def mark(self) -> int:
+        """Return a sequence number that only batches of later failures exceed."""
+        self._latest.clear()
+        return self.sequence
 
-    def _requeue(self, batch: Batch, *, stays: bool = False) -> None:
-        if not stays:
-            del self.unschedulable[batch]
-        if not self._backs_off:
-            heappush(self.active, (batch.key, batch.sequence, batch))
+    # Waiting
+
+    def _wait(self, pod: Pod, error: FitError, attempts: int) -> None:
+        key, priority = self._key(pod), pod.template.rules.priority
+        in_company = error.retry_when.for_template and self._batches
+        batch = self._neighbour(key, priority, attempts) if in_company else None
+        if batch is not None and batch.admits(pod.template, error):
+            batch.append(pod, error)
+            self._awaited |= batch.awaited
             return
-        delay = min(self._first_delay << (batch.attempts - 1), self._longest_delay)
-        heappush(self.backoff, (math.floor(batch.failed_at + delay), batch.key, batch.sequence, batch))
-
-    def _woken_part(self, batch: Batch, woken: dict[Any, None]) -> Batch:
-        batch.woken = None
-        return batch.split(math.inf, list(woken), self._snapshot)
+        batch = Batch(self._snapshot, key, priority, attempts, alone=not in_company)
+        batch.append(pod, error)
+        if batch.alone:
+            self._alone[pod] = batch
+        self._note_failure(batch)
+        self._park(batch)
 
     def _neighbour(self, key: Any, priority: int, attempts: int) -> Batch | None:
         """Return the batch that failed just before, if nothing will ever tell it from one that fails now."""
@@ -176,35 +201,61 @@ class SchedulingQueue:
 
     def _park(self, batch: Batch) -> None:
         self.unschedulable[batch] = None
-        self.heard |= batch.heard
+        self._awaited |= batch.awaited
         self._latest[batch.priority] = batch
         if self._flush is None:
             self._arm_flush(batch)
 
-    def _arm_flush(self, oldest: Batch) -> None:
-        self._flush = self._clock.at(
-            self._flush_after(oldest.failed_at), self._on_flush, None, hold=Hold.RETRY
-        )
+    # Waking
+
+    def _move_all_to_active_or_backoff_queue(self, events: list[ClusterEvent]) -> None:
+        by_kind: dict[int, list[ClusterEvent]] = {}
+        for_all = 0
+        for event in events:
+            by_kind.setdefault(event.kind, []).append(event)
+            for_all |= event.kind if event.since < 0 else 0
+        for batch in list(self.unschedulable):
+            if not batch.wakes_on & for_all:
+                awaited = [alike for kind, alike in by_kind.items() if batch.awaited & kind]
+                woken = [
+                    group
+                    for group in (batch.groups.values() if awaited else ())
+                    if (pod := group.any_pod())
+                    and any(
+                        batch.sequence > event.since and group.error.retry_when.is_woken_by(pod, event)
+                        for event in chain.from_iterable(awaited)
+                    )
+                ]
+                if not woken:
+                    continue
+                if len(woken) < len(batch.groups):
+                    batch.woken = woken
+                    self._requeue(batch)
+                    continue
+            del self.unschedulable[batch]
+            self._requeue(batch)
+
+    def _requeue(self, batch: Batch) -> None:
+        if not self._backs_off:
+            heappush(self.active, (batch.key, batch.sequence, batch))
+            return
+        doubled = self._config.pod_initial_backoff_seconds << (batch.attempts - 1)
+        backoff_end = math.floor(batch.failed_at + min(doubled, self._config.pod_max_backoff_seconds))
+        heappush(self._backoff, (backoff_end, batch.key, batch.sequence, batch))
 
     def _flush_after(self, failed_at: float) -> float:
-        return ((failed_at + self._patience) // _FLUSH_PERIOD + 1) * _FLUSH_PERIOD
+        return ((failed_at + self._longest_wait) // _FLUSH_PERIOD + 1) * _FLUSH_PERIOD
 
-    def mark(self) -> int:
-        """Return a sequence that only batches of later failures exceed."""
-        self._latest.clear()
-        return self.sequence
+    def _arm_flush(self, oldest: Batch) -> None:
+        due = self._flush_after(oldest.failed_at)
+        self._flush = self._clock.at(due, self._flush_unschedulable_pods_leftover, None, hold=Hold.RETRY)
 
-    def settle(self) -> None:
-        """End a round."""
-        if self._flush is not None and not self.unschedulable:
-            self._flush.cancel()
-            self._flush, self.heard = None, 0
-
-    def _on_flush(self, _: None) -> None:
+    def _flush_unschedulable_pods_leftover(self, _: None) -> None:
         self._flush = None
         for batch in list(self.unschedulable):
-            if self._clock.now - batch.failed_at <= self._patience:
+            if self._clock.now - batch.failed_at <= self._longest_wait:
                 self._arm_flush(batch)
                 break
+            del self.unschedulable[batch]
             self._requeue(batch)
-            self._wake()
+            self.waker.wake()

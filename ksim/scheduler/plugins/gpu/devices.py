@@ -22,7 +22,7 @@ def largest(snapshot: Snapshot, resource: str) -> int:
     return snapshot.memo(("largest", resource), find)
 
 
-def check_countable(node: Node) -> None:
+def check_countable(node: Node, *_: object) -> None:
     if node.allocatable[GPU] > _MOST_DEVICES:
         raise InputError(
             f"Node {node.name} has {node.allocatable[GPU]} {GPU}. GPUs are followed by device "

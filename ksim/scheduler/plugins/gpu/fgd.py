@@ -17,6 +17,7 @@ from ksim.cluster.gpus import WHOLE, Need
 from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import node_rules
+from ksim.cluster.transient import Cache
 from ksim.scheduler.framework.interface import MAX_NODE_SCORE, PluginArgs, Scores
 from ksim.scheduler.framework.nodes import Nodes
 from ksim.scheduler.plugins.gpu.devices import device_table
@@ -58,7 +59,7 @@ class FGD(GpuScore):
             counts[pod.kind()] += pod.count
         self._typical = TypicalPods(counts, self.args.coverage)
         self._census, self._counted = Census(), 0
-        self._known: dict[tuple[int, Need], Ints] = {}
+        self._known = Cache[tuple[int, Need], Ints]()
         """By the pod's shape: each row's score, and the load version at which it was worked out."""
         if not counts:
             self.cluster.on.pod_created.append(self._on_created)

@@ -53,7 +53,7 @@ class GpuShare(BuiltIn):
         self.cluster.admission.recounters.append(self._recounted)
         self.cluster.on.pod_bound.append(self._on_bound)
         self.cluster.on.node_added.append(check_countable)
-        self.cluster.on.node_changed.append(lambda node, _: check_countable(node))
+        self.cluster.on.node_changed.append(check_countable)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         need = Need.of(pod.template.size)
@@ -83,8 +83,10 @@ class GpuShare(BuiltIn):
         self._assign(pod, pod.node, [])
         if not pod.devices and pod.started is not None:
             self.cluster.warn(
-                f"The running pods of {pod.node} do not fit its GPUs when each in turn takes the fullest one "
-                "with room. They stay, and overfill a GPU."
+                "The running pods of a node do not fit its GPUs when each in turn takes the fullest one "
+                "with room",
+                str(pod.node),
+                "They stay, and overfill a GPU.",
             )
 
     def _assign(self, pod: Pod, node: Node, ahead: list[Pod]) -> None:

@@ -1,30 +1,37 @@
-"""Keeps pods to nodes with room for their requests, and scores how full each would be."""
+"""Upstream's noderesources: whether a node has room for the requests, and how full and even it would be."""
 
 from collections.abc import Iterable
 from functools import partial
 from itertools import pairwise
 from operator import itemgetter
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from ksim.api.base import StrictModel
-from ksim.api.quantity import PODS, format_amount, is_extended
+from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, format_amount, is_extended
 from ksim.cluster.peers import Ints
 from ksim.cluster.records import Pod
 from ksim.cluster.size import Amounts, Size
+from ksim.cluster.snapshot import Snapshot
 from ksim.cluster.template import Template
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import PluginArgs, Reads, Rejection, Scores
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
-from ksim.scheduler.plugins.resource_scoring import DEFAULT_RESOURCES, Resources, Scored, as_table
-from ksim.scheduler.search_kernels import LEAST, MOST, RATIO, fit_scores, insufficient
+from ksim.scheduler.search_kernels import LEAST, MOST, RATIO, balance_scores, fit_scores, insufficient
 
-# Every attempt passes here, so it is spared a look-up of the type and a NamedTuple's constructor.
-_BOOL, _rejection = np.dtype(np.bool_), tuple.__new__
 _TOO_MANY = "Too many pods"
 _STRATEGIES = {"LeastAllocated": LEAST, "MostAllocated": MOST, "RequestedToCapacityRatio": RATIO}
+
+
+class ResourceSpec(StrictModel):
+    name: str
+    weight: int = Field(default=1, ge=0, le=100)
+
+
+DEFAULT_RESOURCES = (ResourceSpec(name=CPU), ResourceSpec(name=MEMORY))
+Resources = Annotated[tuple[ResourceSpec, ...], AfterValidator(lambda given: given or DEFAULT_RESOURCES)]
 
 
 class ShapePoint(StrictModel):
@@ -80,25 +87,24 @@ class NodeResourcesFit(BuiltIn):
         ratio = strategy.requested_to_capacity_ratio
         self.asks_for_room = not (self.args.ignored_resources or self.args.ignored_resource_groups)
         shape = [ratio.at(utilization) if ratio else 0 for utilization in range(101)]
-        self.scored = Scored(self.snapshot, strategy.resources)
         self.rule = np.array([*shape, _STRATEGIES[strategy.type]], np.int64)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
-        needs, short = self.tables(pod.template)[0], np.empty(len(nodes), _BOOL)
+        needs, short = self.tables(pod.template)[0], np.empty(len(nodes), np.bool_)
         insufficient.run(nodes.free_matrix(), needs, short)
         parts = partial(self._by_resource, nodes, pod.template)
-        return (_rejection(Rejection, (short, "Insufficient resources", True, parts)),)
+        return (Rejection(short, "Insufficient resources", True, parts),)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
         snapshot, rows = self.snapshot, nodes.rows
-        asks = as_table(self.scored.lines(pod.template.size.scored))
+        asks = _as_table(self.asks(pod.template.size))
         assert rows is not None
         scores = np.empty(len(rows), np.int64)
         fit_scores.run(snapshot.allocatable, snapshot.free, snapshot.defaults, rows, asks, self.rule, scores)
         return scores
 
-    def hint(self, pod: Pod, change: ClusterEvent) -> bool:
-        node, before, needs = change.node, change.before, self.needs(pod.template.size)
+    def hint(self, pod: Pod, event: ClusterEvent) -> bool:
+        node, before, needs = event.node, event.before, self.needs(pod.template.size)
         if node is None or any(amount > node.allocatable[name] for name, amount in needs.items()):
             return False
         return before is None or any(node.allocatable[name] > before.allocatable[name] for name in needs)
@@ -115,10 +121,13 @@ class NodeResourcesFit(BuiltIn):
                 )
             elif need > free[name]:
                 short, asked, left = (
-                    format_amount(name, one) for one in (need - free[name], need, max(free[name], 0))
+                    format_amount(name, amount) for amount in (need - free[name], need, max(free[name], 0))
                 )
                 faults.append(f"{short} {name} short (needs {asked}, {left} free)")
         return "; ".join(faults) or None
+
+    def asks(self, size: Size) -> list[int]:
+        return _scored_lines(self.snapshot, self.args.scoring_strategy.resources, size.scored)
 
     def needs(self, size: Size) -> Amounts:
         """Return the requests that must fit, and the one pod slot."""
@@ -147,14 +156,14 @@ class NodeResourcesFit(BuiltIn):
             reasons = [
                 _TOO_MANY if name == PODS else f"Insufficient {name}" for name in self.needs(template.size)
             ]
-            tables = template.cache[self] = (as_table(self.need_lines(template.size)), reasons)
+            tables = template.cache[self] = (_as_table(self.need_lines(template.size)), reasons)
         return tables
 
     def _by_resource(self, nodes: Nodes, template: Template) -> Iterable[Rejection]:
         needs, reasons = self.tables(template)
         free, size = nodes.free_matrix(), len(nodes)
         for line, (index, amount) in enumerate(needs[:, :2].tolist()):
-            short = np.empty(size, _BOOL)
+            short = np.empty(size, np.bool_)
             insufficient.run(free, needs[line : line + 1], short)
             if np.count_nonzero(short):
                 yield Rejection(short, reasons[line])
@@ -166,3 +175,39 @@ class NodeResourcesFit(BuiltIn):
         return snapshot.memo(
             (self, index), lambda: int(snapshot.allocatable[index, : len(snapshot.nodes)].min())
         )
+
+
+class NodeResourcesBalancedAllocation(BuiltIn):
+    reads = Reads.NODE_LOAD
+
+    class Args(PluginArgs):
+        resources: Resources = DEFAULT_RESOURCES
+
+    args: Args
+
+    def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
+        if not (asks := self.asks(pod.template.size)):
+            return None
+        assert nodes.rows is not None
+        scores = np.empty(len(nodes.rows), np.int64)
+        balance_scores.run(self.snapshot.allocatable, self.snapshot.free, nodes.rows, _as_table(asks), scores)
+        return scores
+
+    def asks(self, size: Size) -> list[int]:
+        """A pod that requests none of the resources is not scored."""
+        requested = any(size.requests[resource.name] for resource in self.args.resources)
+        return _scored_lines(self.snapshot, self.args.resources, size.requests) if requested else []
+
+
+def _scored_lines(snapshot: Snapshot, resources: Resources, amounts: Amounts) -> list[int]:
+    """Return index, amount and weight for each. An extended one counts only if it is requested."""
+    lines: list[int] = []
+    for resource in resources:
+        name = resource.name
+        if name in (CPU, MEMORY, EPHEMERAL_STORAGE) or (name != PODS and amounts[name]):
+            lines += snapshot.index(name), amounts[name], resource.weight or 1
+    return lines
+
+
+def _as_table(lines: list[int]) -> Ints:
+    return np.array(lines, np.int64).reshape(-1, 3)
