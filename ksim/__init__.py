@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ksim.explaining import explain
     from ksim.inputs import load
     from ksim.results import Result
-    from ksim.scheduler.explanation import Explanation
+    from ksim.scheduler.explain.explanation import Explanation
     from ksim.scheduler.framework.interface import (
         Delay,
         Only,
@@ -74,7 +74,7 @@ _MODULES = {
     "cluster.records": ("Pod",),
     "inputs": ("load",),
     "results": ("Result",),
-    "scheduler.explanation": ("Explanation",),
+    "scheduler.explain.explanation": ("Explanation",),
     "scheduler.framework.interface": (
         "Delay",
         "Only",

@@ -16,9 +16,9 @@ from ksim.cluster.watches import NodeBefore
 from ksim.scheduler.fit.checker import FitChecker
 from ksim.scheduler.framework.builtin import ClusterEvent, On
 from ksim.scheduler.gangs.coscheduling import GangScheduling
-from ksim.scheduler.loading import PluginSource, Registry
 from ksim.scheduler.profiles.defaults import extra_profiles
 from ksim.scheduler.profiles.profile import ProfileBuilder
+from ksim.scheduler.profiles.registry import PluginSource, Registry
 from ksim.scheduler.queue.batch import Batch, is_queued
 from ksim.scheduler.queue.ordered_queue import queue_for
 from ksim.scheduler.queue.retry_when import FitError

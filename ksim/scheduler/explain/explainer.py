@@ -10,8 +10,8 @@ from ksim.api.phrases import counted, some_of
 from ksim.cluster.peers import Ints
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Pod, Stuck
+from ksim.scheduler.explain.explanation import Exclusion, Explanation, roughly
 from ksim.scheduler.explain.shortage import nearest_first, shortage_notes
-from ksim.scheduler.explanation import Exclusion, Explanation, roughly
 from ksim.scheduler.fit.active_plugins import ActivePlugins
 from ksim.scheduler.fit.checker import PreFilterResult
 from ksim.scheduler.fit.filters import NodeStatus

@@ -11,10 +11,10 @@ from ksim.cluster.cluster import Cluster
 from ksim.scheduler.framework.builtin import BuiltIn, Profile
 from ksim.scheduler.framework.guarded import Guarded, raised
 from ksim.scheduler.framework.interface import POINTS, Handle, Plugin, overrides
-from ksim.scheduler.loading import Registry
 from ksim.scheduler.preemption.policy import PreemptionPolicy
 from ksim.scheduler.profiles.arguments import parse_arguments
 from ksim.scheduler.profiles.defaults import BUILT_IN, DEFAULT_WEIGHTS, extra_plugins
+from ksim.scheduler.profiles.registry import Registry
 
 Refuse = Callable[[str], InputError]
 
