@@ -4,23 +4,37 @@ import gc
 import math
 from collections import Counter
 
+import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
 import ksim
+from ksim.cluster.snapshot import Column, Snapshot
 from ksim.kubelet.pod_worker import PodWorker
 from ksim.kubelet.steady import SteadyPods
 from ksim.scheduler import kernel
-from ksim.scheduler.fit.active_plugins import ActivePlugins
-from ksim.scheduler.scheduler import Scheduler
+from ksim.scheduler.diagnosis import Diagnoser
+from ksim.scheduler.framework.builtin import Profile
+from ksim.scheduler.gangs.backlog import GangBacklog
+from ksim.scheduler.plugins.image_locality import ImageLocality
+from ksim.scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from ksim.scheduler.plugins.node_affinity import NodeAffinity
+from ksim.scheduler.plugins.pod_topology_spread import PodTopologySpread
+from ksim.scheduler.plugins.taint_toleration import TaintToleration
+from ksim.scheduler.queue.retry_when import RetryWhen
+from ksim.scheduler.queue.scheduling_queue import SchedulingQueue
 from tests.build import deployment, job, pool, priority_class, scenario, template
 from tests.storms.generator import generate
 from tests.storms.play import TABLES
 
 
 def assert_same(one, other):
+    """A pod that is sure to fail is not tried, and so its FailedScheduling events are fewer."""
     for name in TABLES:
-        assert_frame_equal(getattr(one, name), getattr(other, name), check_exact=True)
+        tables = [getattr(result, name) for result in (one, other)]
+        if name == "events":
+            tables = [table.filter(pl.col("reason") != "FailedScheduling") for table in tables]
+        assert_frame_equal(*tables, check_exact=True)
 
 
 def count_calls(patch, seen, owner, name):
@@ -34,15 +48,33 @@ def count_calls(patch, seen, owner, name):
 
 
 def take_the_long_way(patch):
-    make_plan = ActivePlugins.__init__
+    """Switch off each short cut that docs/architecture.md lists."""
+    is_due = RetryWhen.is_due
 
-    def plan_without_room_check(plan, *arguments):
-        make_plan(plan, *arguments)
-        plan.only_room = False
+    def plain_queue(*arguments):
+        queue = SchedulingQueue(*arguments)
+        queue._skips_heap = queue._batches = False
+        return queue
+
+    def always_due(retry_when, *arguments):
+        # That a policy which chose to wait is left alone is a rule, and no short cut.
+        return retry_when.until == math.inf or is_due(retry_when, *arguments)
+
+    def new_column(snapshot, key, compute, dtype, reads_pods=False):
+        return Column(snapshot, compute, dtype, reads_pods=reads_pods)
 
     patch.setattr(SteadyPods, "start", lambda *_: False)
-    patch.setattr(Scheduler, "_serve_alone", lambda _: False)
-    patch.setattr(ActivePlugins, "__init__", plan_without_room_check)
+    patch.setattr(ksim.Simulation, "_always_tick", True)
+    patch.setattr("ksim.scheduler.scheduler.queue_for", plain_queue)
+    patch.setattr(RetryWhen, "is_due", always_due)
+    patch.setattr(Diagnoser, "known_failure", lambda *_: None)
+    patch.setattr(GangBacklog, "join", lambda *_: None)
+    # With no plugin for them to stand in for, the score cache and the filter cache are idle.
+    patch.setattr(Profile, "find", lambda *_: None)
+    for plugin in (ImageLocality, InterPodAffinity, NodeAffinity, PodTopologySpread, TaintToleration):
+        patch.setattr(plugin, "scores", lambda *_: True)
+    patch.setattr(Snapshot, "memo", lambda _, key, compute: compute())
+    patch.setattr(Snapshot, "column", new_column)
 
 
 def crowded(policy="DefaultPreemption"):
@@ -89,7 +121,8 @@ def calm_storm(seed):
 def test_storms_come_out_the_same_the_long_way(monkeypatch):
     seen = Counter()
     for seed in range(100, 130):
-        given = ksim.load(calm_storm(seed))
+        # Without a duration, a run would end with the last retry, of which the long way has more.
+        given = ksim.load(calm_storm(seed), set={"duration": "30m"})
         with monkeypatch.context() as patch:
             count_calls(patch, seen, SteadyPods, "_finish")
             count_calls(patch, seen, PodWorker, "take_over")
@@ -103,8 +136,7 @@ def test_storms_come_out_the_same_the_long_way(monkeypatch):
 
 @pytest.mark.parametrize("policy", ["DefaultPreemption", "LeastLostWork", "LongestRemaining"])
 def test_preemption_comes_out_the_same_the_long_way(policy, monkeypatch):
-    # As on a large cluster with many sizes of pod.
-    monkeypatch.setattr("ksim.scheduler.schedule_one._MANY", 0)
+    # As with many sizes of pod.
     monkeypatch.setattr("ksim.scheduler.fit.score_cache._MOST_SIZES", 3)
     short = ksim.run(crowded(policy))
     monkeypatch.undo()

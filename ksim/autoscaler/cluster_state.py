@@ -21,7 +21,7 @@ class ClusterStateRegistry:
                 spec.name,
                 spec.autoscale,
                 spec.hourly_cost,
-                cluster.stream("provision", spec.name, quantile=spec.autoscale.provision_time.quantile),
+                cluster.stream("provision", spec.name, quantile=cloud.provision_time(spec.name).quantile),
             )
             for spec in cluster.scenario.spec.node_pools
             if spec.autoscale is not None
@@ -102,6 +102,7 @@ class ClusterStateRegistry:
     def increase(self, group: NodeGroup, nodes: int) -> None:
         group.unfilled += nodes
         group.increased = self._clock.now
+        self._cloud.assume_provision_time(group.pool.name)
         self._cluster.record(
             STATUS, "ScaledUpGroup", f"Scale-up: group {group.name} size set to {group.size}"
         )
@@ -172,6 +173,6 @@ class ClusterStateRegistry:
         settings = self._settings
         if group.backoff < settings.max_node_group_backoff_duration:
             return Hold.FOREGROUND
-        too_slow = group.pool.bounds.provision_time.bounds[0] > settings.max_node_provision_time
+        too_slow = self._cloud.provision_time(group.pool.name).bounds[0] > settings.max_node_provision_time
         hopeless = too_slow or not self._cloud.can_supply(group.pool.name, group.zone)
         return Hold.RETRY if hopeless else Hold.FOREGROUND
