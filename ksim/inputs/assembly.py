@@ -133,7 +133,7 @@ class Assembly:
             return
         pools = tuple(f"{trees.name_of(pool)}-" for _, pool in trees.items(tree, "nodePools"))
         pods = (item for _, item in self.loaded if type(item) is Pod and item.node_name)
-        nodes = {pod.node_name for pod in pods if pod.metadata.uid or pod.metadata.generate_name}
+        nodes = {pod.node_name for pod in pods if pod.metadata.uid}
         if nodes and not any(name.startswith(pools) for name in nodes):
             self.scenario.tree = tree | {"start": "unbound"}
             advice = "Add `nodes` to the dump" + ("." if pools else ", or give `nodePools`.")

@@ -12,6 +12,7 @@ _WITH_MARK = re.compile(rf"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?{_SUFFIX}")
 _GROUPED = re.compile(
     rf"[+-]?[1-9]\d{{0,2}}([., '\u2019\u00a0\u202f])\d{{3}}(?:\1\d{{3}})*(?:(?!\1)([.,])\d+)?{_SUFFIX}"
 )
+_LIKE_A_UNIT = re.compile(r"[-=:]+|[(\[].*[)\]]|units?|cores?|v?cpus?|bytes?|count|utc|yyyy.*", re.IGNORECASE)
 _OTHER_MARK = {".": ",", ",": "."}
 _UNITS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), "s"),
@@ -32,6 +33,13 @@ _UNITS = {
 def parse_unit(cell: str) -> str:
     """Return the suffix that a cell of a row of units stands for, if any."""
     return _UNITS.get(cell.strip("()[] ").lower(), "")
+
+
+def is_row_of_units(row: list[str]) -> bool:
+    """It has no digit, and something that no row of data has: a unit, or the dashes under a header."""
+    return not re.search(r"\d", "".join(row)) and any(
+        _LIKE_A_UNIT.fullmatch(cell) or (parse_unit(cell) and any(row[1:])) for cell in row
+    )
 
 
 def with_unit(text: str, unit: str) -> str:

@@ -24,7 +24,6 @@ EMPTY_CELL = "this cell is empty. Fill it, or remove the row."
 _DELIMITERS = ",;\t|"
 _ROWS_ABOVE_HEADER = 30
 _TOTAL = re.compile(r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|average|mean)(?: .*|:)?", re.IGNORECASE)
-_DIGIT = re.compile(r"\d")
 _DAY_NUMBERS = (42_000, 50_000)  # The years 2015 to 2036, as a spreadsheet counts days.
 _MOST_DAYS = 400
 _UNIX_TIME = 1e9  # 2001 as a date; as an offset, longer than anyone simulates.
@@ -75,7 +74,7 @@ class Table:
             row = [cell.strip() for cell in written]
             if not any(row) or row == self.header or self._is_total(row, needed):
                 continue
-            if not self._rows and not any(map(_DIGIT.search, row)):
+            if not self._rows and cells.is_row_of_units(row):
                 self._units = self._units or [cells.parse_unit(cell) for cell in row]
                 continue
             if len(row) < width or any(row[width:]):

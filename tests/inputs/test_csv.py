@@ -174,6 +174,7 @@ def test_a_job_log_is_read_through_its_mapping(write):
     [
         ("arrival,end,cpu\n5,9,1\n5,4,1", {}, "log.csv:3: column end: the job ends before it starts"),
         ("arrival,cpu\n,1", {}, "log.csv:2: column arrival: this cell is empty"),
+        ("name,arrival,cpu\nfirst,soon,\nsecond,0,1", {}, "log.csv:2: column arrival: 'soon'"),
         ("arrival,gpu\n0,1.5", {}, "log.csv:2: column gpu"),
         ("arrival,cores\n0,1", {}, "no column says what a job requests"),
         ("arrival,cpu\n0,1", {"columns": {"cpu": "cores"}}, "has no column 'cores'"),
