@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sized
 from itertools import chain
-from types import MappingProxyType
 
 import numpy as np
 
@@ -34,7 +33,7 @@ def check_sizes(
     spec: ScenarioSpec,
     loaded: Loaded,
     node_lists: Mapping[str, Sized],
-    traces: Mapping[str, TraceJobs] = MappingProxyType({}),
+    traces: Mapping[str, TraceJobs],
 ) -> None:
     nodes = _total(_nodes(scenario, spec, loaded, node_lists), limits.NODES, "nodes")
     of_traces = [(("arrivals", name, "trace"), jobs) for name, jobs in traces.items()]
