@@ -75,7 +75,7 @@ def check_references(
     loaded: Loaded,
     usage: list[tuple[UsageSeries, str]],
     notes: Notes,
-    traces: Mapping[str, TraceJobs] | None = None,
+    traces: Mapping[str, TraceJobs],
 ) -> None:
     _check_unique_names(scenario)
     classes = {*SYSTEM_PRIORITIES, *_priority_classes(loaded)}
@@ -83,7 +83,7 @@ def check_references(
     _check_classes_of_streams(scenario, spec, classes)
     matches = [(path, match) for path, match in _matches(spec, loaded) if match.model_fields_set]
     if matches or usage:
-        makers = list(_pod_makers(spec, loaded, traces or {}))
+        makers = list(_pod_makers(spec, loaded, traces))
         for path, match in matches:
             with scenario.blamed(*path):
                 _check_match(match, makers, classes)
@@ -181,8 +181,7 @@ def _pod_makers(spec: ScenarioSpec, loaded: Loaded, traces: Mapping[str, TraceJo
                 yield _PodMaker(f"Pod/{item.name}", item.namespace, document.tree)
     for stream in spec.arrivals:
         if stream.template is None:
-            trace = traces.get(stream.name)
-            apps, classes = (trace.app, trace.service_class) if trace else ([_ANY], [_ANY])
+            apps, classes = traces[stream.name].app, traces[stream.name].service_class
             metadata = {"labels": {APP_LABEL: {"choice": set(apps)}, CLASS_LABEL: {"choice": set(classes)}}}
             pod = {"kind": "Pod", "metadata": metadata, "spec": {"containers": [{"name": "main"}]}}
             yield _PodMaker(stream.owner, "default", pod)

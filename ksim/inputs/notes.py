@@ -1,3 +1,0 @@
-from ksim.api.notes import Notes
-
-__all__ = ["Notes"]
