@@ -67,7 +67,7 @@ def _grid(options: list[str]) -> dict[str, list[object]]:
         if path in grid:
             raise InputError(f"--vary {path} is given twice. List all of its values in one.")
         # As a YAML list, a value may itself be a list, a map or quoted text with commas.
-        values = parse_value(f"[{text}]")
+        values = parse_value(f"[{text}]", path)
         if not isinstance(values, list):
             raise InputError(f"--vary {option}: write values with commas between them.")
         grid[path] = values

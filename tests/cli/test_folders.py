@@ -224,3 +224,9 @@ def test_a_result_without_its_objects_is_not_replayed(capsys, command, damage):
 
     assert status(command) == 2
     assert "objects.json" in capsys.readouterr().err
+
+
+def test_a_varied_label_keeps_its_text():
+    assert status(f"{SWEEP} --vary nodePools.main.labels.version=1.29,1.30") == 0
+
+    assert ksim.Sweep.open("out").table["nodePools.main.labels.version"].to_list() == ["1.29", "1.30"]
