@@ -30,9 +30,10 @@ class Phase:
     WORLD: Final = NORMAL
     KUBELET: Final = EventPriority(2)
     CONTROLLERS: Final = EventPriority(3)
-    SCHEDULER: Final = EventPriority(4)
-    LOOPS: Final = EventPriority(5)
-    SAMPLING: Final = EventPriority(6)
+    KUEUE: Final = EventPriority(4)
+    SCHEDULER: Final = EventPriority(5)
+    LOOPS: Final = EventPriority(6)
+    SAMPLING: Final = EventPriority(7)
 
 
 class Hold(IntEnum):
