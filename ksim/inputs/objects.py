@@ -75,8 +75,10 @@ class ObjectStore:
         return self._entries.values()
 
     def add(self, documents: Iterable[Document]) -> None:
-        for _, of_one_file in groupby(documents, lambda document: document.place.source):
-            entries = [entry for document in of_one_file if (entry := self._entry(document))]
+        for _, of_one_input in groupby(
+            documents, lambda document: document.found_in or document.place.source
+        ):
+            entries = [entry for document in of_one_input if (entry := self._entry(document))]
             upgrade = any(entry.dumped is None and self._earlier(entry) for entry in entries)
             for entry in entries:
                 if entry.dumped or helm.is_created(entry.document.tree, upgrade=upgrade):

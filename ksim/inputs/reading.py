@@ -80,7 +80,8 @@ class Reader:
     def _in_folder(self, paths: list[Path], chain: tuple[Path, ...] = ()) -> list[Source]:
         """Under a kustomization only what it lists counts, and Scenarios. `chain` has those that led here."""
         for chart in (path.parent for path in paths if path.name == "Chart.yaml"):
-            if any(path.is_relative_to(chart / "templates") for path in paths):
+            templates = (path for path in paths if path.is_relative_to(chart / "templates"))
+            if any(b"{{" in self._disk.read(path).data for path in templates):
                 command = f"helm template {shlex.quote(shown(chart))} | ksim run - ..."
                 raise ValueError(f"{shown(chart)} is a Helm chart. Render it first: {command}")
         files = {path.parent: path for path in paths if kustomize.is_kustomization(path)}
@@ -160,6 +161,8 @@ class Reader:
     def _skip(self, tree: object, place: Place, *, strays: bool) -> None:
         """A folder may hold other files, but `apiVersion` and `spec` without a `kind` are a slip."""
         keys = tree.keys() if isinstance(tree, dict) else set()
+        if isinstance(tree, str) and "CPU(cores)" in tree and not strays:
+            raise InputError(f"{place}: this is the output of `kubectl top`. Give it as --set usage=FILE.")
         if {"Items", "selfLink"} <= keys:
             raise InputError(
                 f"{place}: this dump is in the internal format of an old kubectl. "

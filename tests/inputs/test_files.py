@@ -211,6 +211,13 @@ def test_only_the_hooks_of_an_install_or_of_an_upgrade_are_created(write, instal
     assert "Pod/test" in loaded.warnings[0]
 
 
+def test_a_chart_that_is_not_rendered_is_refused_with_the_command(write):
+    write("chart/Chart.yaml", "name: web")
+    write("chart/templates/pod.yaml", CLEAN.replace("web", '"{{ .Release.Name }}"'))
+    with pytest.raises(ksim.InputError, match="helm template chart "):
+        ksim.load("chart")
+
+
 def test_a_large_number_as_helm_prints_it(write):
     text = "apiVersion: scheduling.k8s.io/v1\nkind: PriorityClass\nmetadata: {name: a}\nvalue: 1.5e+06"
     assert ksim.load(write("a.yaml", text)).objects[0].value == 1_500_000
@@ -239,6 +246,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" fo
         ("a.yaml", "kind: Pod\nname: {{ .Values.name }}", "a.yaml:2: .*helm template"),
         ("a.yaml", CLEAN + "a: !!python/object/apply:os.getcwd []", "a.yaml:1: Pod/web: the tag"),
         ("a.json", '{"selfLink": "/api/v1/nodes", "Items": []}', "old kubectl"),
+        ("top.txt", "NAME CPU(cores) MEMORY(bytes)\nweb 1m 1Mi", "--set usage="),
         ("a.json", "", "a.json: this is empty"),
         ("a.json.gz", gzip.compress(AS_JSON.encode(), mtime=0)[:-20], "cut short"),
         ("a.txt", "{}\n==== START logs for container a of pod b/c ====\n", "a.txt:2: .*cut short"),
