@@ -6,7 +6,7 @@ from math import inf
 from typing import Any
 
 from ksim.api.hpa import HorizontalPodAutoscaler
-from ksim.api.workloads import DaemonSet
+from ksim.api.workloads import DaemonSet, Deployment, ReplicaSet, StandIn, StatefulSet
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Health, Pod, Record, TopOwner
 from ksim.results.statistics import Window
@@ -30,9 +30,17 @@ class AvailabilityLog:
         self._open: dict[Record[Any], _Held] = {}
         self._daemon_sets: dict[TopOwner, Record[DaemonSet]] = {}
         self._stopped_on_sound_node: set[TopOwner] = set()
+        self.dumped: set[tuple[str, str]] = set()
+        """The owners that are older than the run, by namespace and name."""
+        for kind in (Deployment, ReplicaSet, StatefulSet, DaemonSet, StandIn):
+            cluster.store.watch(kind, self._on_workload)
         cluster.on.proposal.append(self._on_proposal)
         cluster.store.watch(HorizontalPodAutoscaler, self._release)
         cluster.store.watch(DaemonSet, self._on_daemon_set)
+
+    def _on_workload(self, record: Record[Any]) -> None:
+        if record.created < 0:
+            self.dumped.add((record.top.namespace, record.top.label))
 
     def _on_proposal(self, autoscaler: Record[Any], target: Record[Any], wanted: int) -> None:
         maximum = autoscaler.obj.spec.max_replicas

@@ -81,7 +81,7 @@ class Recorder:
             Waiting(what=one.what, since=one.since, why=one.why) for ask in cluster.on.stuck for one in ask()
         ]
         verdicts = [judge(expectation, tables, spec) for expectation in spec.expect]
-        workloads = summary.workloads(tables, window)
+        workloads = summary.workloads(tables, window, self._availability.dumped)
         self._availability.add_to(workloads, window)
         report = Summary(
             format=summary.FORMAT,

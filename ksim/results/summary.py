@@ -1,6 +1,6 @@
 """The summary: what `ksim run --json` prints, and `summary.json` holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NotRequired, TypedDict
 
 import numpy as np
@@ -214,8 +214,8 @@ def cost(pools: list[PoolCost]) -> Cost:
     )
 
 
-def workloads(tables: Tables, window: Window) -> list[Workload]:
-    """The table must be by owner, and then by time."""
+def workloads(tables: Tables, window: Window, dumped: Container[tuple[str, str]]) -> list[Workload]:
+    """The table must be by owner, and then by time. `dumped` names the owners that were there before the run."""
     cpu = ("cpu_wanted", "cpu_wanted_slope", "cpu_served", "cpu_served_slope")
     rows = collect(
         tables["workloads"].select("namespace", "owner", "time", "desired", "ready", "serving", *cpu)
@@ -224,12 +224,14 @@ def workloads(tables: Tables, window: Window) -> list[Workload]:
     numbers = rows.drop("namespace", "owner").cast(pl.Float64).to_numpy().T
     blocks = np.split(numbers, owners["len"].cum_sum().to_numpy(), axis=1)
     return [
-        _workload(tables, window, namespace, owner, block)
+        _workload(tables, window, namespace, owner, block, (namespace, owner) in dumped)
         for (namespace, owner, _), block in zip(owners.iter_rows(), blocks, strict=False)
     ]
 
 
-def _workload(tables: Tables, window: Window, namespace: str, owner: str, block: Floats) -> Workload:
+def _workload(
+    tables: Tables, window: Window, namespace: str, owner: str, block: Floats, dumped: bool
+) -> Workload:
     times, desired, ready, serving = block[:4]
     metrics: Metrics = {}
     for column, values in (("desired", desired), ("ready", ready), ("serving", serving)):
@@ -238,7 +240,9 @@ def _workload(tables: Tables, window: Window, namespace: str, owner: str, block:
     full = np.flatnonzero((serving >= desired) & ((desired > 0) | ~desired.any()))
     been_up = np.arange(len(times)) >= (full[0] if len(full) else len(times))
     spans = _spans(block, been_up & (serving < desired), window, tables.end)
-    outages = _spans(block, (serving.cumsum() > 0) & (serving == 0) & (desired > 0), window, tables.end)
+    # A first start is no outage. One that never serves is told of apart.
+    in_service = (serving.cumsum() > 0) | (dumped and serving.any())
+    outages = _spans(block, in_service & (serving == 0) & (desired > 0), window, tables.end)
     wanted, served = (
         over_time(Series(times, *pair), window, tables.end, ["sum"])["sum"] or 0.0
         for pair in (block[4:6], block[6:])

@@ -20,7 +20,12 @@ _HELD = ("requested", "used")
 
 
 def render(summary: Summary) -> RenderableType:
+    counts = summary["counts"]
+    no_nodes = counts["pods_never_scheduled"] and not counts["nodes"]
     sections = [
+        Text("There are no nodes to run on. Add a dump, or a Scenario with `nodePools`.", "bold yellow")
+        if no_nodes
+        else None,
         *_workloads(summary["workloads"]),
         *(section(summary) for section in (_actions, _stuck)),
         _grid(list(_totals(summary)), first="bold"),

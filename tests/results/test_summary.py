@@ -4,7 +4,7 @@ import pytest
 
 import ksim
 from tests import build as b
-from tests.cluster.dumps import owned_by, running
+from tests.cluster.dumps import dumped, owned_by, running
 from tests.results.test_text import shown
 
 DRAIN = {"at": "1m", "do": "drain", "nodes": "main-0"}
@@ -68,6 +68,19 @@ def test_outages_come_first_and_longest_first_and_daemon_sets_last(tmp_path):
     for text in (shown(result), ksim.report(result, out=tmp_path / "page.html").read_text()):
         assert sorted(order, key=text.index) == order
         assert "only lost or gained nodes: DaemonSet/agent" in text
+
+
+@pytest.mark.parametrize(
+    ("given", "seconds"), [(dumped(b.deployment("web"), age=900), 30), (b.deployment("web"), 0)]
+)
+def test_a_first_start_is_an_outage_only_of_a_dumps_workload(given, seconds):
+    result = b.run(given, nodePools=[b.pool()], behaviors=[{"startup": "30s"}])
+    assert workloads(result)["Deployment/web"]["seconds_down"] == seconds
+
+
+def test_a_run_without_nodes_says_so_first():
+    text = shown(b.run(b.deployment("web")))
+    assert text.index("no nodes to run on") < text.index("Outages")
 
 
 def test_a_daemon_set_that_does_not_fit_did_not_merely_lose_a_node():
