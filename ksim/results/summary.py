@@ -215,7 +215,7 @@ def cost(pools: list[PoolCost]) -> Cost:
 
 
 def workloads(tables: Tables, window: Window, dumped: Container[tuple[str, str]]) -> list[Workload]:
-    """The table must be by owner, and then by time. `dumped` names the owners that were there before the run."""
+    """The table must be by owner, and then by time. `dumped` names the owners from a dump."""
     cpu = ("cpu_wanted", "cpu_wanted_slope", "cpu_served", "cpu_served_slope")
     rows = collect(
         tables["workloads"].select("namespace", "owner", "time", "desired", "ready", "serving", *cpu)
