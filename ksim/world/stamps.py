@@ -103,14 +103,14 @@ class PodStamp:
             return base
         containers = list(base.size.containers)
         for place, of_requests, of_limits, of_first in self._drawn:
-            name, role, requests, limits, first, pre_stop, _ = containers[place]
+            name, role, requests, limits, first, *rest = containers[place]
             containers[place] = Container(
                 name,
                 role,
                 _filled(requests, of_requests, values),
                 _filled(limits, of_limits, values) if of_limits else limits,
                 _filled(first or {}, of_first, values) if of_first else first,
-                pre_stop,
+                *rest,
             )
         return Template(base.rules, base.size.with_containers(tuple(containers)))
 
