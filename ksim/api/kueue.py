@@ -1,24 +1,28 @@
-"""Kueue's queues, flavors and priority classes, in v1beta1 and v1beta2."""
+"""Kueue's queues, cohorts, flavors, priority classes and configuration, in v1beta1 and v1beta2."""
 
+from fractions import Fraction
 from typing import ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from ksim.api.base import KubeObject, Labels, Model, Text
 from ksim.api.fields import FieldError, within
 from ksim.api.node import Taint
 from ksim.api.placement import Toleration
-from ksim.api.quantity import parse_amount
+from ksim.api.quantity import parse_amount, parse_quantity
 from ksim.api.selectors import LabelSelector
 
 ADMISSION_GATE = "kueue.x-k8s.io/admission"
 PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
 POD_GROUP_NAME = "kueue.x-k8s.io/pod-group-name"
 POD_GROUP_TOTAL = "kueue.x-k8s.io/pod-group-total-count"
+RETRIABLE_IN_GROUP = "kueue.x-k8s.io/retriable-in-group"
 DEFAULT_QUEUE = "default"
 """A LocalQueue of this name takes its namespace's work that names no queue."""
 
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
+PreemptionStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+_BOTH_STRATEGIES: tuple[PreemptionStrategy, ...] = ("LessThanOrEqualToFinalShare", "LessThanInitialShare")
 
 
 class ResourceFlavorSpec(Model):
@@ -68,17 +72,6 @@ class ResourceQuota(Model):
                     amounts[key] = parse_amount(str(given.get("name")), given[key])
         return given | amounts
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if (self.lending_limit or 0) > self.nominal_quota:
-            raise FieldError(("lendingLimit",), "this is above `nominalQuota`. Lower it.")
-        return self
-
-    @property
-    def kept(self) -> int:
-        """What is never lent."""
-        return 0 if self.lending_limit is None else self.nominal_quota - self.lending_limit
-
 
 class FlavorQuotas(Model):
     name: Text
@@ -122,9 +115,58 @@ class Preemption(Model):
 class FlavorFungibility(Model):
     when_can_borrow: Literal["MayStopSearch", "Borrow", "TryNextFlavor"] = "MayStopSearch"
     when_can_preempt: Literal["MayStopSearch", "Preempt", "TryNextFlavor"] = "TryNextFlavor"
+    preference: Literal["BorrowingOverPreemption", "PreemptionOverBorrowing"] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.preference and not self.when_can_borrow == self.when_can_preempt == "TryNextFlavor":
+            raise FieldError(
+                ("preference",), "this needs `whenCanBorrow` and `whenCanPreempt` to be TryNextFlavor."
+            )
+        return self
 
 
-class ClusterQueueSpec(Model):
+class FairSharing(Model):
+    weight: float = Field(default=1.0, ge=0)
+
+    @field_validator("weight", mode="before")
+    @classmethod
+    def _parse_weight(cls, given: object) -> float:
+        return float(min(parse_quantity(given), Fraction(2**63)))
+
+
+class QuotaSpec(Model):
+    """What a ClusterQueue and a Cohort have in common."""
+
+    resource_groups: tuple[ResourceGroup, ...] = ()
+    fair_sharing: FairSharing = Field(default_factory=FairSharing)
+
+    @property
+    def parent(self) -> str:
+        """The cohort that it belongs to, if any."""
+        return ""
+
+    @property
+    def quotas(self) -> dict[tuple[str, str], ResourceQuota]:
+        """By flavor and resource."""
+        flavors = (flavor for group in self.resource_groups for flavor in group.flavors)
+        return {(flavor.name, quota.name): quota for flavor in flavors for quota in flavor.resources}
+
+    @model_validator(mode="after")
+    def _check_groups(self) -> Self:
+        flavors = [flavor.name for group in self.resource_groups for flavor in group.flavors]
+        covered = [name for group in self.resource_groups for name in group.covered_resources]
+        for noun, names in (("flavor", flavors), ("resource", covered)):
+            if twice := next((name for name in names if names.count(name) > 1), None):
+                raise FieldError(("resourceGroups",), f"the {noun} {twice!r} is listed twice. Keep one.")
+        limits = ((quota.borrowing_limit, quota.lending_limit) for quota in self.quotas.values())
+        if not self.parent and any(pair != (None, None) for pair in limits):
+            message = "`borrowingLimit` and `lendingLimit` need a cohort above. Name one, or remove them."
+            raise FieldError(("resourceGroups",), message)
+        return self
+
+
+class ClusterQueueSpec(QuotaSpec):
     namespace_selector: LabelSelector | None = None
     cohort_name: Text = ""
     cohort: Text = ""
@@ -132,20 +174,18 @@ class ClusterQueueSpec(Model):
     queueing_strategy: Literal["StrictFIFO", "BestEffortFIFO"] = "BestEffortFIFO"
     preemption: Preemption = Field(default_factory=Preemption)
     flavor_fungibility: FlavorFungibility = Field(default_factory=FlavorFungibility)
-    resource_groups: tuple[ResourceGroup, ...] = ()
     stop_policy: StopPolicy = "None"
 
+    @property
+    def parent(self) -> str:
+        return self.cohort_name or self.cohort
+
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        flavors = [flavor for group in self.resource_groups for flavor in group.flavors]
-        covered = [name for group in self.resource_groups for name in group.covered_resources]
-        for noun, names in (("flavor", [flavor.name for flavor in flavors]), ("resource", covered)):
-            if twice := next((name for name in names if names.count(name) > 1), None):
-                raise FieldError(("resourceGroups",), f"the {noun} {twice!r} is listed twice. Keep one.")
-        limits = ((one.borrowing_limit, one.lending_limit) for flavor in flavors for one in flavor.resources)
-        if not (self.cohort_name or self.cohort) and any(pair != (None, None) for pair in limits):
-            message = "`borrowingLimit` and `lendingLimit` need a cohort. Name one, or remove them."
-            raise FieldError(("resourceGroups",), message)
+    def _check_lending(self) -> Self:
+        for (flavor, resource), quota in self.quotas.items():
+            if (quota.lending_limit or 0) > quota.nominal_quota:
+                message = f"the `lendingLimit` of {resource} in {flavor} is above `nominalQuota`. Lower it."
+                raise FieldError(("resourceGroups",), message)
         return self
 
 
@@ -153,3 +193,46 @@ class ClusterQueue(KubeObject):
     namespaced: ClassVar[bool] = False
 
     spec: ClusterQueueSpec = Field(default_factory=ClusterQueueSpec)
+
+
+class CohortSpec(QuotaSpec):
+    parent_name: Text = ""
+
+    @property
+    def parent(self) -> str:
+        return self.parent_name
+
+
+class Cohort(KubeObject):
+    namespaced: ClassVar[bool] = False
+
+    spec: CohortSpec = Field(default_factory=CohortSpec)
+
+
+class FairSharingConfig(Model):
+    enable: bool = False
+    """Only v1beta1 has it."""
+    preemption_strategies: tuple[PreemptionStrategy, ...] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.preemption_strategies) > 1 and self.preemption_strategies != _BOTH_STRATEGIES:
+            message = f"write one strategy, or [{', '.join(_BOTH_STRATEGIES)}]."
+            raise FieldError(("preemptionStrategies",), message)
+        return self
+
+
+class Configuration(KubeObject):
+    """The settings of Kueue's manager."""
+
+    namespaced: ClassVar[bool] = False
+
+    fair_sharing: FairSharingConfig | None = None
+
+    @property
+    def fair_strategies(self) -> tuple[PreemptionStrategy, ...]:
+        """Empty if fair sharing is off."""
+        fair = self.fair_sharing
+        if fair is None or (self.api_version.endswith("v1beta1") and not fair.enable):
+            return ()
+        return fair.preemption_strategies or _BOTH_STRATEGIES

@@ -21,16 +21,19 @@ _FIELDS = {
         "volumes",
     ),
     ("Volcano", "PodGroup"): ("minTaskMember", "priorityClassName", "networkTopology", "subGroupPolicy"),
-    ("Kueue", "ClusterQueue"): (
-        "fairSharing",
-        "admissionChecks",
-        "admissionChecksStrategy",
-        "admissionScope",
-        "flavorFungibility.preference",
-    ),
+    ("Kueue", "ClusterQueue"): ("admissionChecks", "admissionChecksStrategy", "admissionScope"),
     ("Kueue", "LocalQueue"): ("fairSharing",),
     ("Kueue", "ResourceFlavor"): ("topologyName",),
 }
+_KUEUE_SETTINGS = (
+    "waitForPodsReady",
+    "admissionFairSharing",
+    "manageJobsWithoutQueueName",
+    "managedJobsNamespaceSelector",
+    "resources",
+    "featureGates",
+    "integrations",
+)
 _MARKS = {
     "scheduling.volcano.sh/group-min-member": "Volcano's group-min-member annotation",
     "kueue.x-k8s.io/job-min-parallelism": "Kueue's partial admission",
@@ -48,6 +51,10 @@ def of_batch_object(tree: Tree) -> Iterator[str]:
     for field in _FIELDS.get((system, tree["kind"]), ()):
         if _is_set(tree.get("spec"), field.split(".")):
             yield f"{system}'s `{field.replace('.*', '[]')}` is not modelled, and has no effect"
+    if tree["kind"] == "Configuration":
+        for field in _KUEUE_SETTINGS:
+            if tree.get(field) and trees.get(tree, field, "enable") is not False:
+                yield f"Kueue's setting `{field}` is not modelled, and has no effect"
     if tree["kind"] == "StatefulSet" and trees.get(tree, "metadata", "labels", QUEUE_NAME):
         yield "Kueue's queueing of a StatefulSet is not modelled, so its pods take no quota"
     for path in dict.fromkeys(((), *trees.pod_templates(tree))):

@@ -1,4 +1,7 @@
-"""Every pod runs for 60s and stops at once. The Job controller hears of its end 1s later."""
+"""Every pod runs for 60s and stops at once. The Job controller hears of its end 1s later.
+
+A workload that did not fit is tried again 1s after quota is freed, unless it heads a StrictFIFO queue.
+"""
 
 import pytest
 from hypothesis import given, settings
@@ -64,24 +67,22 @@ def why(result):
     return " ".join(one["why"] for one in result.summary["stuck"])
 
 
-@pytest.mark.parametrize(
-    ("strategy", "small"), [("BestEffortFIFO", 0), ("StrictFIFO", 61)], ids=["passes", "is blocked"]
-)
-def test_a_small_job_behind_a_large_one(strategy, small):
+@pytest.mark.parametrize(("strategy", "large", "small"), [("BestEffortFIFO", 62, 0), ("StrictFIFO", 61, 61)])
+def test_a_small_job_behind_a_large_one(strategy, large, small):
     jobs = [queued("first", "q", 3), queued("large", "q", 3), queued("small", "q", 1)]
     result = play(*queue("q", 4, queueingStrategy=strategy), *jobs)
-    assert starts(result) == {"first": [0], "large": [61], "small": [small]}
+    assert starts(result) == {"first": [0], "large": [large], "small": [small]}
 
 
 def test_priority_goes_before_age():
     later = [(1, queued("old", "q")), (2, queued("urgent", "q", priority=1))]
     result = play(*queue("q", 1), queued("first", "q"), later=later)
-    assert starts(result) == {"first": [0], "urgent": [61], "old": [122]}
+    assert starts(result) == {"first": [0], "urgent": [62], "old": [124]}
 
 
 def test_a_job_gives_back_the_quota_of_pods_that_it_no_longer_needs():
     result = play(*queue("q", 2), queued("a", "q", pods=2, completions=3), queued("b", "q"))
-    assert starts(result) == {"a": [0, 0, 61], "b": [60]}
+    assert starts(result) == {"a": [0, 0, 61], "b": [61]}
 
 
 @pytest.mark.parametrize(
@@ -102,7 +103,7 @@ def test_a_queue_borrows_what_its_cohort_leaves_unused(own, other, at_once):
 def test_a_head_within_its_quota_goes_before_one_that_borrows():
     queues = [*queue("a", 0, cohortName="all"), *queue("b", 2, cohortName="all")]
     result = play(*queues, queued("borrower", "a", 2, priority=3), queued("owner", "b", 2))
-    assert starts(result) == {"owner": [0], "borrower": [61]}
+    assert starts(result) == {"owner": [0], "borrower": [62]}
 
 
 FLAVORS = [
@@ -150,7 +151,7 @@ def test_the_gangs_of_a_trace_go_through_the_default_queue(tmp_path):
 def test_a_running_job_of_a_dump_is_not_suspended():
     dumped = queued("old", "q", 2)
     dumped["metadata"]["uid"] = "1"
-    assert starts(play(*queue("q", 1), dumped, queued("new", "q"))) == {"old": [0], "new": [61]}
+    assert starts(play(*queue("q", 1), dumped, queued("new", "q"))) == {"old": [0], "new": [62]}
 
 
 def test_a_job_that_is_applied_again_keeps_its_flavor():
@@ -188,7 +189,7 @@ def test_preemption_takes_the_lowest_and_latest_and_spares_what_it_can():
     running = [queued("early", "q", 2, 1), queued("tiny", "q", 1, 0)]
     later = [(5, queued("late", "q", 2, 1)), (10, queued("high", "q", 2, 2))]
     result = play(*queue("q", 5, preemption={"withinClusterQueue": "LowerPriority"}), *running, later=later)
-    assert starts(result) == {"early": [0], "tiny": [0], "late": [5, 61], "high": [10]}
+    assert starts(result) == {"early": [0], "tiny": [0], "late": [5, 62], "high": [10]}
     assert preempted(result) == ["late"]
     assert result.jobs["lost_cpu_seconds"].sum() == 2 * 5
 
@@ -200,12 +201,12 @@ def test_an_older_job_may_evict_a_newer_one_that_passed_it(policy, victims):
     later = [(1, queued("old", "q", 2)), (30, queued("new", "q"))]
     result = play(*queue("q", 2, preemption={"withinClusterQueue": policy}), queued("a", "q"), later=later)
     assert preempted(result) == victims
-    assert starts(result)["old"] == [61 if victims else 91]
+    assert starts(result)["old"] == [62 if victims else 92]
 
 
 @pytest.mark.parametrize(
     ("policy", "priority", "start"),
-    [("Never", 2, 61), ("LowerPriority", 1, 61), ("LowerPriority", 2, 10), ("Any", 0, 10)],
+    [("Never", 2, 62), ("LowerPriority", 1, 62), ("LowerPriority", 2, 10), ("Any", 0, 10)],
 )
 def test_a_queue_reclaims_what_it_lent(policy, priority, start):
     owner = queue("a", 1, cohortName="all", preemption={"reclaimWithinCohort": policy})
@@ -219,10 +220,10 @@ def test_a_queue_reclaims_what_it_lent(policy, priority, start):
 @pytest.mark.parametrize(
     ("borrowing", "start"),
     [
-        ({}, 61),
+        ({}, 62),
         ({"policy": "LowerPriority"}, 10),
         ({"policy": "LowerPriority", "maxPriorityThreshold": 1}, 10),
-        ({"policy": "LowerPriority", "maxPriorityThreshold": 0}, 61),
+        ({"policy": "LowerPriority", "maxPriorityThreshold": 0}, 62),
     ],
 )
 def test_a_borrower_may_evict_another(borrowing, start):
@@ -244,7 +245,7 @@ def test_a_preemptor_gets_the_quota_that_it_freed():
     assert preempted(result) == ["low"]
 
 
-def test_an_evicted_pod_holds_its_quota_until_it_has_stopped():
+def test_an_evicted_pod_gives_up_its_quota_at_once():
     web = deployment("web")
     web["metadata"]["labels"] = labels("q")
     result = play(
@@ -253,7 +254,57 @@ def test_an_evicted_pod_holds_its_quota_until_it_has_stopped():
         later=[(10, queued("j", "q", priority=1))],
         behaviors=[{"shutdown": "5s"}, {"match": {"owner": "Job/j"}, "runtime": "60s"}],
     )
-    assert starts(result) == {"web": [0, 76], "j": [15]}
+    assert starts(result) == {"web": [0, 72], "j": [10]}
+
+
+PREEMPTING = queue("q", 2, preemption={"withinClusterQueue": "LowerPriority"})
+SLOW_TO_STOP = [{"runtime": "60s", "shutdown": "0s"}, {"match": {"owner": "Pod/a"}, "shutdown": "25s"}]
+
+
+def test_a_pod_that_is_still_stopping_can_be_admitted_again():
+    """It is older than `later`, so it takes the quota back, and holds it until it is gone at 35s."""
+    behaviors = [*SLOW_TO_STOP, {"match": {"owner": "Job/high"}, "runtime": "5s"}]
+    later = [(10, queued("high", "q", 2, 1)), (12, queued("later", "q", 2))]
+    result = play(*PREEMPTING, pod("a", 2, labels=labels("q")), later=later, behaviors=behaviors)
+    assert starts(result) == {"a": [0], "high": [10], "later": [36]}
+
+
+def test_an_evicted_group_holds_its_quota_until_it_has_stopped_and_its_preemptor_stays_first():
+    later = [(10, queued("high", "q", 2, 1)), (12, queued("higher", "q", 2, 2))]
+    group = [grouped("a", 2), grouped("b", 2)]
+    result = play(*PREEMPTING, *group, later=later, behaviors=SLOW_TO_STOP)
+    admitted = result.events.filter(reason="Admitted").select("time", "name").rows()
+    assert admitted[1:3] == [(35, "high"), (35, "higher")]
+
+
+@pytest.mark.parametrize(("retriable", "start"), [("true", None), ("false", [72])])
+def test_an_evicted_group_waits_for_replacements_with_its_quota(retriable, start):
+    group = [grouped("a", 2), grouped("b", 2)]
+    group[0]["metadata"]["annotations"]["kueue.x-k8s.io/retriable-in-group"] = retriable
+    result = play(*PREEMPTING, *group, later=[(10, queued("high", "q", 2, 1)), (12, queued("later", "q"))])
+    assert starts(result).get("later") == start
+    assert ("holds its quota for 2 pods" in why(result)) == (start is None)
+
+
+def test_a_replacement_joins_its_admitted_group():
+    later = [(10, queued("high", "q", 2, 1)), (12, queued("later", "q")), (100, grouped("c", 2))]
+    assert starts(play(*PREEMPTING, grouped("a", 2), grouped("b", 2), later=later))["c"] == [100]
+
+
+def test_a_newcomer_passes_one_that_waits_for_its_retry():
+    later = [(1, queued("old", "q")), (61.5, queued("new", "q"))]
+    assert starts(play(*queue("q", 1), queued("a", "q"), later=later))["new"] == [61.5]
+
+
+@pytest.mark.parametrize(("large_in_a", "large_in_b", "first"), [(2, 3, "a"), (3, 2, "b")])
+def test_each_head_that_does_not_fit_costs_its_queue_a_cycle(large_in_a, large_in_b, first):
+    queues = [
+        *queue("a", 0, cohortName="c"),
+        *queue("b", 0, cohortName="c"),
+        *queue("pool", 1, cohortName="c"),
+    ]
+    large = [queued(f"large-{n}", to, 2) for n, to in enumerate("a" * large_in_a + "b" * large_in_b)]
+    assert starts(play(*queues, *large, queued("a", "a"), queued("b", "b")))[first] == [0]
 
 
 def grouped(name, total):
@@ -263,20 +314,20 @@ def grouped(name, total):
 
 def test_a_pod_group_is_admitted_whole():
     result = play(*queue("q", 2), grouped("a", 2), queued("j", "q"), later=[(10, grouped("b", 2))])
-    assert starts(result) == {"j": [0], "a": [61], "b": [61]}
+    assert starts(result) == {"j": [0], "a": [62], "b": [62]}
     assert "only 1 of its 2 pods exist" in why(play(*queue("q", 2), grouped("a", 2)))
 
 
 def test_the_default_queue_takes_what_names_none():
     result = play(job("j"), pod("p"), *queue("default", 1))
-    assert starts(result) == {"j": [0], "p": [61]}
+    assert starts(result) == {"j": [0], "p": [62]}
 
 
 def test_a_gang_is_preempted_once_and_runs_again():
     stream = {"name": "g", "every": "1h", "count": 1, "gang": True, "template": queued("g", "q", pods=2)}
     rules = {"withinClusterQueue": "LowerPriority"}
     result = play(*queue("q", 2, preemption=rules), arrivals=[stream], later=[(10, queued("j", "q", 1, 1))])
-    assert starts(result) == {"g": [0, 0, 71, 71], "j": [10]}
+    assert starts(result) == {"g": [0, 0, 72, 72], "j": [10]}
     assert result.jobs["preemptions"].sum() == 1
 
 
@@ -290,7 +341,7 @@ def test_what_a_dump_shows_running_keeps_running_and_holds_quota():
         "p", 2, labels=labels("q"), metadata={"uid": "1"}, nodeName="n", status={"phase": "Running"}
     )
     result = play(*queue("q", 1), node("n"), running, queued("j", "q"))
-    assert starts(result)["j"] == [60]
+    assert starts(result)["j"] == [61]
 
 
 @pytest.mark.parametrize(
@@ -324,12 +375,16 @@ def test_what_waits_for_quota_is_stuck_and_explained():
 
 def test_what_is_not_modelled_is_named():
     objects = [
-        *queue("q", 1, fairSharing={"weight": 2}),
+        *queue("q", 1, admissionScope={"admissionMode": "UsageBasedAdmissionFairSharing"}),
         kueue("AdmissionCheck", "c"),
-        kueue("Cohort", "all"),
+        {
+            "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+            "kind": "Configuration",
+            "waitForPodsReady": {"timeout": "5m"},
+        },
     ]
     warnings = " ".join(ksim.load(objects).warnings)
-    assert all(name in warnings for name in ("fairSharing", "AdmissionCheck", "Cohort"))
+    assert all(name in warnings for name in ("admissionScope", "AdmissionCheck", "waitForPodsReady"))
 
 
 @pytest.mark.parametrize(
@@ -338,6 +393,8 @@ def test_what_is_not_modelled_is_named():
         (queue("q", "lots"), "nominalQuota: 'lots' is not a quantity"),
         (queue("q", 1, {"borrowingLimit": 1}), "need a cohort"),
         (queue("q", 1, {"lendingLimit": 2}, cohortName="c"), "above `nominalQuota`"),
+        (queue("q", 1, fairSharing={"weight": -1}), "weight"),
+        (queue("q", 1, flavorFungibility={"preference": "BorrowingOverPreemption"}), "TryNextFlavor"),
     ],
 )
 def test_bad_quotas_are_refused(objects, words):
@@ -351,7 +408,7 @@ def test_kueues_examples(shared):
     settings = scenario(nodePools=[pool(count=3, cpu=16)], behaviors=behaviors)
     pods = ksim.run(ksim.load([shared / "manifests/kueue", settings])).pods
     assert sorted(pods["phase"]) == ["Running"] * 3 + ["Succeeded"] * 5
-    assert sorted(pods["scheduled"]) == [0] * 5 + [3] * 3
+    assert sorted(pods["scheduled"]) == [0] * 5 + [4] * 3
 
 
 POLICIES = st.fixed_dictionaries(

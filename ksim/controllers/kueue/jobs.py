@@ -12,13 +12,15 @@ from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import SUCCEEDED, Pod, Record, Subject
 from ksim.cluster.template import Template
-from ksim.controllers.kueue.queues import Queues
+from ksim.controllers.kueue.manager import Manager
 from ksim.controllers.kueue.workload import Role, Workload
 
 
 class JobIntegration:
-    def __init__(self, cluster: Cluster, queues: Queues) -> None:
-        self._cluster, self._queues = cluster, queues
+    """Makes a workload of each Job that is in a queue."""
+
+    def __init__(self, cluster: Cluster, manager: Manager) -> None:
+        self._cluster, self._manager = cluster, manager
         self._workloads: dict[Record[Any], JobWorkload] = {}
         self._watches_pods = False
         cluster.store.watch(Job, self._on_job)
@@ -29,21 +31,23 @@ class JobIntegration:
         if workload is None:
             if record.deleted or record.stand_in or record.obj.status.finished or not self._is_queued(record):
                 return
-            workload = self._workloads[record] = JobWorkload(self._cluster, self._queues, record)
+            workload = self._workloads[record] = JobWorkload(self._cluster, self._manager, record)
             self._watch_pods()
         if record.deleted:
             del self._workloads[record]
-        self._queues.stale.add(workload)
+        self._manager.stale.add(workload)
 
     def _is_queued(self, record: Record[Job]) -> bool:
         """At time 0, the default LocalQueue may come later in the input than the Job."""
-        if self._queues.named_by(record.obj.metadata.labels, record.namespace):
+        if self._manager.named_by(record.obj.metadata.labels, record.namespace):
             return True
         return not self._cluster.clock.now and record.namespace in self._defaulted
 
     @cached_property
     def _defaulted(self) -> set[str]:
-        return {one.namespace for one in self._cluster.scenario.of(LocalQueue) if one.name == DEFAULT_QUEUE}
+        return {
+            local.namespace for local in self._cluster.scenario.of(LocalQueue) if local.name == DEFAULT_QUEUE
+        }
 
     def _watch_pods(self) -> None:
         if not self._watches_pods:
@@ -58,14 +62,16 @@ class JobIntegration:
     def _notes(self, subject: Subject) -> Iterator[str]:
         record = subject.owner if isinstance(subject, Pod) else subject
         workload = self._workloads.get(record) if isinstance(record, Record) else None
-        if workload and (why := self._queues.why_waiting(workload)):
+        if workload and (why := self._manager.why_waiting(workload)):
             yield f"Kueue keeps {workload} suspended: {why}."
 
 
 class JobWorkload(Workload):
-    def __init__(self, cluster: Cluster, queues: Queues, record: Record[Job]) -> None:
-        super().__init__(record, str(record), record.top, record.created)
-        self._cluster, self._queues, self._record = cluster, queues, record
+    """Suspends and resumes one Job, and tells Kueue how many pods it still needs."""
+
+    def __init__(self, cluster: Cluster, manager: Manager, record: Record[Job]) -> None:
+        super().__init__(record, record.top, record.created)
+        self._cluster, self._manager, self._record = cluster, manager, record
         job = record.obj
         self._given = self._written = job.spec.template
         """Its pod template as the user gave it, and as it was last stored, with its flavors' node rules."""
@@ -87,38 +93,38 @@ class JobWorkload(Workload):
         succeeded = pod.phase == SUCCEEDED and pod.terminating is None and not in_status
         self._succeeded += succeeded
         if succeeded or self.evicted:
-            self._queues.stale.add(self)
+            self._manager.stale.add(self)
 
     def sync(self) -> None:
-        job, queues = self._record.obj, self._queues
+        job, manager = self._record.obj, self._manager
         self._over = self._over or self._record.deleted or job.status.finished is not None
         if self._over:
-            queues.withdraw(self)
+            manager.withdraw(self)
             return
         if job.spec.template is not self._written:
             self._given = self._written = job.spec.template
             self._template, self._written_for = self._admitted(self._given), 0
         role = Role.of(self._template)
         self._follow_terms(job, role)
-        queues.resize(self, {role: self._count(job)})
+        manager.resize(self, ((role, self._count(job)),))
         # Terminating pods are not active, so the quota is free before they have gone.
         if self.evicted and job.spec.suspend and not any(pod.active for pod in self.pods):
-            queues.submit(self)
+            manager.submit(self)
         self._write(job, role, suspend=self.flavors is None or self.evicted)
 
     def _follow_terms(self, job: Job, role: Role) -> None:
         labels = job.metadata.labels
-        self.local_queue = self._queues.named_by(labels, job.namespace) or self.local_queue
+        self.local_queue = self._manager.named_by(labels, job.namespace) or self.local_queue
         terms = (self.local_queue, labels.get(PRIORITY_CLASS, ""), role, job.spec.parallelism)
         if terms == self._terms:
             return
-        self._terms, self.priority_class, self.counts = terms, terms[1], {role: self._count(job)}
+        self._terms, self.priority_class, self.pod_sets = terms, terms[1], ((role, self._count(job)),)
         self.priority = self._template.rules.priority
         if self._running_already:
             self._running_already = False
-            self._queues.adopt(self)
+            self._manager.adopt(self)
         else:
-            self._queues.submit(self)
+            self._manager.submit(self)
 
     def _count(self, job: Job) -> int:
         spec = job.spec
@@ -127,17 +133,18 @@ class JobWorkload(Workload):
 
     def _admitted(self, given: PodTemplate) -> Template:
         """Kueue counts LimitRange defaults and overhead. A refusal is for the Job controller to report."""
-        template = Template.of(self.namespace, given.metadata, given.spec)
+        template = Template.of(self._record.namespace, given.metadata, given.spec)
         with suppress(Forbidden):
             template = self._cluster.admission.mutated(template)
         return template
 
     def _write(self, job: Job, role: Role, *, suspend: bool) -> None:
         admission = 0 if suspend else self.admission[1]
-        if (job.spec.suspend, self._written_for) == (
-            suspend,
-            admission,
-        ) and QUEUE_NAME in job.metadata.labels:
+        if (
+            job.spec.suspend == suspend
+            and self._written_for == admission
+            and QUEUE_NAME in job.metadata.labels
+        ):
             return
         self._written_for = admission
         self._written = self._given if suspend else self._with_flavors(role)
@@ -154,3 +161,6 @@ class JobWorkload(Workload):
         changes = {"node_selector": {**spec.node_selector, **labels}}
         spec = spec.model_copy(update={**changes, "tolerations": (*spec.tolerations, *tolerations)})
         return self._given.model_copy(update={"spec": spec})
+
+    def __str__(self) -> str:
+        return str(self._record)

@@ -4,34 +4,28 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 
+from ksim.api import kueue as api
 from ksim.api.batch import QUEUE_NAME, Job
-from ksim.api.kueue import (
-    ADMISSION_GATE,
-    DEFAULT_QUEUE,
-    POD_GROUP_NAME,
-    POD_GROUP_TOTAL,
-    PRIORITY_CLASS,
-    LocalQueue,
-)
 from ksim.api.loaded import Scenario
 from ksim.api.selectors import Selector
 from ksim.api.workloads import Deployment
 from ksim.api.workloads import Workload as Replicated
-from ksim.cluster.clock import Hold, rounded
+from ksim.cluster.clock import Hold, Phase, rounded
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.records import SUCCEEDED, Pod, Stuck, Subject
+from ksim.cluster.records import RUNNING, SUCCEEDED, Pod, Stuck, Subject, Work
 from ksim.cluster.rules import node_rules
 from ksim.cluster.template import Template
-from ksim.controllers.kueue.queues import Queues
+from ksim.cluster.workqueue import WorkQueue
+from ksim.controllers.kueue.manager import Manager
 from ksim.controllers.kueue.workload import Role, Workload
 
-_BY_KUEUE = "EvictionByKueue"
+_GATE = api.ADMISSION_GATE
 
 
 def _may_queue_pods(scenario: Scenario) -> bool:
     """Watching costs every pod a call, so it is done only for an input that needs it."""
     for obj in scenario.all_objects():
-        if isinstance(obj, LocalQueue) and obj.name == DEFAULT_QUEUE:
+        if isinstance(obj, api.LocalQueue) and obj.name == api.DEFAULT_QUEUE:
             return True
         if QUEUE_NAME in obj.metadata.labels and not isinstance(obj, Job):
             return True
@@ -41,10 +35,13 @@ def _may_queue_pods(scenario: Scenario) -> bool:
 
 
 class PodIntegration:
-    def __init__(self, cluster: Cluster, queues: Queues) -> None:
-        self._cluster, self._queues = cluster, queues
-        self._groups: dict[Hashable, PodWorkload] = {}
-        self._workloads: dict[Pod, tuple[Hashable, PodWorkload]] = {}
+    """Makes a workload of each pod, or group of pods, that is in a queue."""
+
+    def __init__(self, cluster: Cluster, manager: Manager) -> None:
+        self._cluster, self._manager = cluster, manager
+        self._groups: dict[Hashable, GroupWorkload] = {}
+        self._workloads: dict[Pod, PodWorkload] = {}
+        self._new = WorkQueue[Pod](cluster.clock, self._gate, Phase.KUEUE)
         self._watching = False
         cluster.on.input_grew.append(self._watch_if_needed)
         self._watch_if_needed()
@@ -57,6 +54,7 @@ class PodIntegration:
         cluster.on.pod_created.append(self._on_created)
         cluster.on.pod_terminating.append(self._on_terminating)
         cluster.on.pod_ended.append(self._on_ended)
+        cluster.on.work_closed.append(self._on_work_closed)
         cluster.on.stuck.append(self._stuck)
         cluster.on.notes.append(self._notes)
 
@@ -64,11 +62,11 @@ class PodIntegration:
         """Return its LocalQueue, and the labels that it takes its priority class from."""
         owner, labels = pod.owner, pod.labels
         if owner is None:
-            return self._queues.named_by(labels, pod.namespace), labels
+            return self._manager.named_by(labels, pod.namespace), labels
         if owner.owner is not None and isinstance(owner.owner.obj, Deployment):
             labels = {**labels, **owner.owner.obj.metadata.labels}
-            return self._queues.named_by(labels, pod.namespace), labels
-        if isinstance(owner.obj, Job) and self._queues.named_by(owner.obj.metadata.labels, pod.namespace):
+            return self._manager.named_by(labels, pod.namespace), labels
+        if isinstance(owner.obj, Job) and self._manager.named_by(owner.obj.metadata.labels, pod.namespace):
             return "", labels
         return labels.get(QUEUE_NAME, ""), labels
 
@@ -76,155 +74,246 @@ class PodIntegration:
         queue, labels = self._queue_of(pod)
         if not queue or pod.ended is not None:
             return
-        key, label, total = self._group_of(pod)
-        workload = self._groups.get(key)
-        if workload is None:
-            workload = self._groups[key] = PodWorkload(self._cluster, self._queues, pod, label, total)
-            workload.local_queue, workload.priority_class = queue, labels.get(PRIORITY_CLASS, "")
-        workload.members[pod] = Role.of(pod.template)
-        self._workloads[pod] = key, workload
-        self._queues.stale.add(workload)
+        workload = self._workloads[pod] = self._group_of(pod) or PodWorkload(
+            self._cluster, self._manager, pod
+        )
+        if not workload.local_queue:
+            workload.local_queue, workload.priority_class = queue, labels.get(api.PRIORITY_CLASS, "")
+        workload.join(pod)
+        self._new.add(pod)
 
-    def _group_of(self, pod: Pod) -> tuple[Hashable, str, int]:
-        if name := pod.labels.get(POD_GROUP_NAME):
-            given = pod.annotations.get(POD_GROUP_TOTAL, "")
-            total = int(given) if given.isascii() and given.isdecimal() and len(given) < 10 else 0
-            if not total:
-                self._cluster.warn(
-                    "Kueue does not admit the pod group",
-                    name,
-                    f"Its pods need the annotation {POD_GROUP_TOTAL}, with a whole number above 0.",
-                )
-            return (pod.namespace, name), f"pod group {pod.namespace}/{name}", total
-        if pod.work is not None and pod.work.gang:
-            return (pod.work, pod.created), f"gang {pod.work.name}", pod.work.gang
-        return pod, f"pod {pod}", 1
+    def _gate(self, pod: Pod) -> None:
+        """Between Kueue's cycle and the scheduler's, so that a pod admitted at once needs no gate."""
+        workload = self._workloads.get(pod)
+        if workload and pod not in workload.released and pod.active and not (pod.node_name or _is_gated(pod)):
+            self._cluster.update_pod(pod, _gated(pod.template))
+
+    def _group_of(self, pod: Pod) -> "GroupWorkload | None":
+        name, work = pod.labels.get(api.POD_GROUP_NAME), pod.work
+        key: Hashable
+        if name:
+            key, label, total = (pod.namespace, name), f"pod group {pod.namespace}/{name}", self._total(pod)
+        elif work is not None and work.gang:
+            key, label, total = work, f"gang {work.name}", work.gang
+        else:
+            return None
+        if key not in self._groups:
+            self._groups[key] = GroupWorkload(self._cluster, self._manager, pod, key, label, total)
+        return self._groups[key]
+
+    def _total(self, pod: Pod) -> int:
+        given = pod.annotations.get(api.POD_GROUP_TOTAL, "")
+        total = int(given) if given.isascii() and given.isdecimal() and len(given) < 10 else 0
+        if not total:
+            self._cluster.warn(
+                "Kueue does not admit the pod group",
+                pod.labels[api.POD_GROUP_NAME],
+                f"Its pods need the annotation {api.POD_GROUP_TOTAL}, with a whole number above 0.",
+            )
+        return total
 
     def _on_terminating(self, pod: Pod) -> None:
-        if found := self._workloads.get(pod):
-            self._queues.stale.add(found[1])
+        if isinstance(group := self._workloads.get(pod), GroupWorkload):
+            self._manager.stale.add(group)
 
     def _on_ended(self, pod: Pod) -> None:
-        if found := self._workloads.pop(pod, None):
-            key, workload = found
+        if workload := self._workloads.pop(pod, None):
             workload.leave(pod)
-            if not workload.members:
-                del self._groups[key]
-            self._queues.stale.add(workload)
+            if isinstance(workload, GroupWorkload) and workload.finished:
+                del self._groups[workload.key]
 
-    def _why(self, workload: "PodWorkload") -> str | None:
-        return workload.incomplete or self._queues.why_waiting(workload)
+    def _on_work_closed(self, work: Work) -> None:
+        """Whoever submitted a gang deletes its workload once no more pods will come."""
+        if work.gang and (group := self._groups.get(work)):
+            group.retriable = False
+            if group.finished:
+                del self._groups[work]
+                self._manager.stale.add(group)
 
     def _stuck(self) -> Iterator[Stuck]:
-        return (Stuck(str(one), one.created, why) for one in self._groups.values() if (why := one.incomplete))
+        for group in self._groups.values():
+            if why := group.incomplete:
+                yield Stuck(str(group), group.created, why)
 
     def _notes(self, subject: Subject) -> Iterator[str]:
-        found = self._workloads.get(subject) if isinstance(subject, Pod) else None
-        if found and (why := self._why(found[1])):
-            yield f"Kueue gates {found[1]}: {why}."
+        workload = self._workloads.get(subject) if isinstance(subject, Pod) else None
+        if workload and subject not in workload.released:
+            why = workload.incomplete if isinstance(workload, GroupWorkload) else None
+            if why := why or self._manager.why_waiting(workload):
+                yield f"Kueue gates {workload}: {why}."
 
 
 class PodWorkload(Workload):
-    def __init__(self, cluster: Cluster, queues: Queues, first: Pod, label: str, total: int) -> None:
-        super().__init__(first, label, first.top, first.born)
-        self._cluster, self._queues, self._total = cluster, queues, total
-        self.priority = first.priority
+    """One pod. It lasts as long as the pod, so once evicted it queues again while the pod stops."""
+
+    def __init__(self, cluster: Cluster, manager: Manager, first: Pod) -> None:
+        super().__init__(first, first.top, first.born)
+        self._cluster, self._manager = cluster, manager
+        self.priority = first.template.rules.priority
         self.members: dict[Pod, Role] = {}
         """Its pods that have not ended."""
-        self._released: dict[Pod, None] = {}
-        self._succeeded = Counter[Role]()
+        self.released: dict[Pod, None] = {}
         self._running_already = bool(first.node_name) or (first.born < 0 and not _is_gated(first))
 
     @property
     def pods(self) -> Iterable[Pod]:
         return self.members
 
-    @property
-    def incomplete(self) -> str | None:
-        if self.flavors is not None or self._running_already:
-            return None
-        present = sum(pod.active for pod in self.members)
-        if not self._total:
-            return f"its pods lack a valid {POD_GROUP_TOTAL}"
-        return f"only {present} of its {self._total} pods exist" if 0 < present < self._total else None
+    def join(self, pod: Pod) -> None:
+        role = self.members[pod] = Role.of(pod.template)
+        self.pod_sets = ((role, 1),)
+        # A dump's queues may come later than its pods.
+        if self._cluster.clock.now and not self._running_already:
+            self._manager.submit(self)
+        else:
+            self._manager.stale.add(self)
 
     def leave(self, pod: Pod) -> None:
-        role = self.members.pop(pod)
-        self._released.pop(pod, None)
-        self._succeeded[role] += pod.phase == SUCCEEDED
+        del self.members[pod]
+        self._manager.withdraw(self)
 
     def sync(self) -> None:
-        if self.evicted:
-            for pod in [pod for pod in self._released if pod.active]:
-                self._cluster.delete_pod(pod, reason="Preempted", disruption=_BY_KUEUE)
-        if self._running_already:
-            self._running_already, self._released = False, dict.fromkeys(self.members)
-            self.counts = dict(Counter(self.members.values()))
-            self._queues.adopt(self)
-        if self.flavors is not None:
-            self._follow_admission()
-        if self.flavors is None:
-            self._queue_up()
-        for pod in self.members:
-            if pod.active and pod not in self._released and not (pod.node_name or _is_gated(pod)):
-                self._cluster.update_pod(pod, _gated(pod.template))
-
-    def _follow_admission(self) -> None:
-        done, self._succeeded = self._succeeded, Counter()
-        self._queues.resize(self, dict(Counter(self.counts) - done))
-        if not self.evicted:
-            self._release()
-        # A pod on a dead node never ends, so it counts for at most its grace period.
-        last = max(map(_counts_until, self._released), default=0.0)
-        if last <= self._cluster.clock.now:
-            self._queues.withdraw(self)
-        elif last < math.inf:
-            self._queues.stale.add_at(self, last, Hold.RETRY)
-
-    def _release(self) -> None:
-        """A pod beyond the admitted number stays gated, until it can replace one that has failed."""
-        room = Counter(self.counts) - Counter(self.members[pod] for pod in self._released if pod.active)
         for pod, role in self.members.items():
-            if pod.active and pod not in self._released and room[role] > 0:
-                room[role] -= 1
-                self._released[pod] = None
-                self._cluster.update_pod(pod, self._ungated(pod.template, role))
+            if self._running_already:
+                self._adopt()
+            elif not self.number:
+                self._manager.submit(self)
+            elif not pod.active:
+                # Kueue no longer looks at a pod that is being deleted.
+                pass
+            elif self.evicted:
+                self._manager.submit(self)
+                self._stop()
+                return
+            elif self.flavors is not None and not self.released:
+                self._release(pod, role)
 
-    def _queue_up(self) -> None:
-        waiting = [role for pod, role in self.members.items() if pod.active][: self._total]
-        if not waiting or len(waiting) < self._total:
-            self._queues.stale.cancel(self)
-            self._queues.withdraw(self)
-        else:
-            self.counts = dict(Counter(waiting))
-            self._queues.submit(self)
+    def _adopt(self) -> None:
+        self._running_already, self.released = False, dict.fromkeys(self.members)
+        self._manager.adopt(self)
 
-    def _ungated(self, template: Template, role: Role) -> Template:
-        """Alike pods go on sharing a template, and with it the scheduler's caches."""
+    def _stop(self) -> None:
+        for pod in [pod for pod in self.released if pod.active]:
+            self._cluster.delete_pod(pod, reason="Preempted", disruption="EvictionByKueue")
+
+    def _release(self, pod: Pod, role: Role) -> None:
+        self.released[pod] = None
         labels, tolerations = self.additions(role)
-        key = (ADMISSION_GATE, *labels.items(), tolerations)
+        template = pod.template
+        if not (labels or tolerations or _is_gated(pod)):
+            return
+        # Alike pods go on sharing a template, and with it the scheduler's caches.
+        key = (_GATE, *labels.items(), tolerations)
         known = template.cache.get(key)
         if not isinstance(known, Template):
             gates, nodes = template.rules.gates, template.rules.nodes
             selector = nodes.selector & Selector.of(labels)
-            known = template.with_gates(tuple(gate for gate in gates if gate != ADMISSION_GATE))
+            known = template.with_gates(tuple(gate for gate in gates if gate != _GATE))
             known = known.with_node_rules(
                 node_rules(selector, nodes.affinity, nodes.tolerations + tolerations)
             )
             template.cache[key] = known
-        return known
+        self._cluster.update_pod(pod, known)
+
+    def __str__(self) -> str:
+        return f"pod {self.subject}"
+
+
+class GroupWorkload(PodWorkload):
+    """Pods that are admitted together. It outlives those that fail or are evicted, and waits for new ones."""
+
+    def __init__(
+        self, cluster: Cluster, manager: Manager, first: Pod, key: Hashable, label: str, total: int
+    ) -> None:
+        super().__init__(cluster, manager, first)
+        self.key, self._label, self._total = key, label, total
+        self.retriable = True
+        self._needed = Counter[Role]()
+        """The pods that are yet to succeed, from when the group was complete."""
+
+    @property
+    def finished(self) -> bool:
+        return not self.members and not (self.retriable and self._needed.total())
+
+    @property
+    def incomplete(self) -> str | None:
+        present = sum(pod.active for pod in self.members)
+        if self.number:
+            absent = self._needed.total() - len(self.members) if self.flavors is not None else 0
+            return f"it holds its quota for {absent} pods that nothing has replaced" if absent > 0 else None
+        if not self._total:
+            return f"its pods lack a valid {api.POD_GROUP_TOTAL}"
+        return f"only {present} of its {self._total} pods exist" if 0 < present < self._total else None
+
+    def join(self, pod: Pod) -> None:
+        self.members[pod] = Role.of(pod.template)
+        self.retriable &= pod.annotations.get(api.RETRIABLE_IN_GROUP) != "false"
+        self._manager.expect()
+        self._manager.stale.add(self)
+
+    def leave(self, pod: Pod) -> None:
+        role = self.members.pop(pod)
+        self.released.pop(pod, None)
+        # A gang's pods succeed together, and its end is that of its work.
+        if pod.phase == SUCCEEDED and self._needed[role] and self.key is not pod.work:
+            self._needed[role] -= 1
+        self._manager.stale.add(self)
+
+    def sync(self) -> None:
+        if self.evicted:
+            self._stop()
+        if self.finished:
+            self._manager.stale.cancel(self)
+            self._manager.withdraw(self)
+        elif not self.number:
+            self._compose()
+        else:
+            self._manager.resize(self, tuple(self._needed.items()))
+            if self.evicted:
+                self._requeue_when_stopped()
+            elif self.flavors is not None:
+                self._release_members()
+
+    def _compose(self) -> None:
+        roles = [role for pod, role in self.members.items() if pod.active or self._running_already]
+        if self._running_already or 0 < self._total <= len(roles):
+            self._needed = Counter(roles if self._running_already else roles[: self._total])
+            self.pod_sets = tuple(self._needed.items())
+            if self._running_already:
+                self._adopt()
+            else:
+                self._manager.submit(self)
+
+    def _requeue_when_stopped(self) -> None:
+        """A pod on a dead node never ends, so it counts only for a grace period beyond its own."""
+        running = (pod for pod in self.released if pod.phase == RUNNING)
+        last = max((rounded((pod.terminating or 0) + 2 * pod.grace) for pod in running), default=-math.inf)
+        if last <= self._cluster.clock.now:
+            self._manager.stale.cancel(self)
+            self._manager.submit(self)
+        else:
+            self._manager.stale.add_at(self, last, Hold.RETRY)
+
+    def _release_members(self) -> None:
+        """A pod beyond the admitted number stays gated, until it can replace one that has failed."""
+        if len(self.released) == len(self.members):
+            return
+        room = self._needed - Counter(self.members[pod] for pod in self.released if pod.active)
+        for pod, role in self.members.items():
+            if pod.active and pod not in self.released and room[role] > 0:
+                room[role] -= 1
+                self._release(pod, role)
+
+    def __str__(self) -> str:
+        return self._label
 
 
 def _is_gated(pod: Pod) -> bool:
-    return ADMISSION_GATE in pod.template.rules.gates
+    return _GATE in pod.template.rules.gates
 
 
 def _gated(template: Template) -> Template:
-    known = template.cache.get(ADMISSION_GATE)
+    known = template.cache.get(_GATE)
     if not isinstance(known, Template):
-        known = template.cache[ADMISSION_GATE] = template.with_gates((*template.rules.gates, ADMISSION_GATE))
+        known = template.cache[_GATE] = template.with_gates((*template.rules.gates, _GATE))
     return known
-
-
-def _counts_until(pod: Pod) -> float:
-    return math.inf if pod.terminating is None else rounded(pod.terminating + pod.grace)

@@ -1,104 +1,182 @@
-"""Kueue's classic preemption: which admitted workloads must go, so that another fits its quota."""
+"""Which admitted workloads must go, so that another fits its quota."""
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
-from ksim.controllers.kueue.quota import Queue
-from ksim.controllers.kueue.workload import Slot, Usage, Workload
+from ksim.api.kueue import PreemptionStrategy
+from ksim.controllers.kueue.fair_sharing import Target, TargetOrdering, almost_lcas, dominant_resource_share
+from ksim.controllers.kueue.resource_node import Queue, ResourceNode
+from ksim.controllers.kueue.workload import FlavorResource, Usage, Workload
 
-
-class Target(NamedTuple):
-    workload: Workload
-    queue: Queue
+Strategies = tuple[PreemptionStrategy, ...]
+"""Those of fair sharing. Empty if it is off."""
+_HIERARCHY, _PRIORITY, _SAME_QUEUE = range(3)
+"""Tiers of candidates: those that hold the preemptor's own quota, other borrowers, and its own queue's."""
 
 
 @contextmanager
-def without(targets: Iterable[Target]) -> Iterator[None]:
-    gone = list(targets)
-    for workload, queue in gone:
-        queue.usage.subtract(workload.usage)
+def without(targets: Collection[Target]) -> Iterator[None]:
+    _add_usage(targets, -1)
     yield
-    for workload, queue in gone:
-        queue.usage.update(workload.usage)
+    _add_usage(targets, 1)
 
 
-def find_targets(workload: Workload, queue: Queue, usage: Usage, short: Collection[Slot]) -> list[Target]:
-    """`short` is what it lacks. Return nothing if no eviction that is allowed would be enough."""
-    candidates = sorted(_candidates(workload, queue, short), key=lambda target: _turn(target, queue))
-    if not candidates:
-        return []
-    reclaims = not any(queue.borrows(slot, amount) for slot, amount in usage.items())
-    for borrowing in _attempts(queue, candidates, short, reclaims=reclaims):
-        allowed = [
-            target
-            for target in candidates
-            if target.queue is queue or reclaims or not borrowing or _yields(target.workload, workload, queue)
+def _add_usage(targets: Iterable[Target], sign: int) -> None:
+    for target in targets:
+        target.queue.add_usage(target.workload.usage, sign)
+
+
+def satisfies_preemption_policy(preemptor: Workload, candidate: Workload, policy: str) -> bool:
+    if policy == "LowerOrNewerEqualPriority" and candidate.priority == preemptor.priority:
+        return candidate.created > preemptor.created
+    return policy == "Any" or candidate.priority < preemptor.priority
+
+
+class Preemptor:
+    """One search for targets. `short` is the part of `usage` that is not available."""
+
+    def __init__(
+        self, workload: Workload, queue: Queue, usage: Usage, short: Collection[FlavorResource]
+    ) -> None:
+        self._workload, self._queue, self._usage, self._short = workload, queue, usage, short
+        self._rules = queue.spec.preemption
+        self._taken: list[Target] = []
+
+    def get_targets(self, strategies: Strategies) -> list[Target]:
+        """Return nothing if no eviction that is allowed would be enough."""
+        if strategies:
+            return self._fair_preemptions(strategies)
+        return self._classical_preemptions()
+
+    def _candidates(self, queue: Queue, tier: int) -> list[Target]:
+        """Those that are going anyway come first, then by tier, lowest priority and latest admission."""
+        policy = (
+            self._rules.within_cluster_queue if queue is self._queue else self._rules.reclaim_within_cohort
+        )
+        preemptor, short = self._workload, set(self._short)
+        return [
+            Target((not other.evicted, tier, other.priority, -other.admission[1]), other, queue)
+            for other in (queue.workloads if policy != "Never" else ())
+            if satisfies_preemption_policy(preemptor, other, policy) and not short.isdisjoint(other.usage)
         ]
-        if targets := _fewest(queue, usage, short, allowed, borrowing=borrowing):
-            return targets
-    return []
 
+    def _take(self, target: Target) -> None:
+        target.queue.add_usage(target.workload.usage, -1)
+        self._taken.append(target)
 
-def _candidates(workload: Workload, queue: Queue, short: Collection[Slot]) -> Iterator[Target]:
-    rules = queue.spec.preemption
-    for other in queue.cohort:
-        policy = rules.within_cluster_queue if other is queue else rules.reclaim_within_cohort
-        if policy != "Never" and (other is queue or any(map(other.borrows, short))):
-            for victim in other.admitted:
-                if _is_below(victim, workload, policy) and any(victim.usage[slot] for slot in short):
-                    yield Target(victim, other)
+    def _finish(self, *, fits: bool, borrowing: bool = True) -> list[Target]:
+        """Going backwards, spare those that are not needed. Then restore the usage."""
+        taken, self._taken = self._taken, []
+        for target in reversed(taken[:-1]) if fits else ():
+            target.queue.add_usage(target.workload.usage)
+            if self._queue.fits(self._usage, borrowing=borrowing):
+                taken.remove(target)
+            else:
+                target.queue.add_usage(target.workload.usage, -1)
+        _add_usage(taken, 1)
+        return taken if fits else []
 
+    # Without fair sharing
 
-def _is_below(victim: Workload, workload: Workload, policy: str) -> bool:
-    if policy == "LowerOrNewerEqualPriority" and victim.priority == workload.priority:
-        return victim.created > workload.created
-    return policy == "Any" or victim.priority < workload.priority
+    def _classical_preemptions(self) -> list[Target]:
+        queue = self._queue
+        others = [target for other, tier in self._borrowers() for target in self._candidates(other, tier)]
+        candidates = sorted(others + self._candidates(queue, _SAME_QUEUE))
+        for borrowing in self._attempts(others) if candidates else ():
+            for target in candidates:
+                if target.queue is queue or self._is_valid(target, borrowing=borrowing):
+                    self._take(target)
+                    if queue.fits(self._usage, borrowing=borrowing):
+                        return self._finish(fits=True, borrowing=borrowing)
+            self._finish(fits=False)
+        return []
 
+    def _borrowers(self) -> Iterator[tuple[Queue, int]]:
+        """Where the preemptor fits the quota of its own subtree, it has the advantage over all outside."""
+        advantage, usage = False, self._usage
+        for node in self._queue.path[:-1] if self._rules.reclaim_within_cohort != "Never" else ():
+            advantage = advantage or not any(node.borrowing_with(*pair) for pair in usage.items())
+            usage = {key: max(amount - node.local_available(key), 0) for key, amount in usage.items()}
+            for sibling in node.path[1].children:
+                for other in sibling.queues if sibling is not node else ():
+                    if self._borrows_up_to(other, sibling):
+                        yield other, _HIERARCHY if advantage else _PRIORITY
 
-def _turn(target: Target, queue: Queue) -> tuple[int, ...]:
-    victim = target.workload
-    return not victim.evicted, target.queue is queue, victim.priority, -victim.admission[1]
+    def _borrows_up_to(self, queue: Queue, top: ResourceNode) -> bool:
+        return all(node.is_borrowing(self._short) for node in queue.path[: queue.path.index(top) + 1])
 
-
-def _yields(victim: Workload, workload: Workload, queue: Queue) -> bool:
-    """Whether it may be evicted from another queue for one that has to borrow."""
-    rules = queue.spec.preemption
-    threshold = rules.borrow_within_cohort.max_priority_threshold
-    low_enough = victim.priority < workload.priority and (threshold is None or victim.priority <= threshold)
-    return rules.while_borrowing and low_enough
-
-
-def _attempts(
-    queue: Queue, candidates: list[Target], short: Collection[Slot], *, reclaims: bool
-) -> tuple[bool, ...]:
-    """Return whether the newcomer may borrow, for each try in turn."""
-    if all(target.queue is queue for target in candidates):
-        return (True,)
-    if queue.spec.preemption.while_borrowing or reclaims:
+    def _attempts(self, others: list[Target]) -> tuple[bool, ...]:
+        """Return whether the preemptor may borrow, for each try in turn."""
+        queue, forbidden = self._queue, not self._rules.while_borrowing
+        if not others or (
+            forbidden and any(queue.usage[key] >= queue.subtree_quota[key] for key in self._short)
+        ):
+            return (True,)
+        if forbidden and all(target.order[1] != _HIERARCHY for target in others):
+            return False, True
         return True, False
-    under_nominal = all(queue.usage[slot] < queue.nominal(slot) for slot in short)
-    return (False, True) if under_nominal else (True,)
 
+    def _is_valid(self, target: Target, *, borrowing: bool) -> bool:
+        if borrowing and target.order[1] == _PRIORITY:
+            priority, most = target.workload.priority, self._rules.borrow_within_cohort.max_priority_threshold
+            low_enough = priority < self._workload.priority and (most is None or priority <= most)
+            if not (self._rules.while_borrowing and low_enough):
+                return False
+        return self._borrows_up_to(target.queue, almost_lcas(self._queue, target.queue)[1])
 
-def _fewest(
-    queue: Queue, usage: Usage, short: Collection[Slot], candidates: list[Target], *, borrowing: bool
-) -> list[Target]:
-    """Take candidates until it fits, and then, going backwards, spare those that are not needed."""
-    taken: list[Target] = []
-    fits = False
-    for target in candidates:
-        if target.queue is queue or any(map(target.queue.borrows, short)):
-            target.queue.usage.subtract(target.workload.usage)
-            taken.append(target)
-            if fits := queue.fits(usage, borrowing=borrowing):
-                break
-    for target in reversed(taken[:-1]) if fits else ():
-        target.queue.usage.update(target.workload.usage)
-        if queue.fits(usage, borrowing=borrowing):
-            taken.remove(target)
-        else:
-            target.queue.usage.subtract(target.workload.usage)
-    for target in taken:
-        target.queue.usage.update(target.workload.usage)
-    return taken if fits else []
+    # With fair sharing
+
+    def _fair_preemptions(self, strategies: Strategies) -> list[Target]:
+        queue = self._queue
+        candidates = self._candidates(queue, _SAME_QUEUE)
+        for other in queue.path[-1].queues:
+            if other is not queue and other.is_borrowing(self._short):
+                candidates += self._candidates(other, _HIERARCHY)
+        if not candidates:
+            return []
+        # Shares are compared as they would be with the preemptor admitted.
+        queue.add_usage(self._usage)
+        passed_over: list[Target] = []
+        fits = self._run_first_strategy(sorted(candidates), strategies[0], passed_over)
+        if not fits and len(strategies) > 1:
+            fits = self._run_second_strategy(passed_over)
+        queue.add_usage(self._usage, -1)
+        return self._finish(fits=fits)
+
+    def _run_first_strategy(self, candidates: list[Target], strategy: str, passed_over: list[Target]) -> bool:
+        ordering = TargetOrdering(self._queue, candidates)
+        within_nominal = not self._queue.is_borrowing(self._short)
+        for other in ordering:
+            targets = ordering.candidates[other]
+            while targets:
+                target = targets.pop()
+                if other is self._queue or within_nominal or self._is_fair(target, strategy):
+                    if self._fits_after(target):
+                        return True
+                    break
+                passed_over.append(target)
+        return False
+
+    def _run_second_strategy(self, candidates: list[Target]) -> bool:
+        """It takes at most one from each queue."""
+        ordering = TargetOrdering(self._queue, candidates)
+        for other in ordering:
+            target = ordering.candidates.pop(other)[-1]
+            if self._is_fair(target, "LessThanInitialShare") and self._fits_after(target):
+                return True
+        return False
+
+    def _is_fair(self, target: Target, strategy: str) -> bool:
+        mine, theirs = almost_lcas(self._queue, target.queue)
+        share = dominant_resource_share(mine)
+        if strategy == "LessThanInitialShare":
+            return share < dominant_resource_share(theirs)
+        with without((target,)):
+            return share <= dominant_resource_share(theirs)
+
+    def _fits_after(self, target: Target) -> bool:
+        self._take(target)
+        self._queue.add_usage(self._usage, -1)
+        fits = self._queue.fits(self._usage)
+        self._queue.add_usage(self._usage)
+        return fits

@@ -1,8 +1,7 @@
-"""The unit that Kueue admits and evicts: a Job, a pod or a group of pods."""
+"""The unit that Kueue admits and evicts."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from ksim.api.kueue import ResourceFlavor
@@ -11,9 +10,8 @@ from ksim.cluster.records import Pod, Subject, TopOwner
 from ksim.cluster.rules import NodeRules
 from ksim.cluster.template import Template
 
-Slot = tuple[str, str]
-"""A flavor and a resource."""
-Usage = Counter[Slot]
+FlavorResource = tuple[str, str]
+Usage = Mapping[FlavorResource, int]
 
 
 class Role(NamedTuple):
@@ -24,44 +22,44 @@ class Role(NamedTuple):
 
     @classmethod
     def of(cls, template: Template) -> "Role":
-        asked = sorted(pair for pair in template.size.requests.items() if pair[1])
-        return cls(tuple(asked), template.rules.nodes)
+        role = template.cache.get(cls)
+        if not isinstance(role, Role):
+            asked = sorted(pair for pair in template.size.requests.items() if pair[1])
+            role = template.cache[cls] = cls(tuple(asked), template.rules.nodes)
+        return role
 
 
-Flavors = dict[Role, dict[str, ResourceFlavor]]
-"""The flavor of each resource, for each role."""
+PodSets = tuple[tuple[Role, int], ...]
+"""How many pods of each role."""
+Flavors = tuple[tuple[Role, ResourceFlavor], ...]
+"""For each role, a flavor of each resource group that it draws on."""
 
 
 class Workload(ABC):
-    def __init__(self, subject: Subject, label: str, top: TopOwner, created: float) -> None:
-        self.subject, self.label, self.top, self.created = subject, label, top, created
-        self.namespace = subject.namespace
-        self.local_queue = ""
-        self.priority_class = ""
-        """Its WorkloadPriorityClass, if it names one."""
-        self.priority = 0
-        self.counts: dict[Role, int] = {}
-        """The pods that it still needs quota for."""
-        self.number = 0
-        """Settles the order of those that were created in one instant."""
-        self.flavors: Flavors | None = None
-        """Set while it holds quota."""
-        self.usage = Usage()
-        self.admission = (0.0, 0)
-        """The time of its last admission, and a number that grows with each one in the cluster."""
-        self.has_preempted = False
-        """Others were evicted for it, and it has not been admitted since."""
-        self.evicted = False
-        """It was told to stop, and still holds its quota."""
+    """A Job, a pod or a group of pods, as Kueue sees it."""
 
-    @property
-    def age(self) -> tuple[float, int]:
-        return self.created, self.number
+    local_queue = ""
+    priority_class = ""
+    """Its WorkloadPriorityClass, if it names one."""
+    priority = 0
+    pod_sets: PodSets = ()
+    """The pods that it still needs quota for."""
+    number = 0
+    """Settles the order of those that were created in one instant."""
+    rank = (True, 0, 0.0, 0)
+    """Its place in its queue: whether it is not the sticky one, its priority negated, and its age."""
+    shape: Hashable = None
+    """Of two with one shape in one queue, the later cannot be admitted unless the earlier can."""
+    flavors: Flavors | None = None
+    """Set while it holds quota."""
+    admission = (0.0, 0)
+    """The time of its last admission, and a number that grows with each one in the cluster."""
+    evicted = False
+    """It was told to stop, and still holds its quota."""
 
-    @property
-    def shape(self) -> Hashable:
-        """Of two with one shape, the newer cannot be admitted unless the older can."""
-        return self.priority, tuple(self.counts.items())
+    def __init__(self, subject: Subject, top: TopOwner, created: float) -> None:
+        self.subject, self.top, self.created = subject, top, created
+        self.usage: Usage = {}
 
     @property
     @abstractmethod
@@ -71,15 +69,12 @@ class Workload(ABC):
     def sync(self) -> None:
         """Bring its Job or its pods into line with its admission."""
 
-    def flavors_of(self, role: Role) -> list[ResourceFlavor]:
-        chosen = self.flavors.get(role, {}) if self.flavors else {}
-        return list({flavor.name: flavor for flavor in chosen.values()}.values())
-
     def additions(self, role: Role) -> tuple[dict[str, str], tuple[Toleration, ...]]:
         """Return the node labels and tolerations that its flavors give to these pods."""
-        specs = [flavor.spec for flavor in self.flavors_of(role)]
-        labels = {key: value for spec in specs for key, value in spec.node_labels.items()}
-        return labels, tuple(one for spec in specs for one in spec.tolerations)
-
-    def __str__(self) -> str:
-        return self.label
+        labels: dict[str, str] = {}
+        tolerations: tuple[Toleration, ...] = ()
+        for its_role, flavor in self.flavors or ():
+            if its_role == role:
+                labels |= flavor.spec.node_labels
+                tolerations += flavor.spec.tolerations
+        return labels, tolerations
