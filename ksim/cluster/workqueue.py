@@ -17,7 +17,7 @@ class WorkQueue(Generic[T]):
         self, clock: Clock, sync: Callable[[T], object], phase: EventPriority = Phase.CONTROLLERS
     ) -> None:
         self._clock, self._sync = clock, sync
-        self._waker = Waker(clock, phase, self._drain, lambda: ", ".join(map(str, list(self._stale)[:5])))
+        self._waker = Waker(clock, phase, self._drain, self._describe)
         self._stale: dict[T, None] = {}
         self._timers: dict[T, Timer] = {}
         self._failures: dict[T, int] = {}
@@ -58,3 +58,6 @@ class WorkQueue(Generic[T]):
         stale, self._stale = self._stale, {}
         for item in stale:
             self._sync(item)
+
+    def _describe(self) -> str:
+        return ", ".join(map(str, list(self._stale)[:5]))
