@@ -7,7 +7,14 @@ from ksim.api.batch import CronJob, Job
 from ksim.api.config_map import ConfigMap
 from ksim.api.gangs import PodGroup, VolcanoJob, VolcanoPodGroup
 from ksim.api.hpa import HorizontalPodAutoscaler
-from ksim.api.kueue import ClusterQueue, LocalQueue, ResourceFlavor, WorkloadPriorityClass
+from ksim.api.kueue import (
+    ClusterQueue,
+    Cohort,
+    Configuration,
+    LocalQueue,
+    ResourceFlavor,
+    WorkloadPriorityClass,
+)
 from ksim.api.node import Node
 from ksim.api.pod import Pod
 from ksim.api.policy import LimitRange, PodDisruptionBudget, ResourceQuota
@@ -45,8 +52,10 @@ KINDS: dict[tuple[str, str], Kind] = {
     ("batch", "CronJob"): Kind(CronJob),
     ("batch", "Job"): Kind(Job),
     ("batch.volcano.sh", "Job"): Kind(VolcanoJob, ("v1alpha1",)),
+    ("config.kueue.x-k8s.io", "Configuration"): Kind(Configuration, _KUEUE),
     ("kubescheduler.config.k8s.io", "KubeSchedulerConfiguration"): Kind(KubeSchedulerConfiguration),
     ("kueue.x-k8s.io", "ClusterQueue"): Kind(ClusterQueue, _KUEUE),
+    ("kueue.x-k8s.io", "Cohort"): Kind(Cohort, _KUEUE),
     ("kueue.x-k8s.io", "LocalQueue"): Kind(LocalQueue, _KUEUE),
     ("kueue.x-k8s.io", "ResourceFlavor"): Kind(ResourceFlavor, _KUEUE),
     ("kueue.x-k8s.io", "WorkloadPriorityClass"): Kind(WorkloadPriorityClass, _KUEUE),

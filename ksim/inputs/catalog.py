@@ -44,7 +44,6 @@ _EFFECT_OF_GROUP = {
     "keda.sh": "would scale workloads on outside events, which is not modelled",
     "descheduler": "would evict pods, which is not modelled",
     "kueue.x-k8s.io": "is a part of Kueue that is not modelled",
-    "config.kueue.x-k8s.io": "is not read, so Kueue runs without fair sharing and waitForPodsReady",
     "scheduling.volcano.sh": "is a part of Volcano that is not modelled",
     "scheduling.x-k8s.io": "is for a scheduler plugin that is not modelled",
     "kubelet.config.k8s.io": "is not read. Put its fields in the Scenario's `kubelet` section",

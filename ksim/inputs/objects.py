@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ksim.api.base import KubeObject
 from ksim.api.hpa import HorizontalPodAutoscaler
+from ksim.api.kueue import Configuration
 from ksim.api.node import Node
 from ksim.api.notes import Notes
 from ksim.api.pod import Pod
@@ -26,6 +27,7 @@ Loaded = Sequence[tuple[Document, KubeObject]]
 """Objects as written, and as validated."""
 
 _LAST_APPLIED = ("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration")
+_NAMELESS = (KubeSchedulerConfiguration, Configuration)
 _TEMPLATE = ("spec", "template")
 _REPLICAS = ("spec", "replicas")
 _APPLIED_REPLICAS = ("metadata", "appliedReplicas")
@@ -47,7 +49,7 @@ class Entry(NamedTuple):
 
     @property
     def key(self) -> Hashable:
-        if self.model is KubeSchedulerConfiguration:
+        if self.model in _NAMELESS:
             return self.model
         named = trees.get(self.document.tree, "metadata", "name") not in (None, "")
         return (self.model, self.namespace, self.name) if named else self.document
@@ -97,7 +99,7 @@ class ObjectStore:
         if not isinstance(metadata, dict):
             metadata = {}
         name = metadata.get("name")
-        if model is KubeSchedulerConfiguration:
+        if model in _NAMELESS:
             return Entry(document, model, "", str(name or "default"))
         if name in (None, "") and not (name := metadata.get("generateName")):
             raise document.error(("metadata", "name"), "this field is required, or else `generateName`.")
