@@ -19,6 +19,7 @@ class ControllerSettings(StrictModel):
     default_not_ready_toleration_seconds: NonNegativeInt = 300
     default_unreachable_toleration_seconds: NonNegativeInt = 300
     volume_provision_time: Duration = 0.0
+    disable_force_detach_on_timeout: bool = False
 
     horizontal_pod_autoscaler_sync_period: Period = 15.0
     horizontal_pod_autoscaler_tolerance: NonNegativeFloat = 0.1

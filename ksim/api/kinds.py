@@ -20,7 +20,7 @@ from ksim.api.pod import Pod
 from ksim.api.policy import LimitRange, PodDisruptionBudget, ResourceQuota
 from ksim.api.scheduler_config import KubeSchedulerConfiguration
 from ksim.api.scheduling import Namespace, PriorityClass, RuntimeClass, Service
-from ksim.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from ksim.api.storage import CSIDriver, CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from ksim.api.workloads import DaemonSet, Deployment, ReplicaSet, ReplicationController, StatefulSet
 
 
@@ -64,6 +64,7 @@ KINDS: dict[tuple[str, str], Kind] = {
     ("scheduling.k8s.io", "PriorityClass"): Kind(PriorityClass),
     ("scheduling.x-k8s.io", "PodGroup"): Kind(PodGroup, ("v1alpha1",)),
     ("scheduling.volcano.sh", "PodGroup"): Kind(VolcanoPodGroup, ("v1beta1",)),
+    ("storage.k8s.io", "CSIDriver"): Kind(CSIDriver),
     ("storage.k8s.io", "CSINode"): Kind(CSINode),
     ("storage.k8s.io", "StorageClass"): Kind(StorageClass),
 }

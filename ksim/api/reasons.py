@@ -24,5 +24,6 @@ REASONS = {
         NodeNotReady NotTriggerScaleUp ProgressDeadlineExceeded RecreatingFailedPod RecreatingTerminatedPod
         Resumed ScaleDown ScaleDownEmpty ScaleDownFailed ScaleUpTimedOut ScaledUpGroup ScalingReplicaSet
         Scheduled Stopped SuccessfulCreate SuccessfulDelete SuccessfulRescale TriggeredScaleUp
+        FailedAttachVolume FailedGetExternalMetric FailedGetObjectMetric FailedGetPodsMetric
     """.split(),
 }

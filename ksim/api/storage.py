@@ -1,4 +1,4 @@
-"""Volumes, claims, their classes, and the attach limits of nodes."""
+"""Volumes, claims, their classes, their drivers, and the attach limits of nodes."""
 
 from typing import ClassVar, Literal
 
@@ -57,6 +57,10 @@ class CSISource(Model):
     volume_handle: Text = ""
 
 
+class MountedSource(Model):
+    """A share or a directory, which is mounted and never attached. Only its presence matters."""
+
+
 class PersistentVolumeSpec(Model):
     access_modes: tuple[AccessMode, ...] = ()
     capacity: ResourceList = Field(default_factory=dict)
@@ -66,6 +70,16 @@ class PersistentVolumeSpec(Model):
     claim_ref: ClaimReference | None = None
     node_affinity: VolumeNodeAffinity = Field(default_factory=VolumeNodeAffinity)
     csi: CSISource | None = None
+    nfs: MountedSource | None = None
+    azure_file: MountedSource | None = None
+    cephfs: MountedSource | None = None
+    glusterfs: MountedSource | None = None
+    host_path: MountedSource | None = None
+    local: MountedSource | None = None
+
+    @property
+    def is_only_mounted(self) -> bool:
+        return any((self.nfs, self.azure_file, self.cephfs, self.glusterfs, self.host_path, self.local))
 
     @model_validator(mode="before")
     @classmethod
@@ -101,6 +115,16 @@ class StorageClass(KubeObject):
     volume_binding_mode: Literal["Immediate", "WaitForFirstConsumer"] = "Immediate"
     reclaim_policy: ReclaimPolicy = "Delete"
     allowed_topologies: tuple[TopologyTerm, ...] = ()
+
+
+class CSIDriverSpec(Model):
+    attach_required: bool = True
+
+
+class CSIDriver(KubeObject):
+    namespaced: ClassVar[bool] = False
+
+    spec: CSIDriverSpec = Field(default_factory=CSIDriverSpec)
 
 
 class VolumeNodeResources(Model):

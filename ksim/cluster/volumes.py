@@ -1,9 +1,10 @@
-"""Rules on claims and volumes that the scheduler and the PersistentVolume controller share."""
+"""Rules on claims and volumes that the scheduler and the controllers share."""
 
+import re
 from collections.abc import Mapping
 
 from ksim.api.selectors import Requirement, Selector
-from ksim.api.storage import ClaimReference, PersistentVolume, PersistentVolumeClaim, StorageClass
+from ksim.api.storage import ClaimReference, CSIDriver, PersistentVolume, PersistentVolumeClaim, StorageClass
 from ksim.cluster.pod_index import PodIndex
 from ksim.cluster.records import K, Pod, Record
 from ksim.cluster.store import Store
@@ -23,6 +24,8 @@ _MIGRATED = {
     "kubernetes.io/gce-pd": "pd.csi.storage.gke.io",
     "kubernetes.io/vsphere-volume": "csi.vsphere.vmware.com",
 }
+# Dumps seldom hold the CSIDriver that says so. A provisioner with a slash in its name is no CSI driver.
+_ATTACHES_NOTHING = re.compile(r"/|\b(efs|nfs|smb|file|filestore|fsx|s3|gcsfuse|blob|juicefs|hostpath)\b")
 
 
 def claims_of(store: Store, pod: Pod) -> list[PersistentVolumeClaim]:
@@ -77,6 +80,32 @@ def waits_for_consumer(store: Store, claim: PersistentVolumeClaim) -> bool:
 def driver_of(kind: StorageClass) -> str:
     """A CSI driver does the work of each provisioner that was once built in."""
     return _MIGRATED.get(kind.provisioner, kind.provisioner)
+
+
+def _driver_name(store: Store, volume: PersistentVolume) -> str:
+    if volume.spec.csi is not None:
+        return volume.spec.csi.driver
+    kind = store.get(StorageClass, "", volume.spec.storage_class_name)
+    return driver_of(kind.obj) if kind and can_provision(kind.obj, None) else ""
+
+
+def csi_driver_of(store: Store, volume_name: str) -> CSIDriver | None:
+    volume = store.get(PersistentVolume, "", volume_name)
+    driver = volume and store.get(CSIDriver, "", _driver_name(store, volume.obj))
+    return driver.obj if driver else None
+
+
+def is_exclusive(store: Store, claim: PersistentVolumeClaim) -> bool:
+    """Whether its volume has to be attached, and to no more than one node. The volume's modes decide."""
+    volume = volume_of(store, claim)
+    if volume is None or volume.spec.is_only_mounted:
+        return False
+    modes = volume.spec.access_modes
+    if not modes or "ReadWriteMany" in modes or "ReadOnlyMany" in modes:
+        return False
+    if driver := csi_driver_of(store, volume.name):
+        return driver.spec.attach_required
+    return not _ATTACHES_NOTHING.search(_driver_name(store, volume))
 
 
 def can_provision(kind: StorageClass | None, labels: Mapping[str, str] | None) -> bool:

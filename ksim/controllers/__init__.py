@@ -12,6 +12,7 @@ from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Record, TopOwner
 from ksim.controllers.adoption import Adoption
+from ksim.controllers.attach_detach import AttachDetachController
 from ksim.controllers.base import Controller, Queue
 from ksim.controllers.claim_protection import ClaimProtectionController
 from ksim.controllers.cron_job import CronJobManager
@@ -40,6 +41,7 @@ def start_controllers(cluster: Cluster, meter: Meter, always_tick: bool = False)
     PodGarbageCollector(cluster)
     PersistentVolumeController(cluster)
     ClaimProtectionController(cluster)
+    AttachDetachController(cluster)
     HorizontalController(cluster, meter, always_tick)
     adoption = Adoption(cluster)
     replica_sets: Controller[ReplicaSetManager[ReplicaSet]] = Controller(
