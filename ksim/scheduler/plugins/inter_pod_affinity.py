@@ -65,7 +65,7 @@ class InterPodAffinity(BuiltIn):
             return self._node_hint(rules, event)
         other, before = event.pod.template.rules, event.rules_before
         if event.kind == On.POD_GONE:
-            return self._repels(rules, other) or self._repels(other, rules)
+            return self._repels(rules, other) or self._repels(other, rules, incoming=False)
         if before is None:
             return self._attracts(rules, other)
         return (self._attracts(rules, other) and not self._attracts(rules, before)) or (
@@ -115,15 +115,11 @@ class InterPodAffinity(BuiltIn):
         """Return the terms, of any pod so far, that select this one."""
         known = rules.cache.get(self)
         if not isinstance(known, tuple) or known[0] != self.snapshot.layout:
-            known = rules.cache[self] = (
-                self.snapshot.layout,
-                self._aimed_at(rules, self.snapshot.peers.terms),
-            )
+            peers = self.snapshot.peers
+            aimed = [term for term in peers.terms if peers.matches(_query([term], incoming=False), rules)]
+            known = rules.cache[self] = self.snapshot.layout, aimed
         terms: list[Term] = known[1]
         return terms
-
-    def _aimed_at(self, rules: Rules, terms: Iterable[Term]) -> list[Term]:
-        return [term for term in terms if self.snapshot.peers.matches(_query([term]), rules)]
 
     def _weight(self, term: Term) -> int:
         if term.weight is None:
@@ -134,8 +130,9 @@ class InterPodAffinity(BuiltIn):
         terms = _required(rules.terms, anti=False)
         return bool(terms) and self.snapshot.peers.matches(_query(terms), other)
 
-    def _repels(self, rules: Rules, other: Rules) -> bool:
-        return bool(self._aimed_at(other, _required(rules.terms, anti=True)))
+    def _repels(self, rules: Rules, other: Rules, *, incoming: bool = True) -> bool:
+        queries = (_query([term], incoming=incoming) for term in _required(rules.terms, anti=True))
+        return any(self.snapshot.peers.matches(query, other) for query in queries)
 
     def _node_hint(self, rules: Rules, event: ClusterEvent) -> bool:
         if event.node is None:
@@ -152,7 +149,16 @@ def _required(terms: Iterable[Term], *, anti: bool) -> list[Term]:
     return [term for term in terms if term.weight is None and term.anti == anti]
 
 
-def _query(terms: list[Term]) -> PodQuery:
-    """One pod must match all of them."""
+def _query(terms: list[Term], *, incoming: bool = True) -> PodQuery:
+    """One pod must match all of them.
+
+    For the incoming pod's own terms, Kubernetes 1.34 also tries the namespace selector on no labels at all.
+    So one with only NotIn and DoesNotExist selects every namespace.
+    """
     selector = Selector(requirement for term in terms for requirement in term.selector)
-    return PodQuery(selector, tuple(Scope(term.namespaces, term.namespace_selector) for term in terms))
+    scopes = (
+        Scope(term.namespaces, Selector() if incoming and by_label.matches({}) else by_label)
+        for term in terms
+        for by_label in [term.namespace_selector]
+    )
+    return PodQuery(selector, tuple(scopes))
