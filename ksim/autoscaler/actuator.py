@@ -32,6 +32,8 @@ class _Deletion:
 
 
 class Actuator:
+    """Carries out what the planner has decided."""
+
     def __init__(self, cluster: Cluster, cloud: Cloud, ticker: Ticker) -> None:
         self._cluster, self._clock, self._cloud, self._ticker = cluster, cluster.clock, cloud, ticker
         self._settings = cluster.scenario.spec.autoscaler

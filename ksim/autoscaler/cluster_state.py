@@ -13,6 +13,8 @@ _STARTUP_TIME = 900.0
 
 
 class ClusterStateRegistry:
+    """Keeps the node groups, with their orders and back-offs."""
+
     def __init__(self, cluster: Cluster, cloud: Cloud, ticker: Ticker) -> None:
         self._cluster, self._cloud, self._ticker, self._clock = cluster, cloud, ticker, cluster.clock
         self._settings = settings = cluster.scenario.spec.autoscaler
@@ -27,7 +29,7 @@ class ClusterStateRegistry:
             if spec.autoscale is not None
         }
         totals = {CPU: settings.cores_total, MEMORY: settings.memory_total}
-        self.limits = {name: one for name, one in totals.items() if one.min or one.max is not None}
+        self.limits = {name: limit for name, limit in totals.items() if limit.min or limit.max is not None}
         self.groups: list[NodeGroup] = []
         self.group_of: dict[Node, NodeGroup] = {}
         self.not_ready: dict[Node, None] = {}

@@ -43,6 +43,8 @@ def must_move(pod: Pod) -> bool:
 
 
 class Drainability:
+    """Upstream's rules on which pods may be moved, with its tracker of budgets."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._budgets, self._clock = cluster.budgets, cluster.clock
         self._settings = cluster.scenario.spec.autoscaler

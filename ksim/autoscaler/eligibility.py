@@ -16,6 +16,8 @@ _ANNOTATED = Reason("ScaleDownDisabledAnnotation", f'it has the annotation {_DIS
 
 
 class Eligibility:
+    """Keeps each node's utilization."""
+
     def __init__(
         self,
         cluster: Cluster,

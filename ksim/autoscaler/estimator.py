@@ -42,6 +42,8 @@ def estimate(
 
 
 class _BinpackingEstimator:
+    """Opens one node of a group after another, and fills them."""
+
     def __init__(self, simulator: Simulator, group: NodeGroup, most_nodes: int) -> None:
         self._simulator, self._group, self._left = simulator, group, most_nodes
         self._first_row = len(simulator.snapshot.nodes)

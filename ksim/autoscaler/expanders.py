@@ -23,6 +23,8 @@ _GPU_UNFITNESS = 1000.0
 
 
 class Expander:
+    """Chooses among the groups that could help."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._names = cluster, cluster.scenario.spec.autoscaler.expander
         self._draws = cluster.stream("expander")

@@ -26,6 +26,8 @@ STATUS = Status()
 
 @dataclass(slots=True, eq=False)
 class Pool:
+    """An autoscaled pool, whose bounds its groups share."""
+
     name: str
     bounds: Autoscale
     hourly_cost: float | None
@@ -43,6 +45,8 @@ class Pool:
 
 @dataclass(slots=True, eq=False)
 class NodeGroup:
+    """The nodes of one pool in one zone, and those that are ordered."""
+
     pool: Pool
     zone: str | None
     name: str

@@ -18,6 +18,8 @@ _NO_LIMIT = 2**62
 
 
 class Orchestrator:
+    """Decides which groups grow, and by how much."""
+
     def __init__(self, cluster: Cluster, state: ClusterStateRegistry, status: ScaleUpStatus) -> None:
         self._cluster, self._state, self._status = cluster, state, status
         self._settings = cluster.scenario.spec.autoscaler
@@ -97,7 +99,9 @@ class Orchestrator:
     def _resources_left(self) -> dict[str, int]:
         limits = self._state.limits
         return {
-            name: one.max - self._state.capacity(name) for name, one in limits.items() if one.max is not None
+            name: limit.max - self._state.capacity(name)
+            for name, limit in limits.items()
+            if limit.max is not None
         }
 
     def _apply_limits(self, option: Option) -> int:
@@ -144,7 +148,9 @@ class Orchestrator:
         for pool in self._state.pools.values():
             if (short := pool.bounds.min - pool.size) > 0:
                 groups = [
-                    one for one in self._state.groups if one.pool is pool and not self._state.unsafe(one)
+                    group
+                    for group in self._state.groups
+                    if group.pool is pool and not self._state.unsafe(group)
                 ]
                 if total := self._settings.max_nodes_total:
                     ordered = sum(group.ordered for group in self._state.groups)
@@ -164,7 +170,8 @@ def balance_scale_up_between_groups(groups: list[NodeGroup], nodes: int) -> Coun
     shares, taken = Counter[NodeGroup](), Counter[Pool]()
     for _ in range(nodes):
         group = min(
-            (one for one in groups if taken[one.pool] < one.pool.room), key=lambda one: one.size + shares[one]
+            (group for group in groups if taken[group.pool] < group.pool.room),
+            key=lambda group: group.size + shares[group],
         )
         shares[group] += 1
         taken[group.pool] += 1

@@ -56,6 +56,8 @@ class ScaleUpStatus:
 
 
 class PendingPods:
+    """Upstream's pod list processors: they leave the pods for which nodes should be added."""
+
     def __init__(
         self, cluster: Cluster, state: ClusterStateRegistry, ticker: Ticker, status: ScaleUpStatus
     ) -> None:

@@ -25,6 +25,8 @@ _NO_PLACE = "NoPlaceToMovePods"
 
 
 class Unneeded(NamedTuple):
+    """A node whose pods all fit elsewhere."""
+
     since: float
     pods: list[Pod]
     """Those that would have to move."""
@@ -34,6 +36,8 @@ class Unneeded(NamedTuple):
 
 @dataclass(slots=True)
 class _Unremovable:
+    """A node that could not be emptied, and is left alone until `recheck`."""
+
     kept: Reason
     since: float
     recheck: float
@@ -42,6 +46,8 @@ class _Unremovable:
 
 
 class Planner:
+    """Finds the nodes that can go, by moving their pods in a trial."""
+
     def __init__(self, cluster: Cluster, state: ClusterStateRegistry, ticker: Ticker) -> None:
         self._cluster, self._clock, self._state, self._ticker = cluster, cluster.clock, state, ticker
         self._settings = cluster.scenario.spec.autoscaler
@@ -142,8 +148,8 @@ class Planner:
         for pod in pods:
             simulator.remove_pod(pod, node)
         # The node is still there while it is drained, so it stays a domain for those who ignore its taint.
-        spreads = (one.constraint for pod in pods for one in pod.template.rules.spread)
-        honoured = any(one.node_taints_policy == "Honor" for one in spreads)
+        spreads = (spread.constraint for pod in pods for spread in pod.template.rules.spread)
+        honoured = any(constraint.node_taints_policy == "Honor" for constraint in spreads)
         with simulator.tainted(node, TO_BE_DELETED) if honoured else nullcontext():
             for pod in pods:
                 place = simulator.first_fit(pod, among, start + 1, hints.get(pod))

@@ -19,16 +19,16 @@ _OWN_TO_A_GROUP = (
 )
 
 
-def is_node_info_similar(one: NodeTemplate, other: NodeTemplate, settings: AutoscalerSettings) -> bool:
-    first, second = one.node, other.node
-    return _labels(one) == _labels(other) and all(
+def is_node_info_similar(template: NodeTemplate, other: NodeTemplate, settings: AutoscalerSettings) -> bool:
+    first, second = template.node, other.node
+    return _labels(template) == _labels(other) and all(
         _near(
             first.capacity[name], second.capacity[name], settings.memory_difference_ratio * (name == MEMORY)
         )
         and _near(
             first.allocatable[name], second.allocatable[name], settings.max_allocatable_difference_ratio
         )
-        and _near(one.free(name), other.free(name), settings.max_free_difference_ratio)
+        and _near(template.free(name), other.free(name), settings.max_free_difference_ratio)
         for name in first.capacity | second.capacity
     )
 
@@ -42,5 +42,5 @@ def _labels(template: NodeTemplate) -> dict[str, str]:
     }
 
 
-def _near(one: int, other: int, ratio: float) -> bool:
-    return abs(one - other) <= ratio * max(one, other)
+def _near(first: int, other: int, ratio: float) -> bool:
+    return abs(first - other) <= ratio * max(first, other)

@@ -33,9 +33,8 @@ class SchedulingCycle:
         self.on_selecting: Callable[[Pod, Ints], object] | None = None
         """Told of the feasible rows before a node is picked."""
 
-    def schedule_one(self, pod: Pod, attempts: int = 0, earlier: FitError | None = None) -> None:
+    def schedule_one(self, plugins: ActivePlugins, pod: Pod, attempts: int, earlier: FitError | None) -> None:
         """Make one attempt. The pod has failed `attempts` times, and last with the `earlier` error."""
-        plugins = self.fit.plugins_for(pod)
         outcome = self.schedule_pod(plugins, pod, earlier)
         if isinstance(outcome, FitError):
             self.handle_scheduling_failure(pod, outcome, attempts)

@@ -133,8 +133,8 @@ class Scheduler:
         if queue.in_round:
             return
         if only_pod := queue.start_round():
-            self._last = only_pod
-            self.cycle.schedule_one(only_pod)
+            plugins, self._last = only_pod
+            self.cycle.schedule_one(plugins, self._last, 0, None)
         if self._cycle_time and (item := queue.pop()) is not None:
             clock = self.cluster.clock
             clock.at(clock.now + self._cycle_time, self._finish_timed_attempt, item, Phase.SCHEDULER)
@@ -155,7 +155,7 @@ class Scheduler:
         if isinstance(item, Pod):
             if is_queued(item):
                 self._last = item
-                self.cycle.schedule_one(item)
+                self.cycle.schedule_one(self._fit.plugins_for(item), item, 0, None)
         elif not item.alone:
             self._retry_batch(item)
         elif pod := (group := next(iter(item.groups.values()))).head():
@@ -166,7 +166,7 @@ class Scheduler:
         retry_when = error.retry_when
         is_played = self._cycle_time and retry_when.for_template  # It takes its time in any case.
         if is_played or retry_when.is_due(pod, self._fit, self.cluster.clock.now):
-            self.cycle.schedule_one(pod, attempts, error)
+            self.cycle.schedule_one(self._fit.plugins_for(pod), pod, attempts, error)
             return
         if retry_when.only_node is not None:  # The search would have passed that one node.
             feasible = self.cycle.feasible

@@ -62,11 +62,13 @@ class Explanation:
 
     def _exclusions(self) -> str:
         lines = []
-        for plugin in dict.fromkeys(one.plugin for one in self.excluded):
-            own = [one for one in self.excluded if one.plugin == plugin]
-            lines.append(f"  {plugin}, {counted(sum(len(one.nodes) for one in own), 'node')}")
-            lines += [f"    {some_of(one.nodes)}: {one.cause}" for one in own[:_CAUSES_SHOWN]]
-            if rest := sum(len(one.nodes) for one in own[_CAUSES_SHOWN:]):
+        for plugin in dict.fromkeys(exclusion.plugin for exclusion in self.excluded):
+            own = [exclusion for exclusion in self.excluded if exclusion.plugin == plugin]
+            lines.append(f"  {plugin}, {counted(sum(len(exclusion.nodes) for exclusion in own), 'node')}")
+            lines += [
+                f"    {some_of(exclusion.nodes)}: {exclusion.cause}" for exclusion in own[:_CAUSES_SHOWN]
+            ]
+            if rest := sum(len(exclusion.nodes) for exclusion in own[_CAUSES_SHOWN:]):
                 lines.append(f"    and {counted(rest, 'more node')}")
         return "\n".join(lines)
 

@@ -33,7 +33,9 @@ def shortage_notes(pod: Pod, nodes: Nodes, statuses: list[NodeStatus], meter: Me
         if need > nodes.allocatable[resource][mask].max():
             continue
         if free.max() < need <= free.sum():
-            total, most, asked = (format_amount(resource, int(one)) for one in (free.sum(), free.max(), need))
+            total, most, asked = (
+                format_amount(resource, int(amount)) for amount in (free.sum(), free.max(), need)
+            )
             yield (
                 f"There is room in total but on no one node: {len(free)} nodes have {total} {resource} "
                 f"free between them, at most {most} on one, and the pod needs {asked}."

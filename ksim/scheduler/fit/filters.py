@@ -61,9 +61,8 @@ def node_statuses(
     for plugin in filters:
         passed_so_far = unexplained
         for rejection in plugin.filter_nodes(pod, nodes):
-            for part in rejection.parts() if rejection.parts else (rejection,):
-                if np.count_nonzero(mask := part.mask & passed_so_far):
-                    statuses.append(NodeStatus(plugin, part.reason, mask, part.resolvable))
+            if np.count_nonzero(mask := rejection.mask & passed_so_far):
+                statuses.append(NodeStatus(plugin, rejection.reason, mask, rejection.resolvable))
             if plugin is not filters[-1]:
                 unexplained = unexplained & ~rejection.mask
     return statuses

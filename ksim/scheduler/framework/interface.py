@@ -1,6 +1,6 @@
 """The plugin surface: upstream's extension points, as methods that a class may override."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from enum import Flag
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -39,8 +39,6 @@ class Rejection(NamedTuple):
     reason: str
     resolvable: bool = True
     """Whether taking pods off such a node could help."""
-    parts: Callable[[], Iterable["Rejection"]] | None = None
-    """Splits it into finer reasons, when those are needed."""
 
 
 class Only(NamedTuple):

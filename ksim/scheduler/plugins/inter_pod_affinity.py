@@ -1,5 +1,3 @@
-"""Draws pods towards other pods, or keeps them apart."""
-
 from collections.abc import Iterable
 
 import numpy as np
@@ -16,6 +14,8 @@ from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
 
 class InterPodAffinity(BuiltIn):
+    """Draws pods towards other pods, or keeps them apart."""
+
     reads = Reads.OTHER_PODS
     hints_on = On.POD_GONE | On.POD_BOUND | On.POD_RELABELLED | On.NODE
 

@@ -1,5 +1,3 @@
-"""The node selector, and required and preferred node affinity."""
-
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -13,6 +11,8 @@ from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
 
 class NodeAffinity(BuiltIn):
+    """The node selector, and required and preferred node affinity."""
+
     hints_on = On.NODE
 
     class Args(PluginArgs):

@@ -1,5 +1,3 @@
-"""Keeps two pods that want one host port apart."""
-
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,6 +10,8 @@ from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
 
 class NodePorts(BuiltIn):
+    """Keeps two pods that want one host port apart."""
+
     reads = Reads.OTHER_PODS
     wakes_on = On.NODE_ADDED
     hints_on = On.POD_GONE

@@ -1,7 +1,6 @@
 """Upstream's noderesources: whether a node has room for the requests, and how full and even it would be."""
 
 from collections.abc import Iterable
-from functools import partial
 from itertools import pairwise
 from operator import itemgetter
 from typing import Annotated, Literal, Self
@@ -19,13 +18,15 @@ from ksim.cluster.template import Template
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import PluginArgs, Reads, Rejection, Scores
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
-from ksim.scheduler.search_kernels import LEAST, MOST, RATIO, balance_scores, fit_scores, insufficient
+from ksim.scheduler.search_kernels import LEAST, MOST, RATIO, balance_scores, fit_scores
 
 _TOO_MANY = "Too many pods"
 _STRATEGIES = {"LeastAllocated": LEAST, "MostAllocated": MOST, "RequestedToCapacityRatio": RATIO}
 
 
 class ResourceSpec(StrictModel):
+    """A resource that is scored."""
+
     name: str
     weight: int = Field(default=1, ge=0, le=100)
 
@@ -35,11 +36,15 @@ Resources = Annotated[tuple[ResourceSpec, ...], AfterValidator(lambda given: giv
 
 
 class ShapePoint(StrictModel):
+    """The score at one utilization."""
+
     utilization: int = Field(ge=0, le=100)
     score: int = Field(ge=0, le=10)
 
 
 class Ratio(StrictModel):
+    """RequestedToCapacityRatio's line of scores."""
+
     shape: tuple[ShapePoint, ...] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -59,6 +64,8 @@ class Ratio(StrictModel):
 
 
 class ScoringStrategy(StrictModel):
+    """Whether empty or full nodes score higher."""
+
     type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"] = "LeastAllocated"
     resources: Resources = DEFAULT_RESOURCES
     requested_to_capacity_ratio: Ratio | None = None
@@ -71,6 +78,8 @@ class ScoringStrategy(StrictModel):
 
 
 class NodeResourcesFit(BuiltIn):
+    """Keeps pods to nodes with room for their requests, and scores how full each would be."""
+
     reads = Reads.NODE_LOAD
     wakes_on = On.POD_GONE
     hints_on = On.NODE
@@ -90,10 +99,12 @@ class NodeResourcesFit(BuiltIn):
         self.rule = np.array([*shape, _STRATEGIES[strategy.type]], np.int64)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
-        needs, short = self.tables(pod.template)[0], np.empty(len(nodes), np.bool_)
-        insufficient.run(nodes.free_matrix(), needs, short)
-        parts = partial(self._by_resource, nodes, pod.template)
-        return (Rejection(short, "Insufficient resources", True, parts),)
+        (needs, reasons), free = self.tables(pod.template), nodes.free_matrix()[:, : len(nodes)]
+        for (index, amount, _), reason in zip(needs.tolist(), reasons, strict=True):
+            if (short := free[index] < amount).any():
+                yield Rejection(short, reason)
+                if reason != _TOO_MANY:  # No preemption makes room for more than the whole node.
+                    yield Rejection(nodes.take(self.snapshot.allocatable[index]) < amount, "", False)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
         snapshot, rows = self.snapshot, nodes.rows
@@ -159,25 +170,10 @@ class NodeResourcesFit(BuiltIn):
             tables = template.cache[self] = (_as_table(self.need_lines(template.size)), reasons)
         return tables
 
-    def _by_resource(self, nodes: Nodes, template: Template) -> Iterable[Rejection]:
-        needs, reasons = self.tables(template)
-        free, size = nodes.free_matrix(), len(nodes)
-        for line, (index, amount) in enumerate(needs[:, :2].tolist()):
-            short = np.empty(size, np.bool_)
-            insufficient.run(free, needs[line : line + 1], short)
-            if np.count_nonzero(short):
-                yield Rejection(short, reasons[line])
-                if reasons[line] != _TOO_MANY and amount > self._smallest(index):
-                    yield Rejection(nodes.take(self.snapshot.allocatable[index]) < amount, "", False)
-
-    def _smallest(self, index: int) -> int:
-        snapshot = self.snapshot
-        return snapshot.memo(
-            (self, index), lambda: int(snapshot.allocatable[index, : len(snapshot.nodes)].min())
-        )
-
 
 class NodeResourcesBalancedAllocation(BuiltIn):
+    """Prefers nodes on which the resources would be used evenly."""
+
     reads = Reads.NODE_LOAD
 
     class Args(PluginArgs):

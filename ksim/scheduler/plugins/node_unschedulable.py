@@ -1,5 +1,3 @@
-"""Keeps pods off cordoned nodes."""
-
 from collections.abc import Iterable
 
 import numpy as np
@@ -13,6 +11,8 @@ from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
 
 class NodeUnschedulable(BuiltIn):
+    """Keeps pods off cordoned nodes."""
+
     hints_on = On.NODE
 
     def applies(self, rules: Rules) -> bool:

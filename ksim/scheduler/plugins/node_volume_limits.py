@@ -1,5 +1,3 @@
-"""Keeps to the number of volumes that each CSI driver can attach to a node."""
-
 from collections import Counter
 from collections.abc import Iterable
 
@@ -15,6 +13,8 @@ from ksim.scheduler.plugins.volume_plugin import VolumePlugin
 
 
 class NodeVolumeLimits(VolumePlugin):
+    """Keeps to the number of volumes that each CSI driver can attach to a node."""
+
     hints_on = On.POD_GONE
 
     def __init__(self) -> None:
@@ -59,7 +59,11 @@ class NodeVolumeLimits(VolumePlugin):
     def _limits(self, name: str) -> dict[str, int]:
         record = self.cluster.store.get(CSINode, "", name)
         drivers = record.obj.spec.drivers if record else ()
-        return {one.name: one.allocatable.count for one in drivers if one.allocatable.count is not None}
+        return {
+            driver.name: driver.allocatable.count
+            for driver in drivers
+            if driver.allocatable.count is not None
+        }
 
     def _volumes(self, pods: Iterable[Pod]) -> dict[tuple[str, str], None]:
         """Return each one's driver and handle. An unbound claim stands for the volume that it will get."""

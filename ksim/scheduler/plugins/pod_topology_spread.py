@@ -1,5 +1,3 @@
-"""Spreads a group of pods over zones, nodes or any other topology."""
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -112,6 +110,8 @@ def _add_crowding(
 
 
 class PodTopologySpread(BuiltIn):
+    """Spreads a group of pods over zones, nodes or any other topology."""
+
     reads = Reads.OTHER_PODS
     hints_on = On.ANY & ~On.STORAGE
 
@@ -135,7 +135,7 @@ class PodTopologySpread(BuiltIn):
 
     def applies(self, rules: Rules) -> bool:
         given = rules.spec.topology_spread_constraints or self.args.default_constraints
-        return any(one.when_unsatisfiable == "DoNotSchedule" for one in given)
+        return any(constraint.when_unsatisfiable == "DoNotSchedule" for constraint in given)
 
     def scores(self, rules: Rules) -> bool:
         return bool(rules.labels or rules.spread)
@@ -171,10 +171,11 @@ class PodTopologySpread(BuiltIn):
         if event.pod is not None:
             after, before = event.pod.template.rules, event.rules_before
             return any(
-                peers.matches(one.query, after) != (before is not None and peers.matches(one.query, before))
-                for one in hard
+                peers.matches(constraint.query, after)
+                != (before is not None and peers.matches(constraint.query, before))
+                for constraint in hard
             )
-        node, keys = event.node, [one.given.topology_key for one in hard]
+        node, keys = event.node, [constraint.given.topology_key for constraint in hard]
         if node is None or event.before is None:
             return node is not None and all(key in node.labels for key in keys)
         relabelled = any(node.labels.get(key) != event.before.labels.get(key) for key in keys)
@@ -267,16 +268,16 @@ class PodTopologySpread(BuiltIn):
         if isinstance(known, _Constraints) and known.layout == self.snapshot.layout:
             return known
         spread = rules.spread or self._defaults(pod)
-        hard = [one for one in spread if one.constraint.when_unsatisfiable == "DoNotSchedule"]
-        soft = [one for one in spread if one.constraint.when_unsatisfiable == "ScheduleAnyway"]
-        hard_keys = tuple(one.constraint.topology_key for one in hard)
+        hard = [given for given in spread if given.constraint.when_unsatisfiable == "DoNotSchedule"]
+        soft = [given for given in spread if given.constraint.when_unsatisfiable == "ScheduleAnyway"]
+        hard_keys = tuple(given.constraint.topology_key for given in hard)
         by_system = not rules.spread and self.args.defaulting_type == "System"
-        soft_keys = () if by_system else tuple(one.constraint.topology_key for one in soft)
+        soft_keys = () if by_system else tuple(given.constraint.topology_key for given in soft)
         partial = [domains for key in soft_keys if (domains := self.snapshot.domains(key)).partial]
         known = rules.cache[self, key[1]] = _Constraints(
             self.snapshot.layout,
-            [self._resolve(one, rules, hard_keys) for one in hard],
-            [self._resolve(one, rules, soft_keys) for one in soft],
+            [self._resolve(given, rules, hard_keys) for given in hard],
+            [self._resolve(given, rules, soft_keys) for given in soft],
             np.sum([domains.of_row < 0 for domains in partial], axis=0) if partial else None,
         )
         return known
@@ -292,7 +293,7 @@ class PodTopologySpread(BuiltIn):
         defaults = (
             _SYSTEM_DEFAULTS if self.args.defaulting_type == "System" else self.args.default_constraints
         )
-        return tuple(Spread(one, selector) for one in defaults) if selector else ()
+        return tuple(Spread(constraint, selector) for constraint in defaults) if selector else ()
 
     def _services(self) -> dict[str, list[Selector]]:
         selectors: dict[str, list[Selector]] = {}

@@ -9,11 +9,15 @@ from ksim.scheduler.framework.interface import PluginArgs
 
 
 class PrioritySort(BuiltIn):
+    """Higher priority first."""
+
     def queue_key(self, pod: Pod) -> int:
         return -pod.template.rules.priority
 
 
 class SchedulingGates(BuiltIn):
+    """Keeps a pod out of the queue until its last gate is removed."""
+
     def applies(self, rules: Rules) -> bool:
         return bool(rules.gates)
 

@@ -1,5 +1,3 @@
-"""Keeps pods off nodes with taints that they do not tolerate."""
-
 from collections.abc import Iterable
 
 import numpy as np
@@ -15,6 +13,8 @@ _SOFT = "PreferNoSchedule"
 
 
 class TaintToleration(BuiltIn):
+    """Keeps pods off nodes with taints that they do not tolerate."""
+
     hints_on = On.NODE
 
     def applies(self, rules: Rules) -> bool:

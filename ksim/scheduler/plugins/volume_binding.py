@@ -1,5 +1,3 @@
-"""Keeps a pod where its volumes can be reached, and gets volumes for claims that wait for their first pod."""
-
 from collections.abc import Iterable
 
 import numpy as np
@@ -18,6 +16,8 @@ _Choices = list[tuple[PersistentVolumeClaim, PersistentVolume, Mask]]
 
 
 class VolumeBinding(VolumePlugin):
+    """Keeps a pod where its volumes can be reached, and gets volumes for claims that wait for a pod."""
+
     class Args(PluginArgs):
         bind_timeout_seconds: int = Field(default=600, ge=0)
         shape: tuple[JsonValue, ...] = ()
@@ -57,7 +57,9 @@ class VolumeBinding(VolumePlugin):
 
     def describe(self, pod: Pod, node: NodeInfo) -> str | None:
         store = self.cluster.store
-        if any(one.status.phase == "Lost" or one.metadata.deletion_timestamp for one in self.claims(pod)):
+        if any(
+            claim.status.phase == "Lost" or claim.metadata.deletion_timestamp for claim in self.claims(pod)
+        ):
             return None
         for claim in self._immediate(pod):
             return f"the claim {claim.name} {volumes.why_unbound(store, claim)}"
@@ -124,7 +126,11 @@ class VolumeBinding(VolumePlugin):
     def _immediate(self, pod: Pod) -> list[PersistentVolumeClaim]:
         """Return the unbound claims that are not the scheduler's to bind."""
         store, unbound = self.cluster.store, self._unbound(pod)
-        return [one for one in unbound if one.spec.volume_name or not volumes.waits_for_consumer(store, one)]
+        return [
+            claim
+            for claim in unbound
+            if claim.spec.volume_name or not volumes.waits_for_consumer(store, claim)
+        ]
 
     def _match(self, pod: Pod, nodes: Nodes) -> tuple[Mask, _Choices]:
         """Return where all unbound claims can be served, and where each free volume would be taken."""

@@ -9,6 +9,8 @@ from ksim.scheduler.framework.interface import Reads
 
 
 class VolumePlugin(BuiltIn):
+    """A plugin that reads the pod's claims."""
+
     reads = Reads.ANYTHING
     wakes_on = On.STORAGE | On.NODE_ADDED
     hints_on = On.NODE_CHANGED

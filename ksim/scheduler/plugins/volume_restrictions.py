@@ -1,5 +1,3 @@
-"""Lets only one pod use a ReadWriteOncePod claim."""
-
 from collections.abc import Iterable
 
 import numpy as np
@@ -18,6 +16,8 @@ _REASON = (
 
 
 class VolumeRestrictions(VolumePlugin):
+    """Lets only one pod use a ReadWriteOncePod claim."""
+
     hints_on = On.POD_GONE
 
     def pre_filter(self, pod: Pod, nodes: Nodes) -> str | None:
@@ -39,5 +39,7 @@ class VolumeRestrictions(VolumePlugin):
     def _exclusive(self, pod: Pod) -> list[Claim]:
         claims = self.claims(pod)
         return [
-            Claim(one.namespace, one.name) for one in claims if "ReadWriteOncePod" in one.spec.access_modes
+            Claim(claim.namespace, claim.name)
+            for claim in claims
+            if "ReadWriteOncePod" in claim.spec.access_modes
         ]

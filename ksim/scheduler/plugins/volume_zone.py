@@ -1,5 +1,3 @@
-"""Keeps a pod in the zone and region with which its volumes are labelled."""
-
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -15,6 +13,8 @@ _CURRENT_KEY = {BETA_ZONE: ZONE, BETA_REGION: REGION, ZONE: ZONE, REGION: REGION
 
 
 class VolumeZone(VolumePlugin):
+    """Keeps a pod in the zone and region with which its volumes are labelled."""
+
     def pre_filter(self, pod: Pod, nodes: Nodes) -> str | None:
         for claim in self.claims(pod):
             if claim.spec.volume_name and volume_of(self.cluster.store, claim) is None:
@@ -33,7 +33,7 @@ class VolumeZone(VolumePlugin):
     def _places(self, pod: Pod) -> tuple[tuple[str, str], ...]:
         volumes = (volume_of(self.cluster.store, claim) for claim in self.claims(pod))
         labels = (volume.metadata.labels for volume in volumes if volume)
-        return tuple((key, one[key]) for one in labels for key in _CURRENT_KEY if key in one)
+        return tuple((key, given[key]) for given in labels for key in _CURRENT_KEY if key in given)
 
 
 def _unmet(places: tuple[tuple[str, str], ...], labels: Mapping[str, str]) -> str | None:

@@ -49,14 +49,14 @@ class ProfileBuilder:
         self.plugins: dict[str, BuiltIn] = {}
         self.weights: dict[str, int] = {}
         self._args = {
-            one.name: (one.args, self._refuser("pluginConfig", index, "args"))
-            for index, one in enumerate(given.plugin_config)
+            entry.name: (entry.args, self._refuser("pluginConfig", index, "args"))
+            for index, entry in enumerate(given.plugin_config)
         }
-        for index, one in enumerate(given.plugin_config):
+        for index, entry in enumerate(given.plugin_config):
             refuse = self._refuser("pluginConfig", index, "name")
-            if one.name in self.plugins:
-                raise refuse(f"{one.name} is configured twice. Merge the two.")
-            self._instance(one.name, refuse)
+            if entry.name in self.plugins:
+                raise refuse(f"{entry.name} is configured twice. Merge the two.")
+            self._instance(entry.name, refuse)
         everywhere = self._multi_point()
         self.at = {point: self._plugins_at(point, everywhere) for point in POINTS}
         for point, setting in _CHOSEN.items():
@@ -75,7 +75,7 @@ class ProfileBuilder:
     def _order(self, profile: api.Profile) -> list[str]:
         """Return the queue orders that a profile enables in place of the default."""
         entries = (*profile.plugins.multi_point.enabled, *profile.plugins.queue_sort.enabled)
-        names = dict.fromkeys(one.name for one in entries if one.name != "PrioritySort")
+        names = dict.fromkeys(entry.name for entry in entries if entry.name != "PrioritySort")
         return [name for name in names if self._runs_at(name, "queue_sort")]
 
     def _multi_point(self) -> dict[str, int]:
@@ -112,7 +112,7 @@ class ProfileBuilder:
         if choice is None:
             named = _enabled_names(self._config)
             given = self._registry.given.items()
-            names = [name for name, one in given if _serves(one, point) and name not in named]
+            names = [name for name, kind in given if _serves(kind, point) and name not in named]
             if len(names) > 1:
                 raise refuse(f"the plugins {' and '.join(names)} could both serve. Name one.")
             if not names:
@@ -126,27 +126,33 @@ class ProfileBuilder:
             self._args[choice.name] = (choice.args, refuse)
             self.plugins.pop(choice.name, None)
         plugin = self._instance(choice.name, refuse)
-        self.at[point] = [one for one in self.at[point] if not _serves(self._registry.get(one.name), point)]
+        self.at[point] = [
+            other for other in self.at[point] if not _serves(self._registry.get(other.name), point)
+        ]
         for other, plugins in self.at.items():
-            was_there = any(one.name == choice.name for one in plugins)
-            plugins[:] = [one for one in plugins if one.name != choice.name]
+            was_there = any(running.name == choice.name for running in plugins)
+            plugins[:] = [running for running in plugins if running.name != choice.name]
             chosen_apart = other != point and _serves(self._registry.get(choice.name), other)
             if was_there or (self._runs_at(choice.name, other) and not chosen_apart):
                 plugins.append(plugin)
         self.weights.setdefault(choice.name, 1)
 
     def _kept(self, weights: dict[str, int], point: str) -> dict[str, int]:
-        disabled = [one.name for one in getattr(self._given.plugins, point).disabled]
+        disabled = [entry.name for entry in getattr(self._given.plugins, point).disabled]
         for index, name in enumerate(disabled):
             if name != "*" and name not in _RETIRED:
                 self._class(name, self._refuser("plugins", to_camel(point), "disabled", index))
-        return {} if "*" in disabled else {name: one for name, one in weights.items() if name not in disabled}
+        return (
+            {}
+            if "*" in disabled
+            else {name: weight for name, weight in weights.items() if name not in disabled}
+        )
 
     def _enabled(self, point: str) -> dict[str, int]:
         entries: tuple[api.PluginEntry, ...] = getattr(self._given.plugins, point).enabled
-        for index, one in enumerate(entries):
-            self._class(one.name, self._refuser("plugins", to_camel(point), "enabled", index))
-        return {one.name: one.weight for one in entries}
+        for index, entry in enumerate(entries):
+            self._class(entry.name, self._refuser("plugins", to_camel(point), "enabled", index))
+        return {entry.name: entry.weight for entry in entries}
 
     def _runs_at(self, name: str, point: str) -> bool:
         return overrides(self._registry.get(name), *POINTS[point])
@@ -202,7 +208,9 @@ class ProfileBuilder:
 
 
 def _enabled_names(config: api.KubeSchedulerConfiguration) -> list[str]:
-    return [one.name for profile in config.profiles for _, point in profile.plugins for one in point.enabled]
+    return [
+        entry.name for profile in config.profiles for _, point in profile.plugins for entry in point.enabled
+    ]
 
 
 def _serves(plugin: type[Plugin], point: str) -> bool:

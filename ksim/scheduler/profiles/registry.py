@@ -124,5 +124,5 @@ def _digest_of(plugin: type[Plugin]) -> str:
     """Hash its methods' code, which also a class typed into a notebook has."""
     methods = (value for _, value in inspect.getmembers(plugin, inspect.isfunction))
     return hashlib.sha256(
-        b"".join(marshal.dumps(one.__code__.replace(co_filename=""), 2) for one in methods)
+        b"".join(marshal.dumps(method.__code__.replace(co_filename=""), 2) for method in methods)
     ).hexdigest()

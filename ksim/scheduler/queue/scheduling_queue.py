@@ -9,9 +9,10 @@ from ksim.api.scheduler_config import KubeSchedulerConfiguration
 from ksim.cluster.clock import Hold, Timer, Waker
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod
+from ksim.scheduler.fit.active_plugins import ActivePlugins
 from ksim.scheduler.fit.checker import FitChecker
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent
-from ksim.scheduler.queue.batch import Batch, is_queued
+from ksim.scheduler.queue.batch import Batch
 from ksim.scheduler.queue.retry_when import FitError
 
 _FLUSH_PERIOD = 30
@@ -22,7 +23,7 @@ class SchedulingQueue:
 
     def __init__(self, cluster: Cluster, fit: FitChecker, order: BuiltIn, waker: Waker) -> None:
         self._cluster, self._clock, self._snapshot = cluster, cluster.clock, cluster.snapshot
-        self._fit, self._key, self.waker = fit, order.queue_key, waker
+        self._pending, self._fit, self._key, self.waker = cluster.pending, fit, order.queue_key, waker
         self.incoming: list[Pod] = []
         """New and updated pods, until the next round."""
         self.active: list[tuple[Any, int, Pod | Batch]] = []
@@ -59,14 +60,14 @@ class SchedulingQueue:
             self._events.append(event)
             self.waker.wake()
 
-    def start_round(self) -> Pod | None:
+    def start_round(self) -> tuple[ActivePlugins, Pod] | None:
         """Take in what is new. If that is one pod and nothing else waits its turn, return it instead."""
         is_idle = not (self._events or self.active or self._backoff or self.gated)
         if is_idle and self._skips_heap and len(self.incoming) == 1:
             plugins = self._fit.plugins_for(pod := self.incoming[0])
-            if plugins.is_running and not plugins.pre_enqueuers and is_queued(pod):
-                self.in_round = True
-                return self.incoming.pop()
+            if plugins.is_running and not (plugins.pre_enqueuers or pod.assumed) and pod in self._pending:
+                self.in_round, self.incoming = True, []
+                return plugins, pod
         self.take_in()
         self.in_round = True
         return None

@@ -1,4 +1,4 @@
-"""Fragmentation gradient descent: the node and device on which the pod adds the least fragmentation."""
+"""Fragmentation gradient descent."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,6 +27,8 @@ _SHAPES_KEPT = 1024
 
 
 class TypicalPod(StrictModel):
+    """A kind of pod by which fragmentation is measured."""
+
     cpu: Millicores = 0
     gpus: float = Field(default=0, ge=0, le=2**20, description="A whole number, or a part of one.")
     models: tuple[str, ...] = ()
@@ -45,6 +47,8 @@ class TypicalPod(StrictModel):
 
 
 class FGD(GpuScore):
+    """The node and device on which the pod adds the least fragmentation."""
+
     class Args(PluginArgs):
         typical_pods: tuple[TypicalPod, ...] = ()
         """Without it they are the pods created so far, counted again whenever their number has doubled."""

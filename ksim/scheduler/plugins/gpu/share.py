@@ -8,13 +8,11 @@ from ksim.api.arrivals import GPU_MILLI
 from ksim.api.loaded import Scenario
 from ksim.api.quantity import GPU
 from ksim.cluster.gpus import WHOLE, Need, SharingSize, free_devices, fullest_fitting
-from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.template import Template
 from ksim.scheduler.framework.builtin import BuiltIn, On
 from ksim.scheduler.framework.interface import Reads, Rejection
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
-from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.plugins.gpu.devices import check_countable, device_table
 from ksim.scheduler.plugins.gpu.score import GpuScore
 
@@ -24,22 +22,11 @@ def check_enabled(scenario: Scenario) -> None:
     config = scenario.scheduler_configuration
     for profile in config.profiles if config else ():
         for point in (profile.plugins.filter, profile.plugins.multi_point):
-            if any(one.name == GpuShare.__name__ for one in point.enabled):
+            if any(entry.name == GpuShare.__name__ for entry in point.enabled):
                 break
-            if any(one.name == "*" for one in point.disabled):
+            if any(entry.name == "*" for entry in point.disabled):
                 advice = f"the profile {profile.scheduler_name} disables `*`. Enable GpuShare there by name."
                 raise scenario.error(("scheduler", "gpuSharing"), advice)
-
-
-@Kernel
-def _short(devices: Ints, gpus: int, milli: int) -> Mask:
-    short = np.empty(len(devices), np.bool_)
-    for line in range(len(devices)):
-        roomy = 0
-        for device in range(devices.shape[1]):
-            roomy += 1 if devices[line, device] >= milli else 0
-        short[line] = roomy < gpus
-    return short
 
 
 class GpuShare(BuiltIn):
@@ -59,7 +46,7 @@ class GpuShare(BuiltIn):
         need = Need.of(pod.template.size)
         if not need.gpus:
             return ()
-        short = _short.run(device_table(nodes), need.gpus, need.milli)
+        short = np.count_nonzero(device_table(nodes) >= need.milli, axis=1) < need.gpus
         lack = "wholly free GPUs" if need.milli == WHOLE else "room on any one GPU"
         return (Rejection(short, f"node(s) didn't have enough {lack}"),)
 
@@ -91,7 +78,9 @@ class GpuShare(BuiltIn):
 
     def _assign(self, pod: Pod, node: Node, ahead: list[Pod]) -> None:
         # Any other pod there has no GPU, or is about to be refused.
-        holders = [one for one in node.held if one is not pod and (one.devices or one.started is not None)]
+        holders = [
+            other for other in node.held if other is not pod and (other.devices or other.started is not None)
+        ]
         free = free_devices(node, [*holders, *ahead])
         need = Need.of(pod.template.size)
         pod.devices = fullest_fitting(free, need)
