@@ -60,6 +60,8 @@ class Cache:
     def _configure(self, queue: Queue) -> None:
         queue.configure(queue.spec)
         queue.demands.clear()
+        rules = queue.spec.preemption
+        queue.may_preempt = not rules.within_cluster_queue == rules.reclaim_within_cohort == "Never"
         found = {name: self._store.get(api.ResourceFlavor, "", name) for name, _ in queue.quotas}
         queue.flavors = {name: record.obj for name, record in found.items() if record}
         if self._store.get(api.ClusterQueue, "", queue.name) is None:

@@ -8,8 +8,18 @@ from ksim.api.kueue import ResourceFlavor
 from ksim.api.quantity import PODS, format_amount
 from ksim.cluster.rules import NodeRules
 from ksim.controllers.kueue.preemption import Preemptor, Strategies, without
-from ksim.controllers.kueue.resource_node import Demand, Option, Queue
-from ksim.controllers.kueue.workload import FlavorResource, Flavors, PodSets, Role, Usage, Workload
+from ksim.controllers.kueue.resource_node import Queue
+from ksim.controllers.kueue.workload import (
+    Demand,
+    FlavorResource,
+    Flavors,
+    Option,
+    PodSets,
+    Role,
+    Shape,
+    Usage,
+    Workload,
+)
 
 NO_FIT, NO_CANDIDATES, PREEMPT, RECLAIM, FIT = range(5)
 """Modes, from worst to best."""
@@ -94,7 +104,7 @@ def assign_flavors(
     # In 0.15 each `preference` does what the other's name says.
     borrowing_first = rules.preference == "BorrowingOverPreemption"
     enough = FIT if rules.when_can_preempt == "TryNextFlavor" else PREEMPT
-    for number, options in enumerate(demand_of(workload.pod_sets, queue).options):
+    for number, options in enumerate(workload.shape[0].options):
         best, following = None, 0
         for index in range(starts[number] if starts else 0, len(options)):
             option = options[index]
@@ -152,9 +162,21 @@ def _fits_resource_quota(
     return PREEMPT if any(target.queue is queue for target in targets) else RECLAIM, lender.height
 
 
+def worth_trying(shapes: Iterable[Shape], queue: Queue) -> Iterator[Shape]:
+    """Leave out those that lack quota in every flavor, and have nobody to preempt."""
+    available = {key: max(queue.available(key), 0) for key in queue.quotas}
+    preempts: dict[int, bool] = {}
+    for shape in shapes:
+        demand, priority = shape
+        if priority not in preempts:
+            preempts[priority] = any(queue.may_take_from(other, priority) for other in queue.path[-1].queues)
+        if preempts[priority] or demand.is_within(available):
+            yield shape
+
+
 def obstacles(workload: Workload, queue: Queue) -> Iterator[str]:
     """Say what keeps it from being admitted, for each flavor."""
-    demand, earlier = demand_of(workload.pod_sets, queue), Counter[FlavorResource]()
+    demand, earlier = workload.shape[0], Counter[FlavorResource]()
     yield from demand.mismatches
     for option in (option for options in demand.options for option in options):
         earlier.update(option.usage)

@@ -118,6 +118,7 @@ class JobWorkload(Workload):
         terms = (self.local_queue, labels.get(PRIORITY_CLASS, ""), role, job.spec.parallelism)
         if terms == self._terms:
             return
+        self._manager.withdraw(self)
         self._terms, self.priority_class, self.pod_sets = terms, terms[1], ((role, self._count(job)),)
         self.priority = self._template.rules.priority
         if self._running_already:

@@ -91,8 +91,7 @@ class Manager:
     def withdraw(self, workload: Workload) -> None:
         """Take it out of its queue, or give back its quota."""
         if queue := self._holders.pop(workload, None):
-            del queue.workloads[workload]
-            queue.add_usage(workload.usage, -1)
+            queue.remove(workload)
             workload.flavors, workload.evicted = None, False
             self._notify_retry_inadmissible(queue)
             if queue.fault and not queue.workloads:
@@ -123,8 +122,10 @@ class Manager:
     def _push(self, workload: Workload) -> None:
         queue = self._waiting[workload] = self._route(workload)
         if isinstance(queue, Queue):
-            demand = demand_of(workload.pod_sets, queue)
-            workload.shape = (demand, workload.priority) if queue.may_preempt else demand
+            workload.shape = (
+                demand_of(workload.pod_sets, queue),
+                workload.priority if queue.may_preempt else 0,
+            )
             queue.pending.push(workload)
             self._due.add(queue.path[-1])
         elif not queue.endswith(HELD):
@@ -197,8 +198,8 @@ class Manager:
             usage,
             (self._clock.now, self._numbered),
         )
-        self._holders[workload], queue.workloads[workload] = queue, None
-        queue.add_usage(usage)
+        self._holders[workload] = queue
+        queue.add(workload)
 
     def _preempt(self, victim: Workload, workload: Workload) -> None:
         if victim.evicted or self._goes_in_circles(victim):

@@ -1,13 +1,13 @@
 """The workloads that wait in one ClusterQueue."""
 
+import sys
 from bisect import bisect_left, insort
-from collections.abc import Collection, Hashable
-from itertools import islice, takewhile
+from collections.abc import Iterable
 from operator import attrgetter
 
-from ksim.controllers.kueue.workload import Workload
+from ksim.controllers.kueue.workload import Shape, Workload
 
-_RANK, _SHAPE = attrgetter("rank"), attrgetter("shape")
+_RANK = attrgetter("rank")
 
 
 class PendingWorkloads:
@@ -17,12 +17,12 @@ class PendingWorkloads:
         self.active: list[Workload] = []
         self.inadmissible: list[Workload] = []
         self._sticky: Workload | None = None
-        self._shapes: dict[Hashable, int] = {}
+        self.by_shape: dict[Shape, list[Workload]] = {}
 
     def push(self, workload: Workload) -> None:
         workload.rank = workload is not self._sticky, -workload.priority, workload.created, workload.number
         insort(self.active, workload, key=_RANK)
-        self._shapes[workload.shape] = self._shapes.get(workload.shape, 0) + 1
+        insort(self.by_shape.setdefault(workload.shape, []), workload, key=_RANK)
 
     def delete(self, workload: Workload) -> list[Workload]:
         """Return the list that it was in."""
@@ -31,8 +31,11 @@ class PendingWorkloads:
             if place < len(workloads) and workloads[place] is workload:
                 del workloads[place]
                 break
-        if left := self._shapes.pop(workload.shape) - 1:
-            self._shapes[workload.shape] = left
+        alike = self.by_shape[workload.shape]
+        if len(alike) > 1:
+            del alike[bisect_left(alike, workload.rank, key=_RANK)]
+        else:
+            del self.by_shape[workload.shape]
         if self._sticky is workload:
             self._sticky = None
         return workloads
@@ -52,15 +55,21 @@ class PendingWorkloads:
         self._sticky = head
         self.push(head)
 
-    def run_of(self, shapes: Collection[Hashable], most: int) -> int:
-        """Count how many in a row, from the head on, have one of these shapes. With no other left, `most`."""
-        if len(shapes) >= len(self._shapes) and all(map(shapes.__contains__, self._shapes)):
-            return most
-        run = len(list(takewhile(shapes.__contains__, map(_SHAPE, islice(self.active, most)))))
-        return most if run == len(self.active) else run
+    def ahead_of(self, shapes: Iterable[Shape]) -> int:
+        """Return how many active ones, at least, come before the first that has one of these shapes."""
+        ahead, head = sys.maxsize, self.active[0].rank
+        for shape in shapes:
+            alike = self.by_shape[shape]
+            first = bisect_left(alike, head, key=_RANK)
+            if first < len(alike):
+                ahead = min(ahead, bisect_left(self.active, alike[first].rank, key=_RANK))
+        return ahead
 
     def set_aside(self, count: int) -> None:
         """Move so many heads to the inadmissible ones."""
+        if count >= len(self.active) and not self.inadmissible:
+            self.active, self.inadmissible = [], self.active
+            return
         heads, aside = self.active[:count], self.inadmissible
         del self.active[:count]
         if heads and aside and heads[0].rank < aside[-1].rank:

@@ -50,13 +50,12 @@ class Preemptor:
 
     def _candidates(self, queue: Queue, tier: int) -> list[Target]:
         """Those that are going anyway come first, then by tier, lowest priority and latest admission."""
-        policy = (
-            self._rules.within_cluster_queue if queue is self._queue else self._rules.reclaim_within_cohort
-        )
-        preemptor, short = self._workload, set(self._short)
+        if not self._queue.may_take_from(queue, self._workload.priority):
+            return []
+        preemptor, short, policy = self._workload, set(self._short), self._queue.policy_for(queue)
         return [
             Target((not other.evicted, tier, other.priority, -other.admission[1]), other, queue)
-            for other in (queue.workloads if policy != "Never" else ())
+            for other in queue.workloads
             if satisfies_preemption_policy(preemptor, other, policy) and not short.isdisjoint(other.usage)
         ]
 

@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from ksim.api.kueue import ClusterQueueSpec, QuotaSpec, ResourceFlavor
 from ksim.controllers.kueue.pending import PendingWorkloads
-from ksim.controllers.kueue.workload import FlavorResource, PodSets, Role, Usage, Workload
+from ksim.controllers.kueue.workload import Demand, FlavorResource, PodSets, Usage, Workload
 
 
 class ResourceNode:
@@ -105,24 +104,6 @@ class ResourceNode:
         return True
 
 
-class Option(NamedTuple):
-    """One flavor for what a pod set asks of one resource group."""
-
-    role: Role
-    flavor: ResourceFlavor
-    usage: Usage
-
-
-class Demand:
-    """What some pod sets ask of one ClusterQueue, worked out once for all workloads that have them."""
-
-    def __init__(self) -> None:
-        self.options: list[list[Option]] = []
-        """For each pod set and resource group, the flavors that its pods suit."""
-        self.mismatches: list[str] = []
-        """Why the other flavors will not do."""
-
-
 class Queue(ResourceNode):
     """A ClusterQueue, with the workloads that wait in it and those that hold its quota."""
 
@@ -130,16 +111,36 @@ class Queue(ResourceNode):
         super().__init__(name)
         self.spec = ClusterQueueSpec()
         self.flavors: dict[str, ResourceFlavor] = {}
+        self.may_preempt = False
         self.fault: str | None = None
         """Why it admits nothing."""
         self.workloads: dict[Workload, None] = {}
+        self.priorities: dict[int, int] = {}
+        """How many of those have each priority."""
         self.pending = PendingWorkloads()
         self.demands: dict[PodSets, Demand] = {}
 
-    @property
-    def may_preempt(self) -> bool:
+    def add(self, workload: Workload) -> None:
+        self.workloads[workload] = None
+        self.priorities[workload.priority] = self.priorities.get(workload.priority, 0) + 1
+        self.add_usage(workload.usage)
+
+    def remove(self, workload: Workload) -> None:
+        del self.workloads[workload]
+        if others := self.priorities.pop(workload.priority) - 1:
+            self.priorities[workload.priority] = others
+        self.add_usage(workload.usage, -1)
+
+    def policy_for(self, other: "Queue") -> str:
         rules = self.spec.preemption
-        return rules.within_cluster_queue != "Never" or rules.reclaim_within_cohort != "Never"
+        return rules.within_cluster_queue if other is self else rules.reclaim_within_cohort
+
+    def may_take_from(self, other: "Queue", priority: int) -> bool:
+        """Whether, by priorities alone, a workload of this queue could find a candidate in the other."""
+        policy = self.policy_for(other)
+        if policy == "Never" or not other.priorities:
+            return False
+        return policy == "Any" or min(other.priorities) < priority + (policy != "LowerPriority")
 
     def __str__(self) -> str:
         return f"ClusterQueue {self.name}"

@@ -1,14 +1,13 @@
 """Kueue's scheduling cycle: the head of each queue in a cohort tree is tried, in turn."""
 
-import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ksim.controllers.kueue.fair_sharing import Share, Target, dominant_resource_share
-from ksim.controllers.kueue.flavor_assigner import Assignment, assign_flavors
+from ksim.controllers.kueue.flavor_assigner import Assignment, assign_flavors, worth_trying
 from ksim.controllers.kueue.preemption import Preemptor, Strategies, without
 from ksim.controllers.kueue.resource_node import Queue, ResourceNode
-from ksim.controllers.kueue.workload import Usage, Workload
+from ksim.controllers.kueue.workload import Shape, Usage, Workload
 
 
 class Entry(NamedTuple):
@@ -33,22 +32,17 @@ class Scheduler:
 
     def schedule(self, root: ResourceNode) -> None:
         """Run cycles until no queue has a new head."""
-        failed: dict[Queue, dict[Hashable, bool]] = {}
+        failed: dict[Shape, bool] = {}
         while entries := [self._nominate(queue) for queue in root.queues if queue.pending.active]:
             admitted, inadmissible, skipped = self._cycle(root, entries)
             if admitted:
                 failed.clear()
-            elif not inadmissible:
+                cycles = 1
+            elif inadmissible:
+                failed.update((entry.workload.shape, entry.assignment is not None) for entry in inadmissible)
+                cycles = min(_cycles_in_vain(entry.queue, failed, skipped=skipped) for entry in inadmissible)
+            else:
                 return
-            for workload, queue, assignment, _ in inadmissible:
-                failed.setdefault(queue, {})[workload.shape] = assignment is not None
-            # Cycles that would only find more heads of the shapes that have failed are not played.
-            cycles = 1 if admitted else sys.maxsize
-            for _, queue, _, _ in inadmissible if not admitted else ():
-                shapes = failed[queue]
-                if skipped:
-                    shapes = {shape: True for shape, reserves in shapes.items() if reserves}
-                cycles = max(queue.pending.run_of(shapes, cycles), 1)
             for entry in inadmissible:
                 entry.queue.pending.set_aside(cycles)
 
@@ -105,6 +99,19 @@ class Scheduler:
 
     def _in_order(self, root: ResourceNode, entries: list[Entry]) -> Iterable[Entry]:
         return _by_fair_share(root, entries) if self.strategies else sorted(entries, key=_classical_order)
+
+
+def _cycles_in_vain(queue: Queue, failed: dict[Shape, bool], *, skipped: bool) -> int:
+    """Count the heads in a row that would fail as this one did, so that their cycles need not be played.
+
+    `failed` says whether a shape reserved quota. That matters while another queue's head is skipped for it.
+    """
+    shapes = queue.pending.by_shape
+    if skipped:
+        others = [shape for shape in shapes if not failed.get(shape)]
+    else:
+        others = [shape for shape in worth_trying(shapes, queue) if shape not in failed]
+    return max(queue.pending.ahead_of(others), 1)
 
 
 def _classical_order(entry: Entry) -> tuple[float, ...]:

@@ -1,7 +1,7 @@
 """The unit that Kueue admits and evicts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ksim.api.kueue import ResourceFlavor
@@ -35,6 +35,41 @@ Flavors = tuple[tuple[Role, ResourceFlavor], ...]
 """For each role, a flavor of each resource group that it draws on."""
 
 
+class Option(NamedTuple):
+    """One flavor for what a pod set asks of one resource group."""
+
+    role: Role
+    flavor: ResourceFlavor
+    usage: Usage
+
+
+class Demand:
+    """What some pod sets ask of one ClusterQueue, worked out once for all workloads that have them."""
+
+    def __init__(self) -> None:
+        self.options: list[list[Option]] = []
+        """For each pod set and resource group, the flavors that its pods suit."""
+        self.mismatches: list[str] = []
+        """Why the other flavors will not do."""
+
+    def is_within(self, available: Usage) -> bool:
+        """Whether each choice, taken alone, has a flavor with enough."""
+        for options in self.options:
+            for option in options:
+                for key, amount in option.usage.items():
+                    if amount > available[key]:
+                        break
+                else:
+                    break
+            else:
+                return False
+        return True
+
+
+Shape = tuple[Demand, int]
+"""With the priority. Of two workloads with one shape, the later cannot be admitted unless the earlier can."""
+
+
 class Workload(ABC):
     """A Job, a pod or a group of pods, as Kueue sees it."""
 
@@ -48,8 +83,8 @@ class Workload(ABC):
     """Settles the order of those that were created in one instant."""
     rank = (True, 0, 0.0, 0)
     """Its place in its queue: whether it is not the sticky one, its priority negated, and its age."""
-    shape: Hashable = None
-    """Of two with one shape in one queue, the later cannot be admitted unless the earlier can."""
+    shape: Shape = (Demand(), 0)
+    """Set while it waits in a queue."""
     flavors: Flavors | None = None
     """Set while it holds quota."""
     admission = (0.0, 0)
