@@ -13,7 +13,7 @@ from ksim.cluster.cluster import Cluster
 from ksim.cluster.peers import Ints
 from ksim.cluster.records import Pod, Record, Subject
 from ksim.cluster.volumes import claims_of, is_bound
-from ksim.programs import Programs
+from ksim.node import Programs
 from ksim.scheduler import Explainer, Explanation, PluginSource, Scheduler, listed, roughly
 from ksim.simulation import Simulation
 from ksim.world import PoolCloud

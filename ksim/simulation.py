@@ -19,8 +19,7 @@ from ksim.cluster.clock import rounded
 from ksim.cluster.cluster import Cluster
 from ksim.controllers import start_controllers
 from ksim.inputs import derive
-from ksim.kubelet import Kubelets
-from ksim.programs import Programs
+from ksim.node import Kubelets, Programs
 from ksim.results import Recorder, Result
 from ksim.results.expect import last_moment
 from ksim.scheduler import Explainer, PluginSource, Scheduler

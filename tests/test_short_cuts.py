@@ -2,7 +2,6 @@
 
 import gc
 import math
-from collections import Counter
 
 import polars as pl
 import pytest
@@ -10,8 +9,6 @@ from polars.testing import assert_frame_equal
 
 import ksim
 from ksim.cluster.snapshot import Column, Snapshot
-from ksim.kubelet.pod_worker import PodWorker
-from ksim.kubelet.steady import SteadyPods
 from ksim.scheduler import kernel
 from ksim.scheduler.diagnosis import Diagnoser
 from ksim.scheduler.framework.builtin import Profile
@@ -63,7 +60,6 @@ def take_the_long_way(patch):
     def new_column(snapshot, key, compute, dtype, reads_pods=False):
         return Column(snapshot, compute, dtype, reads_pods=reads_pods)
 
-    patch.setattr(SteadyPods, "start", lambda *_: False)
     patch.setattr(ksim.Simulation, "_always_tick", True)
     patch.setattr("ksim.scheduler.scheduler.queue_for", plain_queue)
     patch.setattr(RetryWhen, "is_due", always_due)
@@ -107,31 +103,14 @@ def crowded(policy="DefaultPreemption"):
     return ksim.load([priority_class("high", 9), filler, scenario(duration=400, **fields)])
 
 
-def calm_storm(seed):
-    """Its faults are as they were, but its programs let more pods be steady."""
-    *objects, spec = generate(seed)
-    dropped = ("startup", "exitCode", "load", "cpu", "memory")
-    behaviors = [
-        {key: value for key, value in one.items() if key not in dropped} for one in spec["behaviors"]
-    ]
-    kept = {key: value for key, value in spec.items() if key != "images"}
-    return [*objects, kept | {"behaviors": [one for one in behaviors if set(one) != {"match"}]}]
-
-
 def test_storms_come_out_the_same_the_long_way(monkeypatch):
-    seen = Counter()
     for seed in range(100, 130):
         # Without a duration, a run would end with the last retry, of which the long way has more.
-        given = ksim.load(calm_storm(seed), set={"duration": "30m"})
-        with monkeypatch.context() as patch:
-            count_calls(patch, seen, SteadyPods, "_finish")
-            count_calls(patch, seen, PodWorker, "take_over")
-            short = ksim.run(given)
+        given = ksim.load(generate(seed), set={"duration": "30m"})
+        short = ksim.run(given)
         with monkeypatch.context() as patch:
             take_the_long_way(patch)
             assert_same(short, ksim.run(given))
-
-    assert min(seen["_finish"], seen["take_over"]) > 20
 
 
 @pytest.mark.parametrize("policy", ["DefaultPreemption", "LeastLostWork", "LongestRemaining"])

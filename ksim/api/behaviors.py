@@ -110,5 +110,6 @@ class Behavior(StrictModel):
     shutdown: RandomDuration | None = None
     cpu: CpuUse | None = None
     memory: MemoryUse | None = None
+    ephemeral_storage: MemoryUse | None = None
     load: Annotated[Use | Multiple, Parsed(_parse_load, _USE_SCHEMA)] | None = None
     exit_code: Annotated[Distribution, Parsed(_parse_exit_codes, DISTRIBUTION_SCHEMA)] | None = None

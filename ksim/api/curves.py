@@ -1,9 +1,10 @@
 """Values that change with time, in straight pieces."""
 
 import math
+import operator
 from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Self
@@ -71,35 +72,88 @@ class Curve:
 
     def value(self, time: float) -> float:
         """At a step, this is the new value."""
-        begun, piece = self._locate(time)
-        return self.values[piece] + self.slopes[piece] * max(time - begun - self.times[piece], 0.0)
+        return self.piece_at(time)[0]
 
     def slope(self, time: float) -> float:
         """The change per second from `time` until the next breakpoint."""
-        return self.slopes[self._locate(time)[1]]
+        return self.piece_at(time)[1]
 
     def next_break(self, time: float) -> float:
         """The first breakpoint after `time`, or infinity."""
+        return self.piece_at(time)[2]
+
+    def piece_at(self, time: float) -> tuple[float, float, float]:
+        """Return the value, the slope and the next breakpoint."""
         begun, piece = self._locate(time)
+        slope = self.slopes[piece]
+        value = self.values[piece] + slope * max(time - begun - self.times[piece], 0.0)
         if piece + 1 < len(self.times):
-            return round(begun + self.times[piece + 1], 6)
-        return round(begun + self.repeat, 6) if self.repeat else math.inf
+            return value, slope, round(begun + self.times[piece + 1], 6)
+        return value, slope, round(begun + self.repeat, 6) if self.repeat else math.inf
+
+    def peak(self, start: float, end: float) -> tuple[float, float]:
+        """Return the greatest value from `start` to the first breakpoint after `end`, and that point."""
+        if self.repeat and self.repeat <= end - start:
+            return self.bounds[1], math.inf
+        peak = 0.0
+        while start < end:
+            value, slope, until = self.piece_at(start)
+            peak, start = max(peak, value + slope * (until - start) if slope > 0 else value), until
+        return peak, start
+
+    def scaled(self, factor: float) -> "Curve":
+        values, slopes = (tuple(factor * value for value in row) for row in (self.values, self.slopes))
+        return Curve(self.times, values, slopes, self.repeat)
+
+    def at_most(self, level: float) -> "Curve":
+        pieces = []
+        ends = (*self.times[1:], self.repeat or math.inf)
+        for time, end, value, slope in zip(self.times, ends, self.values, self.slopes, strict=True):
+            above = value > level or (value == level and slope > 0)
+            pieces.append((time, level, 0.0) if above else (time, value, slope))
+            if slope and time < (crossing := time + (level - value) / slope) < end:
+                pieces.append((crossing, level, slope if above else 0.0))
+        times, values, slopes = zip(*pieces, strict=True)
+        return Curve(times, values, slopes, self.repeat)
+
+    def plus(self, other: "Curve", until: float) -> "Curve":
+        if self.constant is not None:
+            return replace(other, values=tuple(value + self.constant for value in other.values))
+        return (
+            other.plus(self, until) if other.constant is not None else self._with(other, operator.add, until)
+        )
 
     def times_curve(self, other: "Curve", until: float) -> "Curve":
-        """Return the product, which holds its value after `until`. Where both move, chords stand in."""
-        if self.constant is not None or other.constant is not None:
-            curve, factor = (other, self.values[0]) if self.constant is not None else (self, other.values[0])
-            values, slopes = (tuple(factor * value for value in row) for row in (curve.values, curve.slopes))
-            return Curve(curve.times, values, slopes, curve.repeat)
-        pieces, time = [], 0.0
-        while (end := min(self.next_break(time), other.next_break(time))) < math.inf and time < until:
-            value = self.value(time) * other.value(time)
-            ends = [curve.value(time) + curve.slope(time) * (end - time) for curve in (self, other)]
-            pieces.append((time, value, (math.prod(ends) - value) / (end - time)))
+        if self.constant is not None:
+            return other.scaled(self.constant)
+        return (
+            self.scaled(other.constant)
+            if other.constant is not None
+            else self._with(other, operator.mul, until)
+        )
+
+    def _with(self, other: "Curve", combine: Callable[[float, float], float], until: float) -> "Curve":
+        """Join the combined values at the breakpoints of both. After `until` the value holds."""
+        pieces: list[tuple[float, float, float]] = []
+        time = 0.0
+        while True:
+            (own, own_slope, own_end), (theirs, their_slope, their_end) = (
+                self.piece_at(time),
+                other.piece_at(time),
+            )
+            value, end = combine(own, theirs), min(own_end, their_end)
+            if end == math.inf or time >= until:
+                times, values, slopes = zip(*pieces, (time, value, 0.0), strict=True)
+                return Curve(times, values, slopes)
+            width = end - time
+            pieces.append(
+                (
+                    time,
+                    value,
+                    (combine(own + own_slope * width, theirs + their_slope * width) - value) / width,
+                )
+            )
             time = end
-        pieces.append((time, self.value(time) * other.value(time), 0.0))
-        starts, values, slopes = zip(*pieces, strict=True)
-        return Curve(starts, values, slopes)
 
     @cached_property
     def _areas(self) -> Floats:

@@ -10,7 +10,9 @@ from ksim.api.fields import FieldError, Parsed, quote
 from ksim.api.quantity import Bytes
 from ksim.api.units import SCALAR, Duration, Period, Portion, is_share, parse_portion, parse_size
 
-Signal = Literal["memory.available"]
+Signal = Literal["memory.available", "nodefs.available"]
+MEMORY_AVAILABLE: Signal = "memory.available"
+NODEFS_AVAILABLE: Signal = "nodefs.available"
 
 
 def _parse_threshold(value: object) -> Portion:
@@ -31,7 +33,7 @@ class KubeletSettings(StrictModel):
     """Fields of KubeletConfiguration, for every node."""
 
     eviction_hard: Mapping[Signal, Threshold] = Field(
-        default={"memory.available": "100Mi"}, validate_default=True
+        default={MEMORY_AVAILABLE: "100Mi", NODEFS_AVAILABLE: "10%"}, validate_default=True
     )
     eviction_soft: Mapping[Signal, Threshold] = Field(default_factory=dict)
     eviction_soft_grace_period: Mapping[Signal, Duration] = Field(default_factory=dict)

@@ -17,6 +17,7 @@ NOT_READY = "node.kubernetes.io/not-ready"
 UNREACHABLE = "node.kubernetes.io/unreachable"
 UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
 MEMORY_PRESSURE = "node.kubernetes.io/memory-pressure"
+DISK_PRESSURE = "node.kubernetes.io/disk-pressure"
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 
 Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]

@@ -3,11 +3,11 @@
 import re
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from ksim.api.base import KubeObject, Labels, Model, ObjectMeta, Text, Timestamp
 from ksim.api.placement import Affinity, Toleration, TopologySpreadConstraint
-from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, ResourceList, format_amount, is_extended
+from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, Bytes, ResourceList, format_amount, is_extended
 from ksim.api.storage import PersistentVolumeClaimSpec
 from ksim.api.units import parse_duration
 
@@ -74,9 +74,22 @@ class Lifecycle(Model):
 
 
 class Probe(Model):
-    initial_delay_seconds: int = Field(default=0, ge=0)
-    period_seconds: int = Field(default=10, ge=0)
-    failure_threshold: int = Field(default=3, ge=0)
+    initial_delay_seconds: int = Field(default=0, ge=0, lt=2**31)
+    period_seconds: int = Field(default=10, ge=0, lt=2**31)
+    timeout_seconds: int = Field(default=1, ge=0, lt=2**31)
+    success_threshold: int = Field(default=1, ge=0, lt=2**31)
+    failure_threshold: int = Field(default=3, ge=0, lt=2**31)
+    termination_grace_period_seconds: int | None = Field(default=None, ge=0, lt=2**40)
+
+    @field_validator("period_seconds", "timeout_seconds", "success_threshold", "failure_threshold")
+    @classmethod
+    def _default_zero(cls, value: int, info: ValidationInfo) -> int:
+        return value or cls.model_fields[info.field_name or ""].default
+
+
+class VolumeMount(Model):
+    name: Text = ""
+    read_only: bool = False
 
 
 class Container(Model):
@@ -89,6 +102,8 @@ class Container(Model):
     lifecycle: Lifecycle | None = None
     startup_probe: Probe | None = None
     readiness_probe: Probe | None = None
+    liveness_probe: Probe | None = None
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
     @field_validator("restart_policy")
     @classmethod
@@ -103,6 +118,7 @@ class ClaimSource(Model):
 
 class EmptyDir(Model):
     medium: str = ""
+    size_limit: Bytes = 0
 
 
 class HostPath(Model):

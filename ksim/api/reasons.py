@@ -23,6 +23,7 @@ REASONS = {
         MaxNodesTotalReached NoScaleDown NoScaleUp NodeHasInsufficientMemory NodeHasSufficientMemory
         NodeNotReady NotTriggerScaleUp ProgressDeadlineExceeded RecreatingFailedPod RecreatingTerminatedPod
         Resumed ScaleDown ScaleDownEmpty ScaleDownFailed ScaleUpTimedOut ScaledUpGroup ScalingReplicaSet
+        Killing NodeHasDiskPressure NodeHasNoDiskPressure Unhealthy
         Scheduled Stopped SuccessfulCreate SuccessfulDelete SuccessfulRescale TriggeredScaleUp
         FailedAttachVolume FailedGetExternalMetric FailedGetObjectMetric FailedGetPodsMetric
     """.split(),

@@ -53,7 +53,7 @@ class PodLoader:
             template = self._stored(obj) if metadata.uid else self._admitted(obj)
         except Forbidden as refusal:
             cluster.record(obj, "FailedCreate", str(refusal))
-            cluster.warn(f"{cluster.scenario.locate(obj)}: the API server refuses this pod: {refusal}")
+            cluster.warn("The API server refuses a pod", f"{cluster.scenario.locate(obj)} ({refusal})")
             return
         if faults:
             template = Template(replace(template.rules), template.size.with_faults(faults))
@@ -70,6 +70,9 @@ class PodLoader:
         pod.born = moment(cluster, metadata.creation_timestamp)
         if not afresh:
             self._restore_status(pod, obj)
+        if node_name and not (afresh or finished or self._as_given) and node_name not in cluster.nodes:
+            matter = "Pods are bound to a node that the input lacks, and are deleted unless it appears"
+            cluster.warn(matter, f"{pod} ({node_name})", "Add the node, or remove `nodeName`.")
         cluster.add_pod(pod, "" if afresh else node_name)
 
     def warn(self) -> None:

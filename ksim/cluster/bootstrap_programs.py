@@ -11,7 +11,7 @@ from ksim.api.loaded import Scenario
 from ksim.api.pod import ContainerStatus, Pod, PodSpec
 from ksim.api.quantity import CPU
 from ksim.cluster.records import FAILED, RUNNING, SUCCEEDED, Observed, Startup
-from ksim.cluster.size import Container, Fault, Role, containers_of
+from ksim.cluster.size import Container, Fault, Probes, Role, containers_of
 
 _LONGEST_STARTUP = 600.0
 """From a container's start, beyond what its probes allow for. A pod that is Ready later was Ready before."""
@@ -60,8 +60,12 @@ class Timestamps:
                     observed.ready_pods[container.name] = observed.ready_pods.get(container.name, 0) + 1
                 if len(startups[pod.spec.containers[0].name]) < _SAMPLED and (startup := self._startup(pod)):
                     for container in pod.spec.containers:
-                        startups[container.name].append(startup)
-        observed.startup = {name: median_low(seen) for name, seen in startups.items() if seen}
+                        startups[container.name].append(startup._replace(probes=Probes.of(container)))
+        observed.startup = {
+            name: sorted(seen, key=lambda startup: startup[:2])[(len(seen) - 1) // 2]
+            for name, seen in startups.items()
+            if seen
+        }
         observed.runtime = {name: median_low(seen) for name, seen in runtimes.items()}
         return observed
 

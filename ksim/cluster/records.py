@@ -3,18 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from ksim.api import node as api
 from ksim.api.annotations import Annotations
 from ksim.api.base import KubeObject
 from ksim.api.selectors import Selector
-from ksim.cluster.size import Amounts
+from ksim.cluster.size import Amounts, Probes
 from ksim.cluster.template import Template
-
-if TYPE_CHECKING:
-    from ksim.cluster.clock import Timer
-    from ksim.cluster.program import Conduct
 
 K = TypeVar("K", bound=KubeObject)
 
@@ -38,6 +34,8 @@ class Startup(NamedTuple):
     since_scheduled: float
     since_started: float
     """From the start of its app containers, so without pulls and init containers."""
+    probes: Probes | None = None
+    """Those that the container had."""
 
 
 @dataclass(slots=True)
@@ -64,6 +62,8 @@ class TopOwner:
     """Set for long-running owners only."""
     created_pods: int = 0
     observed: Observed | None = None
+    unresponsive: int = 0
+    """How many events keep its programs from answering."""
 
 
 @dataclass(slots=True, eq=False)
@@ -274,11 +274,6 @@ class Pod:
     restarts: int = 0
     oom_kills: int = 0
     throttled_seconds: float = 0.0
-
-    steady: "Conduct | None" = None
-    """What its one container does, for as long as it runs without a worker: see `kubelet/steady.py`."""
-    steady_end: "Timer | None" = None
-    """When a steady pod's job is done."""
 
     @property
     def namespace(self) -> str:

@@ -36,7 +36,22 @@ class Fault(NamedTuple):
     runtime: float = 0.0
 
 
+class Probes(NamedTuple):
+    """Those of one container."""
+
+    startup: api.Probe | None
+    readiness: api.Probe | None
+    liveness: api.Probe | None
+
+    @classmethod
+    def of(cls, container: api.Container) -> "Probes | None":
+        probes = cls(container.startup_probe, container.readiness_probe, container.liveness_probe)
+        return probes if any(probes) else None
+
+
 class Container(NamedTuple):
+    """A container's part of a template."""
+
     name: str
     role: Role
     requests: Mapping[str, int]
@@ -45,6 +60,7 @@ class Container(NamedTuple):
     """The requests before any patch or `--set`, if one changed them."""
     pre_stop: float = 0.0
     """The seconds that its preStop hook sleeps."""
+    probes: Probes | None = None
     fault: Fault | None = None
 
 
@@ -53,7 +69,15 @@ def containers_of(spec: api.PodSpec) -> tuple[Container, ...]:
     roles = [Role.SIDECAR if one.restart_policy else Role.INIT for one in spec.init_containers]
     roles += [Role.APP] * len(spec.containers)
     return tuple(
-        Container(one.name, role, given.limits | given.requests, given.limits, given.first_requests, sleep)
+        Container(
+            one.name,
+            role,
+            given.limits | given.requests,
+            given.limits,
+            given.first_requests,
+            sleep,
+            Probes.of(one),
+        )
         for one, role in zip((*spec.init_containers, *spec.containers), roles, strict=True)
         for given, sleep in [(one.resources, one.lifecycle.pre_stop.sleep.seconds if one.lifecycle else 0.0)]
     )

@@ -42,7 +42,10 @@ class Watches:
     """`pod.serving` flipped."""
     pod_restarted: PodWatchers = field(default_factory=list)
     pod_use: PodWatchers = field(default_factory=list)
-    """A container started or stopped, or its use left its trend."""
+    """A container started or stopped, or its use left its trend.
+
+    It is not told when its part of a load changes, as a sibling turns Ready or not, or goes.
+    """
     pod_updated: list[Callable[[Pod, Template], object]] = field(default_factory=list)
     """Its template changed. The old one comes along."""
     pod_terminating: PodWatchers = field(default_factory=list)

@@ -19,7 +19,7 @@ def _names(model: type[BaseModel], *but: str) -> tuple[str, ...]:
     return tuple(name for name in fields_of(model) if name not in but)
 
 
-_CONTAINER_FIELDS = _names(Container)
+_CONTAINER_FIELDS = _names(Container, "volumeMounts")
 _SPEC_FIELDS = _names(PodSpec, "nodeName", "volumes", *trees.CONTAINER_LISTS)
 _OWN_METADATA = ("name", "uid", "creationTimestamp")
 _OWN_VALUES = TypeAdapter(tuple[str, str, Timestamp | None], config=ConfigDict(defer_build=True))
@@ -41,6 +41,11 @@ def _telling(status: Tree) -> Tree:
 def _volumes(spec: Tree) -> list[Tree]:
     """Every pod has a token volume with a name of its own, which bears on nothing."""
     return [volume for volume in spec.get("volumes") or () if "projected" not in volume]
+
+
+def _mounts(container: Tree, names: list[Any]) -> list[Tree]:
+    """Only a mount of an emptyDir bears on a run."""
+    return [mount for mount in container.get("volumeMounts") or () if mount.get("name") in names]
 
 
 class PodValidator:
@@ -69,11 +74,15 @@ class PodValidator:
         return pod
 
     def _spec(self, given: Tree) -> tuple[PodSpec, list[str]]:
+        volumes = _volumes(given)
+        scratch = [volume.get("name") for volume in volumes if "emptyDir" in volume]
         containers = [
-            [[*map(container.get, _CONTAINER_FIELDS)] for container in given.get(name) or ()]
+            [
+                [*map(one.get, _CONTAINER_FIELDS), scratch and _mounts(one, scratch)]
+                for one in given.get(name) or ()
+            ]
             for name in trees.CONTAINER_LISTS
         ]
-        volumes = _volumes(given)
         key = _key([containers, volumes, *map(given.get, _SPEC_FIELDS)])
         if key not in self._specs:
             self._specs[key] = self._new_spec(given, volumes, _key(containers)), list(of_pod_spec(given))

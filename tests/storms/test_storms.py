@@ -4,7 +4,7 @@ import pytest
 
 from ksim.cluster.apiserver import eviction
 from ksim.cluster.cluster import Cluster
-from ksim.programs.attempt import Ledger
+from ksim.node.programs.attempt import Ledger
 from ksim.results import Recorder
 from ksim.scheduler.gangs.coscheduling import GangScheduling
 from ksim.scheduler.queue.scheduling_queue import SchedulingQueue

@@ -1,0 +1,1 @@
+"""The kubelet: admission, a pod's life, probes, images and eviction."""

@@ -1,0 +1,1 @@
+"""What runs in the containers: the behaviours that match, progress, checkpoints and gangs."""

@@ -1,0 +1,1 @@
+"""The record of what containers used, and the sums over it."""
