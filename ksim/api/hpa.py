@@ -1,6 +1,8 @@
 """HorizontalPodAutoscaler. An `autoscaling/v1` object is read as its v2 equal."""
 
 from fractions import Fraction
+from functools import cached_property
+from math import ceil
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
@@ -23,14 +25,19 @@ class MetricTarget(Model):
     type: Literal["Utilization", "AverageValue", "Value"]
     average_utilization: PositiveInt | None = None
     average_value: Quantity | None = None
-    """In cores or bytes."""
+    """In cores or bytes, or in the unit of a named metric."""
+    value: Quantity | None = None
+
+    @property
+    def thousandths(self) -> int:
+        return ceil(1000 * (self.average_value or self.value or 0))
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.average_utilization is None) == (self.average_value is None):
-            raise ValueError("give either `averageUtilization` or `averageValue`.")
         if self.average_value is not None and self.average_value <= 0:
             raise FieldError(("averageValue",), "this must be above 0.")
+        if self.average_value is None and self.value is not None and self.value <= 0:
+            raise FieldError(("value",), "this must be above 0.")
         return self
 
 
@@ -39,21 +46,69 @@ class ResourceMetric(Model):
     target: MetricTarget
     container: Text = ""
 
-    def __str__(self) -> str:
-        source = f"{self.name} container resource" if self.container else f"{self.name} resource"
-        return f"{source} utilization (percentage of request)" if self.target.average_utilization else source
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.target.average_utilization is None) == (self.target.average_value is None):
+            raise FieldError(("target",), "give either `averageUtilization` or `averageValue`.")
+        return self
+
+
+class MetricIdentifier(Model):
+    name: Text = Field(min_length=1)
+
+
+class NamedMetric(Model):
+    """A Pods, Object or External metric. Its selector and described object make no difference."""
+
+    metric: MetricIdentifier
+    target: MetricTarget
+
+    @property
+    def name(self) -> str:
+        return self.metric.name
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.target.thousandths:
+            raise FieldError(("target",), "give `value` or `averageValue`.")
+        return self
 
 
 class MetricSpec(Model):
     type: Literal["Resource", "ContainerResource", "Pods", "Object", "External"]
     resource: ResourceMetric | None = None
     container_resource: ResourceMetric | None = None
+    pods: NamedMetric | None = None
+    object_: NamedMetric | None = Field(None, alias="object")
+    external: NamedMetric | None = None
+
+    @cached_property
+    def source(self) -> ResourceMetric | NamedMetric | None:
+        """The input of a saved result may lack a named metric, which then is unknown."""
+        return {
+            "Resource": self.resource,
+            "ContainerResource": self.container_resource,
+            "Pods": self.pods,
+            "Object": self.object_,
+            "External": self.external,
+        }[self.type]
+
+    @property
+    def name(self) -> str:
+        return self.source.name if self.source else self.type
 
     @property
     def modelled(self) -> ResourceMetric | None:
         """The source, if it is the CPU or memory of the pods."""
-        source = {"Resource": self.resource, "ContainerResource": self.container_resource}.get(self.type)
-        return source if source and source.name in ("cpu", "memory") else None
+        source = self.source
+        return source if isinstance(source, ResourceMetric) and source.name in ("cpu", "memory") else None
+
+    def __str__(self) -> str:
+        source = self.source
+        if not isinstance(source, ResourceMetric):
+            return f"{self.type.lower()} metric {self.name}"
+        what = f"{source.name} container resource" if source.container else f"{source.name} resource"
+        return f"{what} utilization (percentage of request)" if source.target.average_utilization else what
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -65,6 +120,8 @@ class MetricSpec(Model):
             raise FieldError(
                 ("containerResource",), "`type: ContainerResource` needs this, with a `container`."
             )
+        if self.pods and self.pods.target.average_value is None:
+            raise FieldError(("pods", "target"), "`type: Pods` needs `averageValue`.")
         return self
 
 

@@ -13,6 +13,7 @@ from ksim.api.controller_settings import ControllerSettings
 from ksim.api.errors import suggest
 from ksim.api.events import Event
 from ksim.api.expect import Expectation, Measure
+from ksim.api.external_metrics import ExternalMetric
 from ksim.api.fields import FieldError
 from ksim.api.kubelet_settings import Images, KubeletSettings
 from ksim.api.match import Match
@@ -49,6 +50,7 @@ class ScenarioSpec(StrictModel):
     arrivals: tuple[Arrivals, ...] = ()
     behaviors: tuple[Behavior, ...] = ()
     usage: str | None = None
+    external_metrics: tuple[ExternalMetric, ...] = ()
     images: Images = Field(default_factory=Images)
     patches: tuple[Patch, ...] = ()
     events: tuple[Event, ...] = ()

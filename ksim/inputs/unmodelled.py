@@ -68,7 +68,7 @@ def _of_object(tree: Tree) -> Iterator[str]:
     if tree["kind"] == "HorizontalPodAutoscaler":
         for _, metric in trees.items(tree, "spec", "metrics"):
             source = trees.get(metric, "resource") or trees.get(metric, "containerResource")
-            if trees.get(source, "name") not in ("cpu", "memory"):
-                yield f"An HPA metric of type {metric['type']} is not modelled, only CPU and memory are"
+            if source and trees.get(source, "name") not in ("cpu", "memory"):
+                yield "An HPA metric of a resource other than CPU and memory is not modelled"
     if tree["kind"] == "KubeSchedulerConfiguration" and tree.get("extenders"):
         yield "Scheduler extenders are not called"

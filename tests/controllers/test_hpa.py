@@ -160,11 +160,100 @@ def test_a_missing_target_is_named():
         play(app(), nameless)
 
 
-def test_other_metrics_get_a_warning_and_no_say():
-    queue = {
-        "type": "External",
-        "external": {"metric": {"name": "queue"}, "target": {"type": "Value", "value": 1}},
+def test_a_step_overwrites_an_older_one_that_the_other_direction_would_still_count():
+    # Up by 2, 3 and 3, each overwriting the last. So the period of the way down starts from 10 - 3, not 2.
+    behavior = {
+        "scaleUp": {"policies": [policy("Pods", 10, 15)]},
+        "scaleDown": {"stabilizationWindowSeconds": 0, "policies": [policy("Pods", 1, 600)]},
     }
-    result = play(app(replicas=3), hpa(metrics=[queue]), load={0: 9})
-    assert steps(result) == []
-    assert "External" in result.summary["warnings"][0]
+    given = [app(replicas=2), hpa(metrics=[named("External", averageValue=1)], behavior=behavior)]
+    result = play(*given, externalMetrics=queue({"steps": {0: 4, 40: 7, 70: 10, 100: 1}}), duration=300)
+    assert steps(result) == [(15, 4), (45, 7), (75, 10), (105, 10 - 3 - 1)]
+
+
+def named(kind, **target):
+    target["type"] = "Value" if "value" in target else "AverageValue"
+    return {"type": kind, kind.lower(): {"metric": {"name": "queue"}, "target": target}}
+
+
+def queue(value):
+    return [{"name": "queue", "value": value}]
+
+
+@pytest.mark.parametrize(
+    ("metric", "value", "expected"),
+    [
+        (named("External", averageValue=30), 100, [(15, 4)]),
+        (named("Object", averageValue="300m"), "1", [(15, 4)]),
+        (named("Pods", averageValue=30), 100, [(15, 4)]),
+        pytest.param(named("External", averageValue=30), 66, [], id="within tolerance"),
+        pytest.param(named("External", value=60), 90, [(15, 3), (30, 5), (45, 8)], id="ready pods times 1.5"),
+        (named("Object", value=60), 90, [(15, 3), (30, 5), (45, 8)]),
+        # 60 + t/10 passes 66 after 60 s, and 99 after 390 s.
+        (named("External", averageValue=30), {"ramp": {0: 60, 400: 100}}, [(75, 3), (405, 4)]),
+    ],
+)
+def test_named_metrics(metric, value, expected):
+    result = play(app(replicas=2), hpa(most=8, metrics=[metric]), externalMetrics=queue(value))
+    assert steps(result) == expected
+    assert result.summary["warnings"] == []
+
+
+def test_a_value_multiplies_only_the_ready_pods():
+    given = [app(replicas=2), hpa(metrics=[named("External", value=60)])]
+    result = play(*given, externalMetrics=queue({"steps": {0: 60, 100: 90}}), behavior={"startup": 50})
+    assert steps(result)[:2] == [(105, 3), (165, 5)]
+
+
+def test_a_metric_can_come_from_a_file(tmp_path):
+    (tmp_path / "queue.csv").write_text("time,depth\n0,60\n100,120\n")
+    given = [app(replicas=2), hpa(metrics=[named("External", averageValue=30)])]
+    assert steps(play(*given, externalMetrics=queue({"steps": str(tmp_path / "queue.csv")}))) == [(105, 4)]
+
+
+def test_a_metric_that_nothing_gives_holds_it_and_is_said():
+    metrics = [resource_metric("cpu", averageUtilization=50), named("External", value=1)]
+    misspelt = [{"name": "qeueu", "value": 1}]
+    result = play(app(replicas=3), hpa(metrics=metrics), load={0: 2, 60: 0.1}, externalMetrics=misspelt)
+    assert steps(result) == [(15, 4)]
+    assert "Deployment/web (queue)" in str(result.summary["assumed"])
+    assert "qeueu" in result.summary["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("metric", "values", "message"),
+    [
+        (named("Pods", value=1), queue(1), "needs `averageValue`"),
+        (named("External", value=0), queue(1), "above 0"),
+        (named("External", value=1), queue(-1), "negative"),
+        (named("External", value=1), queue(1) + queue(2), "two items"),
+    ],
+)
+def test_mistakes_in_named_metrics(metric, values, message):
+    with pytest.raises(ksim.InputError, match=message):
+        play(app(), hpa(metrics=[metric]), externalMetrics=values)
+
+
+def test_it_measures_the_pods_of_others_that_its_selector_matches():
+    # Two of its own and four of the canary's use all their request, so six pods ask for twelve.
+    canary = deployment("canary", 4, template(labels={"app": "web", "track": "canary"}))
+    canary["spec"]["selector"] = {"matchLabels": {"track": "canary"}}
+    given = [app(replicas=2), canary, hpa(behavior={"scaleUp": {"policies": [policy("Pods", 50, 15)]}})]
+    assert steps(play(*given, behavior={"cpu": 1}, duration=20)) == [(15, 12)]
+    rival = [{"at": 100, "do": "delete", "target": "HorizontalPodAutoscaler/canary"}]
+    assert steps(play(*given, hpa("canary"), behavior={"cpu": 1}, events=rival, duration=110)) == [(105, 12)]
+
+
+@pytest.mark.parametrize(
+    ("requests", "expected"),
+    [
+        pytest.param({"memory": "1Gi"}, [(15, 3)], id="768Mi of the pod's 1Gi"),
+        pytest.param({"cpu": 1}, [(15, 4)], id="of what the containers ask for, though one asks for none"),
+    ],
+)
+def test_pod_level_requests_count_in_place_of_the_containers(requests, expected):
+    containers = [container("main", memory="768Mi"), container("proxy")]
+    pods = template(containers=containers, resources={"requests": requests})
+    metrics = [resource_metric("memory", averageUtilization=50)]
+    given = [deployment("web", 2, pods), hpa(metrics=metrics)]
+    assert steps(play(*given, behavior={"memory": "384Mi"}, duration=20)) == expected

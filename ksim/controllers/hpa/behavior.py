@@ -1,13 +1,10 @@
 """From the replicas that the metrics ask for to those that are set: stabilisation and rate limits."""
 
-from collections import deque
 from collections.abc import Iterator
 from math import ceil, inf
 
-from ksim.api.hpa import HorizontalPodAutoscalerSpec, ScalingPolicy, ScalingRules
+from ksim.api.hpa import HorizontalPodAutoscalerSpec, ScalingBehavior, ScalingPolicy, ScalingRules
 from ksim.cluster.clock import rounded
-
-_LONGEST_PERIOD = 1800
 
 
 class History:
@@ -17,17 +14,35 @@ class History:
         self._default_window = downscale_stabilization
         self._recommended: dict[int, float] = {}
         """When each count was last recommended."""
-        self._changes: deque[tuple[float, int]] = deque()
+        self._scale_ups: list[tuple[float, int]] = []
+        self._scale_downs: list[tuple[float, int]] = []
+        """Times, and changes with their sign."""
+
+    def record_initial_recommendation(self, replicas: int, time: float) -> None:
+        if not self._recommended:
+            self.recommend(replicas, time)
 
     def recommend(self, replicas: int, time: float) -> None:
         self._recommended[replicas] = time
 
-    def note_change(self, change: int, now: float) -> None:
-        self._changes.append((now, change))
-        while self._changes[0][0] + _LONGEST_PERIOD < now:
-            self._changes.popleft()
+    def store_scale_event(self, behavior: ScalingBehavior | None, change: int, now: float) -> None:
+        """It overwrites one that its own direction is done with, though the other might still count that."""
+        if behavior is None:
+            return
+        events = self._scale_ups if change > 0 else self._scale_downs
+        rules = behavior.scale_up if change > 0 else behavior.scale_down
+        cutoff = rounded(now - max(policy.period_seconds for policy in rules.policies))
+        outdated = [index for index, (time, _) in enumerate(events) if time <= cutoff]
+        if outdated:
+            events[outdated[-1]] = now, change
+        else:
+            events.append((now, change))
 
-    def normalize(self, spec: HorizontalPodAutoscalerSpec, current: int, now: float) -> int:
+    @property
+    def _changes(self) -> list[tuple[float, int]]:
+        return self._scale_ups + self._scale_downs
+
+    def normalize_desired_replicas(self, spec: HorizontalPodAutoscalerSpec, current: int, now: float) -> int:
         """Return the replicas to set, once this sync's recommendation is in."""
         up, down = self._windows(spec)
         self._recommended = dict(self._within(max(up, down), now))
