@@ -153,7 +153,7 @@ def _priority_classes(loaded: Loaded) -> Iterator[str]:
 
 
 def _matches(spec: ScenarioSpec, loaded: Loaded) -> Iterator[tuple[FieldPath, Match]]:
-    for section in ("behaviors", "patches", "expect", "externalMetrics"):
+    for section in ("behaviors", "patches", "expect"):
         for index, item in enumerate(getattr(spec, section)):
             of_events = section == "expect" and item.metric.table == "events"
             if not (of_events and _has_events_of_its_own(item.match, loaded)):
