@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ksim.api.errors import InputError, PluginError, SimulationError
-    from ksim.api.loaded import Scenario
-    from ksim.api.quantity import Bytes, Millicores
-    from ksim.api.units import Duration
+    from ksim.api.scenario.loaded import Scenario
+    from ksim.api.values.quantity import Bytes, Millicores
+    from ksim.api.values.units import Duration
     from ksim.cluster.records import Pod
     from ksim.explaining import explain
     from ksim.inputs import load
+    from ksim.reports.page import report
     from ksim.results import Result
     from ksim.scheduler.explain.explanation import Explanation
     from ksim.scheduler.framework.interface import (
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from ksim.scheduler.preemption.policy import PreemptionPolicy
     from ksim.scheduler.preemption.view import ClusterView
     from ksim.simulation import Simulation, run
-    from ksim.studies import Comparison, Sizing, Sweep, compare, report, size, sweep
+    from ksim.studies import Comparison, Sizing, Sweep, compare, size, sweep
 
 __all__ = [
     "Bytes",
@@ -68,9 +69,9 @@ __all__ = [
 # Names are imported on first use, so that `ksim --help` loads none of the heavy libraries.
 _MODULES = {
     "api.errors": ("InputError", "PluginError", "SimulationError"),
-    "api.loaded": ("Scenario",),
-    "api.quantity": ("Bytes", "Millicores"),
-    "api.units": ("Duration",),
+    "api.scenario.loaded": ("Scenario",),
+    "api.values.quantity": ("Bytes", "Millicores"),
+    "api.values.units": ("Duration",),
     "cluster.records": ("Pod",),
     "inputs": ("load",),
     "results": ("Result",),
@@ -90,7 +91,8 @@ _MODULES = {
     "scheduler.preemption.view": ("ClusterView",),
     "simulation": ("Simulation", "run"),
     "explaining": ("explain",),
-    "studies": ("Comparison", "Sizing", "Sweep", "compare", "report", "size", "sweep"),
+    "studies": ("Comparison", "Sizing", "Sweep", "compare", "size", "sweep"),
+    "reports.page": ("report",),
 }
 
 if not TYPE_CHECKING:

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 
-from ksim.api.batch import QUEUE_NAME, Job
+from ksim import bootstrap
 from ksim.api.errors import InputError, suggest
-from ksim.api.loaded import Scenario
+from ksim.api.kubernetes.batch import QUEUE_NAME, Job
 from ksim.api.phrases import some_of
-from ksim.api.units import parse_duration
-from ksim.cluster import bootstrap
-from ksim.cluster.apiserver.quota import Quotas
+from ksim.api.scenario.loaded import Scenario
+from ksim.api.values.units import parse_duration
+from ksim.cluster.cache.peers import Ints
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.peers import Ints
+from ksim.cluster.quota import Quotas
 from ksim.cluster.records import Pod, Record, Subject
 from ksim.cluster.volumes import claims_of, is_bound
 from ksim.node import Programs

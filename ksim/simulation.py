@@ -8,22 +8,22 @@ from numbers import Integral
 
 import simpy
 
-from ksim.api.annotations import noting_annotations
+from ksim import bootstrap
 from ksim.api.errors import InputError
-from ksim.api.loaded import Scenario
+from ksim.api.kubernetes.annotations import noting_annotations
 from ksim.api.notes import Notes
-from ksim.api.units import parse_duration
+from ksim.api.scenario.loaded import Scenario
+from ksim.api.values.units import parse_duration
 from ksim.autoscaler import ClusterAutoscaler
-from ksim.cluster import bootstrap
-from ksim.cluster.clock import rounded
 from ksim.cluster.cluster import Cluster
 from ksim.controllers import start_controllers
+from ksim.engine.clock import rounded
+from ksim.engine.kernel import Kernel
 from ksim.inputs import derive
 from ksim.node import Kubelets, Programs
 from ksim.results import Recorder, Result
 from ksim.results.expect import last_moment
 from ksim.scheduler import Explainer, PluginSource, Scheduler
-from ksim.scheduler.kernel import Kernel
 from ksim.world import EventChecker, PoolCloud, Unplayed, hold_until, start_world
 
 Progress = Callable[[float, float | None], object]

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import pytest
 
 import ksim
-from ksim.api.scenario import ScenarioSpec
+from ksim.api.scenario.spec import ScenarioSpec
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -249,7 +249,7 @@ def test_columns_that_no_run_reads_are_not_saved(tmp_path):
 
 
 def test_each_annotation_whose_value_a_component_reads_is_saved():
-    from ksim.api.annotations import is_read
+    from ksim.api.kubernetes.annotations import is_read
 
     package, keys = Path(ksim.__file__).parent, set()
     # The keys that a module means, if it goes through them all.

@@ -9,8 +9,8 @@ import typer
 
 import ksim
 import ksim.figures
-from ksim.api.events import NodeChoice
-from ksim.api.scenario import ScenarioSpec
+from ksim.api.scenario.events import NodeChoice
+from ksim.api.scenario.spec import ScenarioSpec
 from ksim.cli.app import app
 from ksim.cluster.records import Work
 from ksim.scheduler.framework.interface import Handle

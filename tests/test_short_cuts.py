@@ -8,8 +8,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import ksim
-from ksim.cluster.snapshot import Column, Snapshot
-from ksim.scheduler import kernel
+from ksim.cluster.cache.snapshot import Column, Snapshot
+from ksim.engine import kernel
 from ksim.scheduler.diagnosis import Diagnoser
 from ksim.scheduler.framework.builtin import Profile
 from ksim.scheduler.gangs.backlog import GangBacklog

@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import inf
 
-from ksim.api.node import Taint
+from ksim.api.kubernetes.node import Taint
 from ksim.autoscaler.drainability import counted_pods, must_move
 from ksim.autoscaler.groups import STATUS
 from ksim.autoscaler.planner import TO_BE_DELETED, Unneeded
 from ksim.autoscaler.simulator import is_daemon
 from ksim.autoscaler.ticker import Ticker
-from ksim.cluster.apiserver.eviction import evict
-from ksim.cluster.clock import Phase, rounded
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.eviction import evict
 from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node, Pod
+from ksim.engine.clock import Phase, rounded
 
 _CANDIDATE = Taint(key="DeletionCandidateOfClusterAutoscaler", effect="PreferNoSchedule")
 _RETRY_PERIOD, _POLL_PERIOD, _HEADROOM = 10.0, 5.0, 30.0

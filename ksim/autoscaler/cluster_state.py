@@ -1,13 +1,13 @@
 """What has been ordered, what has arrived, and what is in good health: upstream's ClusterStateRegistry."""
 
-from ksim.api.quantity import CPU, MEMORY
-from ksim.api.units import format_duration
+from ksim.api.values.quantity import CPU, MEMORY
+from ksim.api.values.units import format_duration
 from ksim.autoscaler.groups import STATUS, NodeGroup, Pool
 from ksim.autoscaler.ticker import Ticker
-from ksim.cluster.clock import Hold
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node
+from ksim.engine.clock import Hold
 
 _STARTUP_TIME = 900.0
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from ksim.api.units import format_duration
+from ksim.api.values.units import format_duration
 from ksim.autoscaler.simulator import is_daemon, is_mirror
 from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.apiserver.budgets import Budget

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from ksim.api.quantity import CPU, GPU, MEMORY
+from ksim.api.values.quantity import CPU, GPU, MEMORY
 from ksim.autoscaler.cluster_state import ClusterStateRegistry
 from ksim.autoscaler.drainability import Reason, counted_pods
 from ksim.autoscaler.simulator import is_daemon

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ksim.api.node import HOSTNAME
-from ksim.api.quantity import CPU, MEMORY
+from ksim.api.kubernetes.node import HOSTNAME
+from ksim.api.values.quantity import CPU, MEMORY
 from ksim.autoscaler.groups import NodeGroup
 from ksim.autoscaler.simulator import Simulator
-from ksim.cluster.peers import Mask
+from ksim.cluster.cache.peers import Mask
 from ksim.cluster.records import Node, Pod
 
 EquivalenceGroup = list[Pod]

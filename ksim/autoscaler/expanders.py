@@ -8,8 +8,8 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-from ksim.api.config_map import ConfigMap
-from ksim.api.quantity import CPU, GPU, MEMORY
+from ksim.api.kubernetes.config_map import ConfigMap
+from ksim.api.values.quantity import CPU, GPU, MEMORY
 from ksim.autoscaler.estimator import Option
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Record

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import ClassVar
 
-from ksim.api.pools import Autoscale
-from ksim.cluster.clock import Timer
-from ksim.cluster.draws import Stream
+from ksim.api.scenario.pools import Autoscale
 from ksim.cluster.records import Node
+from ksim.engine.clock import Timer
+from ksim.engine.draws import Stream
 
 
 class Status:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from operator import attrgetter
 
-from ksim.api.quantity import GPU
-from ksim.api.units import format_duration, parse_duration
+from ksim.api.values.quantity import GPU
+from ksim.api.values.units import format_duration, parse_duration
 from ksim.autoscaler.cluster_state import ClusterStateRegistry
 from ksim.autoscaler.estimator import EquivalenceGroup
 from ksim.autoscaler.simulator import Simulator, is_daemon, is_mirror

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple
 
-from ksim.api.node import Taint
-from ksim.api.units import format_duration
+from ksim.api.kubernetes.node import Taint
+from ksim.api.values.units import format_duration
 from ksim.autoscaler.cluster_state import ClusterStateRegistry
 from ksim.autoscaler.drainability import Drainability, Reason, counted_pods, must_move
 from ksim.autoscaler.eligibility import Eligibility
 from ksim.autoscaler.groups import Pool
 from ksim.autoscaler.simulator import Simulator
 from ksim.autoscaler.ticker import Ticker
-from ksim.cluster.clock import rounded
+from ksim.cluster.cache.peers import Mask
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.peers import Mask
 from ksim.cluster.records import Node, Pod, Stuck
+from ksim.engine.clock import rounded
 
 TO_BE_DELETED = Taint(key="ToBeDeletedByClusterAutoscaler", effect="NoSchedule")
 _NO_PLACE = "NoPlaceToMovePods"

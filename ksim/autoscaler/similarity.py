@@ -1,8 +1,8 @@
 """Whether the nodes of two pools are alike enough for `balanceSimilarNodeGroups`."""
 
-from ksim.api.autoscaler_settings import AutoscalerSettings
-from ksim.api.node import BETA_REGION, HOSTNAME, REGION
-from ksim.api.quantity import MEMORY
+from ksim.api.kubernetes.node import BETA_REGION, HOSTNAME, REGION
+from ksim.api.scenario.autoscaler_settings import AutoscalerSettings
+from ksim.api.values.quantity import MEMORY
 from ksim.autoscaler.simulator import NodeTemplate
 
 _OWN_TO_A_GROUP = (

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ksim.api.workloads import MIRROR, DaemonSet
+from ksim.api.kubernetes.workloads import MIRROR, DaemonSet
 from ksim.autoscaler.groups import NodeGroup
+from ksim.cluster.cache.peers import Mask
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.daemons import daemon_fit, daemon_template
-from ksim.cluster.peers import Mask
 from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node, Pod, Record
 from ksim.cluster.template import Template

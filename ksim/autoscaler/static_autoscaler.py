@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from math import inf
 
-from ksim.api.policy import PodDisruptionBudget
-from ksim.api.scheduling import Namespace
-from ksim.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
-from ksim.api.units import format_duration
-from ksim.api.workloads import DaemonSet
+from ksim.api.kubernetes.policy import PodDisruptionBudget
+from ksim.api.kubernetes.scheduling import Namespace
+from ksim.api.kubernetes.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from ksim.api.kubernetes.workloads import DaemonSet
+from ksim.api.values.units import format_duration
 from ksim.autoscaler.actuator import Actuator
 from ksim.autoscaler.cluster_state import ClusterStateRegistry
 from ksim.autoscaler.groups import STATUS
@@ -16,10 +16,10 @@ from ksim.autoscaler.pending import PendingPods, ScaleUpStatus
 from ksim.autoscaler.planner import Planner
 from ksim.autoscaler.simulator import Simulator
 from ksim.autoscaler.ticker import Ticker
-from ksim.cluster.clock import Hold
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node, Pod, Stuck, Subject
+from ksim.engine.clock import Hold
 from ksim.scheduler import Scheduler
 
 _READS = (

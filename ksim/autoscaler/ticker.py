@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from math import inf
 
-from ksim.cluster.clock import Clock, Hold, Phase, Timer, Waker, rounded
-from ksim.cluster.grid import next_tick
+from ksim.engine.clock import Clock, Hold, Phase, Timer, Waker, rounded
+from ksim.engine.grid import next_tick
 
 _MOMENT = 1e-6
 

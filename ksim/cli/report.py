@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import ksim
 from ksim.cli.study_options import Baseline, Folders, Metrics
 from ksim.cli.terminal import say
 
@@ -19,8 +20,6 @@ def report(
     baseline: Baseline = None,
 ) -> None:
     """Write one self-contained HTML page."""
-    from ksim import studies
-
     target = out / "report.html" if out and not out.suffix else out or folders[0] / "report.html"
-    studies.report(*folders, out=target, metrics=metrics, baseline=baseline)
+    ksim.report(*folders, out=target, metrics=metrics, baseline=baseline)
     say(str(target))

@@ -7,7 +7,7 @@ def schema() -> None:
     """Print the JSON Schema of Scenario, for editors."""
     from pydantic.json_schema import GenerateJsonSchema, NoDefault
 
-    from ksim.api.scenario import ScenarioSpec
+    from ksim.api.scenario.spec import ScenarioSpec
 
     class WithoutDefaults(GenerateJsonSchema):
         """The models hold their defaults parsed, which is not how they are written."""

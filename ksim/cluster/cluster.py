@@ -6,25 +6,25 @@ from itertools import count
 from typing import Any
 
 from ksim.api.errors import InputError
-from ksim.api.loaded import Scenario
-from ksim.api.node import Taint
+from ksim.api.kubernetes.node import Taint
+from ksim.api.kubernetes.scheduling import Namespace
+from ksim.api.kubernetes.storage import PersistentVolumeClaim
+from ksim.api.kubernetes.workloads import MOST_PODS
 from ksim.api.notes import Notes
-from ksim.api.scheduling import Namespace
-from ksim.api.storage import PersistentVolumeClaim
-from ksim.api.workloads import MOST_PODS
+from ksim.api.scenario.loaded import Scenario
 from ksim.cluster import volumes
 from ksim.cluster.apiserver.admission import Admission, Forbidden
 from ksim.cluster.apiserver.budgets import Budgets
-from ksim.cluster.clock import Clock
-from ksim.cluster.draws import Quantile, Stream
+from ksim.cluster.cache.pod_index import PodIndex
+from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.names import Names
-from ksim.cluster.pod_index import PodIndex
 from ksim.cluster.records import FAILED, RUNNING, Health, Node, Pod, Record, Subject, TopOwner, Work
 from ksim.cluster.size import Amounts
-from ksim.cluster.snapshot import Snapshot
 from ksim.cluster.store import Store
 from ksim.cluster.template import Template
 from ksim.cluster.watches import NodeBefore, PodWatchers, Watches
+from ksim.engine.clock import Clock
+from ksim.engine.draws import Quantile, Stream
 
 
 class Cluster:

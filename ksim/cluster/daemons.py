@@ -1,9 +1,9 @@
 """What a DaemonSet's pods look like, and which nodes get one."""
 
-from ksim.api.node import MEMORY_PRESSURE, NOT_READY, UNREACHABLE, UNSCHEDULABLE
-from ksim.api.placement import NodeAffinity, Toleration
-from ksim.api.selectors import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
-from ksim.api.workloads import DaemonSet
+from ksim.api.kubernetes.node import MEMORY_PRESSURE, NOT_READY, UNREACHABLE, UNSCHEDULABLE
+from ksim.api.kubernetes.placement import NodeAffinity, Toleration
+from ksim.api.kubernetes.selectors import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
+from ksim.api.kubernetes.workloads import DaemonSet
 from ksim.cluster.records import Node
 from ksim.cluster.rules import NodeRules, Rules, node_rules
 from ksim.cluster.template import Template

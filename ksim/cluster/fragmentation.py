@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ksim.api.quantity import CPU
-from ksim.cluster.draws import Floats
+from ksim.api.values.quantity import CPU
+from ksim.cluster.cache.peers import Ints, Mask
 from ksim.cluster.gpus import WHOLE, Need
-from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import NodeRules, node_rules
+from ksim.engine.draws import Floats
 
 COVERAGE = 0.95
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ksim.api.quantity import GPU
+from ksim.api.values.quantity import GPU
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.size import Size
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
-from ksim.api.distributions import Distribution
-from ksim.cluster.draws import Floats
+from ksim.api.values.distributions import Distribution
 from ksim.cluster.records import Node, Pod, TopOwner
-from ksim.cluster.series import Series
+from ksim.engine.draws import Floats
+from ksim.engine.series import Series
 
 
 class Use(NamedTuple):

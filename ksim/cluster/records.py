@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
-from ksim.api import node as api
-from ksim.api.annotations import Annotations
 from ksim.api.base import KubeObject
-from ksim.api.selectors import Selector
+from ksim.api.kubernetes import node as api
+from ksim.api.kubernetes.annotations import Annotations
+from ksim.api.kubernetes.selectors import Selector
 from ksim.cluster.size import Amounts, Probes
 from ksim.cluster.template import Template
 

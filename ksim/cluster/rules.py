@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from ksim.api.node import Taint
-from ksim.api.placement import (
+from ksim.api.kubernetes.node import Taint
+from ksim.api.kubernetes.placement import (
     NodeAffinity,
     PodAffinity,
     PodAffinityTerm,
     Toleration,
     TopologySpreadConstraint,
 )
-from ksim.api.pod import PodSpec
-from ksim.api.selectors import NOTHING, LabelSelector, Requirement, Selector
+from ksim.api.kubernetes.pod import PodSpec
+from ksim.api.kubernetes.selectors import NOTHING, LabelSelector, Requirement, Selector
 
 ANY_ADDRESS = "0.0.0.0"
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import NamedTuple
 
-from ksim.api import pod as api
-from ksim.api.quantity import CPU, MEMORY
+from ksim.api.kubernetes import pod as api
+from ksim.api.values.quantity import CPU, MEMORY
 
 _NONE: Mapping[str, int] = {}
 _SCORED_IF_MISSING: Mapping[str, int] = {CPU: 100, MEMORY: 200 * 2**20}

@@ -6,10 +6,10 @@ from itertools import count
 from typing import Any
 
 from ksim.api.base import KubeObject
-from ksim.api.scheduling import Namespace
-from ksim.api.selectors import LabelSelector, Selector
-from ksim.cluster.clock import Clock
+from ksim.api.kubernetes.scheduling import Namespace
+from ksim.api.kubernetes.selectors import LabelSelector, Selector
 from ksim.cluster.records import K, Record, TopOwner
+from ksim.engine.clock import Clock
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ksim.api.base import ObjectMeta
-from ksim.api.pod import PodSpec
-from ksim.api.selectors import Selector
+from ksim.api.kubernetes.pod import PodSpec
+from ksim.api.kubernetes.selectors import Selector
 from ksim.cluster.rules import NodeRules, Rules, node_rules
 from ksim.cluster.size import Size
 

@@ -3,9 +3,15 @@
 import re
 from collections.abc import Mapping
 
-from ksim.api.selectors import Requirement, Selector
-from ksim.api.storage import ClaimReference, CSIDriver, PersistentVolume, PersistentVolumeClaim, StorageClass
-from ksim.cluster.pod_index import PodIndex
+from ksim.api.kubernetes.selectors import Requirement, Selector
+from ksim.api.kubernetes.storage import (
+    ClaimReference,
+    CSIDriver,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+)
+from ksim.cluster.cache.pod_index import PodIndex
 from ksim.cluster.records import K, Pod, Record
 from ksim.cluster.store import Store
 

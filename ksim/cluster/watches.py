@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ksim.api.node import Taint
+from ksim.api.kubernetes.node import Taint
 from ksim.cluster.records import Action, Node, Pod, Record, Stuck, Subject, TopOwner, Work
 from ksim.cluster.size import Amounts
 from ksim.cluster.template import Template

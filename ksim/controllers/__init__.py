@@ -3,13 +3,20 @@
 from collections import Counter
 from functools import partial
 
-from ksim.api.arrivals import GANG
-from ksim.api.batch import CronJob, Job
-from ksim.api.gangs import VolcanoJob
-from ksim.api.workloads import DaemonSet, Deployment, ReplicaSet, ReplicationController, StandIn, StatefulSet
-from ksim.cluster.apiserver.quota import Quotas
+from ksim.api.kubernetes.batch import CronJob, Job
+from ksim.api.kubernetes.gangs import VolcanoJob
+from ksim.api.kubernetes.workloads import (
+    DaemonSet,
+    Deployment,
+    ReplicaSet,
+    ReplicationController,
+    StandIn,
+    StatefulSet,
+)
+from ksim.api.scenario.arrivals import GANG
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Meter
+from ksim.cluster.quota import Quotas
 from ksim.cluster.records import Record, TopOwner
 from ksim.controllers.adoption import Adoption
 from ksim.controllers.attach_detach import AttachDetachController

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from ksim.cluster.clock import Phase, Waker
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, Record
+from ksim.engine.clock import Phase, Waker
 
 Accepts = Callable[[Pod], bool]
 

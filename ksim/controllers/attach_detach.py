@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ksim.api.node import OUT_OF_SERVICE
-from ksim.api.storage import PersistentVolumeClaim
-from ksim.api.units import format_duration
+from ksim.api.kubernetes.node import OUT_OF_SERVICE
+from ksim.api.kubernetes.storage import PersistentVolumeClaim
+from ksim.api.values.units import format_duration
 from ksim.cluster import volumes
-from ksim.cluster.clock import Hold, rounded
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Health, Node, Pod, Stuck, Subject, TopOwner
-from ksim.cluster.workqueue import WorkQueue
+from ksim.engine.clock import Hold, rounded
+from ksim.engine.workqueue import WorkQueue
 
 _MAX_WAIT_FOR_UNMOUNT = 360.0
 

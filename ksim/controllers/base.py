@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Generic, TypeVar
 
 from ksim.api.errors import InputError
+from ksim.api.kubernetes.workloads import MOST_PODS, REVISION, Workload
 from ksim.api.phrases import counted
 from ksim.api.secrecy import digest
-from ksim.api.workloads import MOST_PODS, REVISION, Workload
 from ksim.cluster.apiserver.errors import Forbidden
-from ksim.cluster.clock import Timer, rounded
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import K, Pod, Record, Stuck, Work
 from ksim.cluster.template import Template
-from ksim.cluster.workqueue import WorkQueue
+from ksim.engine.clock import Timer, rounded
+from ksim.engine.workqueue import WorkQueue
 
 W = TypeVar("W", bound=Workload)
 M = TypeVar("M", bound="Manager[Any]")

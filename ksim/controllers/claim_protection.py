@@ -1,10 +1,10 @@
 """The PVC protection controller: a deleted claim goes once no pod on a node uses it."""
 
-from ksim.api.storage import PersistentVolumeClaim
-from ksim.cluster.clock import Phase, Waker
+from ksim.api.kubernetes.storage import PersistentVolumeClaim
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, Record
 from ksim.cluster.volumes import is_in_use
+from ksim.engine.clock import Phase, Waker
 
 
 class ClaimProtectionController:

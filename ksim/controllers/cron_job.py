@@ -2,12 +2,12 @@
 
 import math
 
-from ksim.api.batch import CronJob, Job
-from ksim.api.cron import parse_schedule
-from ksim.cluster.clock import Hold
+from ksim.api.kubernetes.batch import CronJob, Job
+from ksim.api.values.cron import parse_schedule
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Record, Stuck
 from ksim.controllers.base import Manager, Queue
+from ksim.engine.clock import Hold
 
 
 class CronJobManager(Manager[CronJob]):

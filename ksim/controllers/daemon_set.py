@@ -2,16 +2,16 @@
 
 from collections import OrderedDict
 
+from ksim.api.kubernetes.workloads import REVISION, DaemonSet
 from ksim.api.phrases import counted
-from ksim.api.workloads import REVISION, DaemonSet
 from ksim.cluster.apiserver.errors import Forbidden
-from ksim.cluster.clock import Hold, rounded
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.daemons import daemon_fit, daemon_template, pinned, pinned_node
 from ksim.cluster.records import FAILED, Node, Pod, Record, Stuck
 from ksim.cluster.watches import NodeBefore
 from ksim.controllers.adoption import Adoption
 from ksim.controllers.base import Queue, RevisionedManager, condition_of
+from ksim.engine.clock import Hold, rounded
 
 _FIRST_DELAY, _LONGEST_DELAY = 1.0, 900.0
 

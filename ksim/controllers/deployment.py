@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
+from ksim.api.kubernetes.workloads import Deployment, ReplicaSet
 from ksim.api.phrases import counted
-from ksim.api.workloads import Deployment, ReplicaSet
 from ksim.cluster.apiserver.edits import scaled
-from ksim.cluster.clock import Hold, rounded
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Record, Stuck
 from ksim.controllers.base import Controller, Manager, Queue, condition_of
 from ksim.controllers.deletion_order import DeletionOrder
 from ksim.controllers.replica_set import ReplicaSetManager
+from ksim.engine.clock import Hold, rounded
 
 _ANNOTATION = "deployment.kubernetes.io/"
 

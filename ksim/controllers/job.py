@@ -6,16 +6,16 @@ from functools import cached_property
 from heapq import nsmallest
 from typing import NamedTuple
 
-from ksim.api.arrivals import ARRIVAL
-from ksim.api.batch import COMPLETION_INDEX, QUEUE_NAME, CronJob, Job, JobCondition, JobStatus
+from ksim.api.kubernetes.batch import COMPLETION_INDEX, QUEUE_NAME, CronJob, Job, JobCondition, JobStatus
+from ksim.api.scenario.arrivals import ARRIVAL
 from ksim.cluster.apiserver.errors import Forbidden
-from ksim.cluster.clock import Hold, rounded
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import SUCCEEDED, Pod, Record, Stuck, TopOwner, Work
 from ksim.cluster.template import Template
 from ksim.controllers.base import Manager, Queue, condition_of
 from ksim.controllers.deletion_order import readiness_rank
 from ksim.controllers.job_tally import Tally
+from ksim.engine.clock import Hold, rounded
 
 _BATCH_PERIOD = 1.0
 _BUILT_IN = ("", "kubernetes.io/job-controller")

@@ -2,14 +2,14 @@
 
 from collections import Counter
 
-from ksim.api.arrivals import GANG
-from ksim.api.batch import Job
-from ksim.cluster.clock import rounded
+from ksim.api.kubernetes.batch import Job
+from ksim.api.scenario.arrivals import GANG
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import SUCCEEDED, Pod, Record, TopOwner, Work
 from ksim.cluster.template import Template
 from ksim.controllers.base import Queue
 from ksim.controllers.job import JobManager
+from ksim.engine.clock import rounded
 
 
 class GangManager(JobManager):

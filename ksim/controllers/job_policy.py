@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator
 
-from ksim.api.batch import OnExitCodes, PodFailurePolicy, SuccessPolicy, parse_indexes
+from ksim.api.kubernetes.batch import OnExitCodes, PodFailurePolicy, SuccessPolicy, parse_indexes
 from ksim.cluster.records import Pod
 
 

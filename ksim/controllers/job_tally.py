@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from heapq import heappop, heappush
 
-from ksim.api.batch import JobSpec, JobStatus, parse_indexes
-from ksim.cluster.clock import rounded
+from ksim.api.kubernetes.batch import JobSpec, JobStatus, parse_indexes
 from ksim.cluster.records import Pod
 from ksim.controllers.job_policy import SuccessRules, failure_action
+from ksim.engine.clock import rounded
 
 _FIRST_DELAY, _LONGEST_DELAY = 10.0, 600.0
 

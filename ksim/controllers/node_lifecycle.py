@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ksim.api import node as api
-from ksim.api.node import MEMORY_PRESSURE, NOT_READY, UNREACHABLE, UNSCHEDULABLE, Effect, Taint
-from ksim.cluster.clock import Phase, Timer, Waker, rounded
+from ksim.api.kubernetes import node as api
+from ksim.api.kubernetes.node import MEMORY_PRESSURE, NOT_READY, UNREACHABLE, UNSCHEDULABLE, Effect, Taint
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.grid import next_tick
 from ksim.cluster.records import Health, Node, Stuck
+from ksim.engine.clock import Phase, Timer, Waker, rounded
+from ksim.engine.grid import next_tick
 
 _LEASE_PERIOD = 10.0
 _EXCLUDE_DISRUPTION = "node.kubernetes.io/exclude-disruption"

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from ksim.api.base import ObjectMeta
-from ksim.api.node import BETA_ZONE, HOSTNAME, ZONE
-from ksim.api.pod import ClaimTemplate
-from ksim.api.selectors import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
-from ksim.api.storage import (
+from ksim.api.kubernetes.node import BETA_ZONE, HOSTNAME, ZONE
+from ksim.api.kubernetes.pod import ClaimTemplate
+from ksim.api.kubernetes.selectors import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
+from ksim.api.kubernetes.storage import (
     CSINode,
     CSISource,
     PersistentVolume,
@@ -20,7 +20,7 @@ from ksim.cluster import volumes
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod, Record
 from ksim.cluster.volumes import BIND_COMPLETED, RESERVED, SELECTED_NODE
-from ksim.cluster.workqueue import WorkQueue
+from ksim.engine.workqueue import WorkQueue
 
 ClaimRecord = Record[PersistentVolumeClaim]
 

@@ -2,11 +2,11 @@
 
 import heapq
 
-from ksim.api.node import OUT_OF_SERVICE
-from ksim.cluster.clock import Hold, Phase, Timer
+from ksim.api.kubernetes.node import OUT_OF_SERVICE
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.grid import next_tick
 from ksim.cluster.records import Node, Pod
+from ksim.engine.clock import Hold, Phase, Timer
+from ksim.engine.grid import next_tick
 
 _PERIOD = 20.0
 _QUARANTINE = 40.0

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ksim.api.workloads import Deployment, ReplicaSet, ReplicationController
+from ksim.api.kubernetes.workloads import Deployment, ReplicaSet, ReplicationController
 from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, Record

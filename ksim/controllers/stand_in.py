@@ -1,6 +1,6 @@
 """Replaces the pods of a dump whose owner ksim has no controller for: static pods, and operators' pods."""
 
-from ksim.api.workloads import StandIn
+from ksim.api.kubernetes.workloads import StandIn
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import FAILED, Health, Node, Pod, Record
 from ksim.controllers.base import Manager, Queue

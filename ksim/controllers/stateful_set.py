@@ -3,11 +3,11 @@
 from bisect import bisect_left
 
 from ksim.api.base import ObjectMeta
-from ksim.api.storage import PersistentVolumeClaim
-from ksim.api.workloads import POD_INDEX, POD_NAME, REVISION, StatefulSet, ordinal_of
+from ksim.api.kubernetes.storage import PersistentVolumeClaim
+from ksim.api.kubernetes.workloads import POD_INDEX, POD_NAME, REVISION, StatefulSet, ordinal_of
 from ksim.cluster.apiserver.errors import Forbidden
-from ksim.cluster.apiserver.quota import Quotas
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.quota import Quotas
 from ksim.cluster.records import FAILED, Pod, Record, Stuck
 from ksim.cluster.size import Size
 from ksim.cluster.template import Template

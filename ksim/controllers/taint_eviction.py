@@ -2,13 +2,13 @@
 
 import math
 
-from ksim.api.node import Taint
-from ksim.api.placement import Toleration
-from ksim.api.units import LONGEST_DURATION
-from ksim.cluster.clock import Phase, Timer
+from ksim.api.kubernetes.node import Taint
+from ksim.api.kubernetes.placement import Toleration
+from ksim.api.values.units import LONGEST_DURATION
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
-from ksim.cluster.workqueue import WorkQueue
+from ksim.engine.clock import Phase, Timer
+from ksim.engine.workqueue import WorkQueue
 
 _REASON = "TaintManagerEviction"
 _SHORTEST_STAY = 1.0

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ksim.api.gangs import GROUP_NAME, PodGroupSpec, Task, VolcanoJob, VolcanoPodGroup
+from ksim.api.kubernetes.gangs import GROUP_NAME, PodGroupSpec, Task, VolcanoJob, VolcanoPodGroup
 from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import FAILED, SUCCEEDED, Pod, Record, Work

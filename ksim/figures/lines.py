@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from ksim.cluster.draws import Floats
-from ksim.cluster.series import Series
+from ksim.engine.draws import Floats
+from ksim.engine.series import Series
 from ksim.figures.style import GREY, label
 from ksim.results.columns import collect
 from ksim.results.query import owner_name

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ksim.api.metrics import MetricUnit
-from ksim.cluster.draws import Floats
-from ksim.cluster.series import Series
+from ksim.api.scenario.metrics import MetricUnit
+from ksim.engine.draws import Floats
+from ksim.engine.series import Series
 from ksim.figures import style
 from ksim.figures.waiting import wait_axes
 from ksim.results.columns import collect

@@ -17,7 +17,7 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator, PercentFormatter
 
 from ksim.api.errors import InputError
-from ksim.api.metrics import MetricUnit
+from ksim.api.scenario.metrics import MetricUnit
 from ksim.results.words import duration, printable, size
 
 P = ParamSpec("P")

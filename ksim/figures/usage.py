@@ -6,7 +6,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from ksim.api.metrics import MetricUnit, parse_metric
+from ksim.api.scenario.metrics import MetricUnit, parse_metric
 from ksim.figures import lines, style
 from ksim.figures.style import BLUE, GREY, ORANGE, PURPLE, VERMILION
 from ksim.results.columns import collect

@@ -5,27 +5,27 @@ from itertools import chain
 
 from ksim.api.base import KubeObject
 from ksim.api.errors import InputError
-from ksim.api.loaded import Scenario
-from ksim.api.node import Node
+from ksim.api.kubernetes.node import Node
+from ksim.api.kubernetes.pod import Pod
+from ksim.api.kubernetes.policy import PodDisruptionBudget
 from ksim.api.notes import Notes
-from ksim.api.pod import Pod
-from ksim.api.policy import PodDisruptionBudget
-from ksim.api.scenario import API_VERSION, ScenarioSpec
-from ksim.inputs import trees
-from ksim.inputs.applied import apply_events, put_inline, read_applied
-from ksim.inputs.checks import check_default_class, check_references
+from ksim.api.scenario.loaded import Scenario
+from ksim.api.scenario.spec import API_VERSION, ScenarioSpec
+from ksim.inputs.check.references import check_default_class, check_references
+from ksim.inputs.check.sizes import check_sizes
+from ksim.inputs.compose.applied import apply_events, put_inline, read_applied
+from ksim.inputs.compose.merging import merge
+from ksim.inputs.compose.objects import ObjectStore
+from ksim.inputs.compose.patches import apply_patches
+from ksim.inputs.compose.settings import Setting, set_in_objects, set_in_scenario
+from ksim.inputs.data.pod_usage import is_pod_metrics
 from ksim.inputs.data_files import DataFiles
-from ksim.inputs.documents import Document, Place
-from ksim.inputs.merging import merge
-from ksim.inputs.objects import ObjectStore
-from ksim.inputs.patches import apply_patches
-from ksim.inputs.pod_usage import is_pod_metrics
-from ksim.inputs.reading import Reader, is_scenario
+from ksim.inputs.read import trees
+from ksim.inputs.read.documents import Document, Place
+from ksim.inputs.read.reading import Reader, is_scenario
+from ksim.inputs.read.sources import Disk, Source, from_python, shown
 from ksim.inputs.recipe import Layer, Recipe
-from ksim.inputs.settings import Setting, set_in_objects, set_in_scenario
-from ksim.inputs.sizes import check_sizes
-from ksim.inputs.sources import Disk, Source, from_python, shown
-from ksim.inputs.unmodelled import warn_of_fields
+from ksim.inputs.validate.unmodelled import warn_of_fields
 
 
 class Assembly:

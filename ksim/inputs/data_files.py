@@ -10,16 +10,16 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from ksim.api.base import KubeObject, Timestamp
-from ksim.api.behaviors import is_multiple, parse_multiple
-from ksim.api.curves import CURVE_FORMS
-from ksim.api.data import TraceJobs, TraceNode, UsageSeries
 from ksim.api.errors import InputError
 from ksim.api.fields import FieldPath, checked_map
-from ksim.api.node import Node
+from ksim.api.kubernetes.node import Node
 from ksim.api.notes import Notes
-from ksim.api.scenario import ScenarioSpec
-from ksim.api.templates import Tree
-from ksim.api.units import (
+from ksim.api.scenario.behaviors import is_multiple, parse_multiple
+from ksim.api.scenario.data import TraceJobs, TraceNode, UsageSeries
+from ksim.api.scenario.spec import ScenarioSpec
+from ksim.api.scenario.templates import Tree
+from ksim.api.values.curves import CURVE_FORMS
+from ksim.api.values.units import (
     SECONDS_PER,
     format_duration,
     is_share,
@@ -28,14 +28,15 @@ from ksim.api.units import (
     parse_share,
     parse_size,
 )
-from ksim.inputs import pod_usage, trees
-from ksim.inputs.dates import FileClock
-from ksim.inputs.documents import Document, Place
-from ksim.inputs.objects import Loaded
-from ksim.inputs.reading import Reader, path_at
-from ksim.inputs.series import USAGE_COLUMNS, read_curve, read_usage
-from ksim.inputs.sources import Disk, Source
-from ksim.inputs.tables import Table
+from ksim.inputs.compose.objects import Loaded
+from ksim.inputs.data import pod_usage
+from ksim.inputs.data.dates import FileClock
+from ksim.inputs.data.series import USAGE_COLUMNS, read_curve, read_usage
+from ksim.inputs.data.tables import Table
+from ksim.inputs.read import trees
+from ksim.inputs.read.documents import Document, Place
+from ksim.inputs.read.reading import Reader, path_at
+from ksim.inputs.read.sources import Disk, Source
 from ksim.inputs.traces import openb, parse_jobs, required_columns
 from ksim.inputs.traces.replay import for_replay
 

@@ -1,6 +1,6 @@
 """Bounds on input, set well above real use, so that a slip is refused before it exhausts the machine."""
 
-from ksim.api.workloads import MOST_PODS
+from ksim.api.kubernetes.workloads import MOST_PODS
 
 FILE_BYTES = 4 * 2**30
 NESTING = 100

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ksim.api.errors import InputError
-from ksim.api.loaded import Scenario
+from ksim.api.scenario.loaded import Scenario
 from ksim.inputs.assembly import Assembly
+from ksim.inputs.compose.settings import Settings, parse_settings
+from ksim.inputs.read.sources import Disk, Source, absolute, from_python, from_stdin
 from ksim.inputs.recipe import Layer, recipe_of
-from ksim.inputs.settings import Settings, parse_settings
-from ksim.inputs.sources import Disk, Source, absolute, from_python, from_stdin
 
 Input = str | os.PathLike[str] | Mapping[str, object] | Iterable["Input"]
 

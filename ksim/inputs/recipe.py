@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from ksim.api.base import KubeObject
 from ksim.api.fields import FieldPath
-from ksim.api.loaded import Scenario
-from ksim.inputs.documents import Document, Place
-from ksim.inputs.settings import Setting
-from ksim.inputs.sources import Disk, Source
+from ksim.api.scenario.loaded import Scenario
+from ksim.inputs.compose.settings import Setting
+from ksim.inputs.read.documents import Document, Place
+from ksim.inputs.read.sources import Disk, Source
 
 
 class Layer(NamedTuple):

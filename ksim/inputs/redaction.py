@@ -7,18 +7,18 @@ from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
 
-from ksim.api.annotations import WITHHELD, is_read
 from ksim.api.base import KubeObject, ObjectMeta
-from ksim.api.config_map import ConfigMap
-from ksim.api.kinds import KINDS
-from ksim.api.pod import Pod, PodSpec, PodTemplateSpec
-from ksim.api.scenario import Patch, ScenarioSpec
-from ksim.api.scheduler_config import KubeSchedulerConfiguration
-from ksim.api.templates import ArrivalTemplate, Tree
-from ksim.api.workloads import PodTemplate
-from ksim.inputs import trees
-from ksim.inputs.paths import parse_path
-from ksim.inputs.shapes import is_model, plain
+from ksim.api.kubernetes.annotations import WITHHELD, is_read
+from ksim.api.kubernetes.config_map import ConfigMap
+from ksim.api.kubernetes.kinds import KINDS
+from ksim.api.kubernetes.pod import Pod, PodSpec, PodTemplateSpec
+from ksim.api.kubernetes.scheduler_config import KubeSchedulerConfiguration
+from ksim.api.kubernetes.workloads import PodTemplate
+from ksim.api.scenario.spec import Patch, ScenarioSpec
+from ksim.api.scenario.templates import ArrivalTemplate, Tree
+from ksim.inputs.compose.paths import parse_path
+from ksim.inputs.read import trees
+from ksim.inputs.read.field_types import is_model, plain
 
 # Fields whose models take any map, and the keys of it that are read.
 _KEYS_READ: dict[tuple[type[BaseModel], str], tuple[str, ...]] = {

@@ -10,12 +10,12 @@ from tempfile import TemporaryDirectory
 import yaml
 
 from ksim.api.base import KubeObject
-from ksim.api.loaded import Scenario
-from ksim.api.scenario import ScenarioSpec
-from ksim.api.templates import Tree
-from ksim.inputs import trees
+from ksim.api.scenario.loaded import Scenario
+from ksim.api.scenario.spec import ScenarioSpec
+from ksim.api.scenario.templates import Tree
 from ksim.inputs.assembly import Assembly
 from ksim.inputs.loader import collector_paused, load
+from ksim.inputs.read import trees
 from ksim.inputs.recipe import digest_of, recipe_of
 from ksim.inputs.redaction import Redactor
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from ksim.api.kubelet_settings import Images
-from ksim.cluster.clock import Phase, Waker
+from ksim.api.scenario.kubelet_settings import Images
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Health, Node, Pod, Stuck, TopOwner
 from ksim.cluster.watches import NodeBefore
-from ksim.cluster.workqueue import WorkQueue
+from ksim.engine.clock import Phase, Waker
+from ksim.engine.workqueue import WorkQueue
 from ksim.node.kernel.capacity import Capacity
 from ksim.node.kernel.load_balancer import LoadBalancer
 from ksim.node.kernel.node_cgroup import Kernels, NodeCgroup

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ksim.api.quantity import CPU
-from ksim.cluster.draws import Floats
+from ksim.api.values.quantity import CPU
 from ksim.cluster.protocols import Trend, Use
 from ksim.cluster.records import Pod, TopOwner
-from ksim.cluster.series import Series
+from ksim.engine.draws import Floats
+from ksim.engine.series import Series
 from ksim.node.kernel.node_cgroup import Kernels
 from ksim.node.kubelet.kubelet import Kubelet
 from ksim.node.kubelet.pod_worker import PodWorker

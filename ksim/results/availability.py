@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-from ksim.api.hpa import HorizontalPodAutoscaler
-from ksim.api.workloads import DaemonSet, Deployment, ReplicaSet, StandIn, StatefulSet
+from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler
+from ksim.api.kubernetes.workloads import DaemonSet, Deployment, ReplicaSet, StandIn, StatefulSet
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Health, Pod, Record, TopOwner
 from ksim.results.statistics import Window

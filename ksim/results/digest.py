@@ -7,8 +7,8 @@ from dataclasses import fields, is_dataclass
 import numpy as np
 from pydantic import BaseModel
 
-from ksim.api.loaded import Scenario
-from ksim.api.templates import ArrivalTemplate, parse_template
+from ksim.api.scenario.loaded import Scenario
+from ksim.api.scenario.templates import ArrivalTemplate, parse_template
 from ksim.inputs.redaction import Redactor
 
 

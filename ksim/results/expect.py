@@ -3,10 +3,10 @@
 import math
 from typing import NotRequired, TypedDict
 
-from ksim.api.expect import Expectation, Measure
-from ksim.api.metrics import OVER_TIME
 from ksim.api.phrases import some_of
-from ksim.api.scenario import ScenarioSpec
+from ksim.api.scenario.expect import Expectation, Measure
+from ksim.api.scenario.metrics import OVER_TIME
+from ksim.api.scenario.spec import ScenarioSpec
 from ksim.results import query
 from ksim.results.statistics import Window
 from ksim.results.tables import Tables

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ksim.api.quantity import CPU, GPU
+from ksim.api.values.quantity import CPU, GPU
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.fragmentation import Census, TypicalPods
 from ksim.cluster.gpus import free_devices
 from ksim.cluster.records import Node, Pod
-from ksim.cluster.series import Series
+from ksim.engine.series import Series
 
 _STATES_AT_ONCE = 4096
 

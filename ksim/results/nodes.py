@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ksim.api.quantity import CPU, MEMORY, is_extended
+from ksim.api.values.quantity import CPU, MEMORY, is_extended
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.draws import Floats
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Node
-from ksim.cluster.series import Series
 from ksim.cluster.size import Amounts
 from ksim.cluster.watches import NodeBefore
+from ksim.engine.draws import Floats
+from ksim.engine.series import Series
 from ksim.results.columns import collect
 from ksim.results.series import extended_requests, of_spans
 from ksim.results.statistics import Window

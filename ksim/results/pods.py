@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from ksim.api.quantity import GPU, is_extended
+from ksim.api.values.quantity import GPU, is_extended
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.gpus import gpus_held
 from ksim.cluster.protocols import Meter

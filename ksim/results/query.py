@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from ksim.api.expect import RowMatch
-from ksim.api.metrics import OVER_TIME, Metric, Statistic
+from ksim.api.scenario.expect import RowMatch
+from ksim.api.scenario.metrics import OVER_TIME, Metric, Statistic
 from ksim.results.columns import collect
 from ksim.results.series import of_owners, of_pods
 from ksim.results.statistics import Values, Window, of_values, over_time

@@ -7,11 +7,11 @@ from importlib.metadata import version
 import numpy as np
 import polars as pl
 
-from ksim.api.quantity import CPU, MEMORY
+from ksim.api.values.quantity import CPU, MEMORY
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.draws import Floats
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Action
+from ksim.engine.draws import Floats
 from ksim.inputs import write_resolved
 from ksim.results import summary
 from ksim.results.availability import AvailabilityLog

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from ksim.api.errors import InputError
-from ksim.api.expect import Measure, Query
 from ksim.api.fields import as_field_error
+from ksim.api.scenario.expect import Measure, Query
 from ksim.inputs.resolved import write_cut_again, write_files
 from ksim.results import query, store
 from ksim.results.expect import window_of

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from ksim.api.quantity import is_extended
-from ksim.cluster.draws import Floats
-from ksim.cluster.series import Series
+from ksim.api.values.quantity import is_extended
+from ksim.engine.draws import Floats
+from ksim.engine.series import Series
 from ksim.results.columns import collect
 
 _MILLI = 1000

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ksim.api.metrics import Statistic
-from ksim.cluster.draws import Floats
-from ksim.cluster.series import Series
+from ksim.api.scenario.metrics import Statistic
+from ksim.engine.draws import Floats
+from ksim.engine.series import Series
 
 Values = dict[Statistic, float | None]
 

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ksim.api.metrics import Statistic
-from ksim.cluster.draws import Floats
-from ksim.cluster.series import Series
+from ksim.api.scenario.metrics import Statistic
+from ksim.engine.draws import Floats
+from ksim.engine.series import Series
 from ksim.results.columns import collect
 from ksim.results.expect import Verdict
 from ksim.results.nodes import PoolCost

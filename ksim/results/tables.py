@@ -8,8 +8,8 @@ from pathlib import Path
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from ksim.api.metrics import follows_pods
-from ksim.cluster.series import Series
+from ksim.api.scenario.metrics import follows_pods
+from ksim.engine.series import Series
 from ksim.results.columns import PART, Packed, collect
 from ksim.results.series import of_pods
 

@@ -2,8 +2,8 @@
 
 import math
 
-from ksim.api.metrics import MetricUnit, parse_metric
-from ksim.api.units import format_duration
+from ksim.api.scenario.metrics import MetricUnit, parse_metric
+from ksim.api.values.units import format_duration
 
 _SPANS = (86400, 3600, 60, 1)
 _BYTES = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.draws import Floats
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Pod, TopOwner
+from ksim.engine.draws import Floats
 from ksim.results.columns import decode
 
 _COUNTS = ("desired", "ready", "serving")

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ksim.cluster.clock import Hold, Timer
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
-from ksim.cluster.workqueue import WorkQueue
+from ksim.engine.clock import Hold, Timer
+from ksim.engine.workqueue import WorkQueue
 from ksim.scheduler.fit.active_plugins import ActivePlugins
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import Delay, Wait

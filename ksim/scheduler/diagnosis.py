@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ksim.cluster.clock import rounded
+from ksim.cluster.cache.peers import Ints
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.peers import Ints
 from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Pod
 from ksim.cluster.template import Template
+from ksim.engine.clock import rounded
 from ksim.scheduler.fit.active_plugins import ActivePlugins
 from ksim.scheduler.fit.checker import FitChecker, PreFilterResult
 from ksim.scheduler.fit.filters import NodeStatus, Reasons, count_reasons, unavailable

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from ksim.cluster.cache.peers import Ints
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.peers import Ints
 from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Node, Pod
 from ksim.scheduler.binding import Binder

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from ksim.api.scheduler_config import Profile as ProfileSpec
-from ksim.api.scheduling import Service
-from ksim.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
-from ksim.cluster.clock import Phase, Waker
+from ksim.api.kubernetes.scheduler_config import Profile as ProfileSpec
+from ksim.api.kubernetes.scheduling import Service
+from ksim.api.kubernetes.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.template import Template
 from ksim.cluster.watches import NodeBefore
+from ksim.engine.clock import Phase, Waker
 from ksim.scheduler.fit.checker import FitChecker
 from ksim.scheduler.framework.builtin import ClusterEvent, On
 from ksim.scheduler.gangs.coscheduling import GangScheduling

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ksim.cluster.peers import Ints, Mask
+from ksim.cluster.cache.peers import Ints, Mask
+from ksim.engine.kernel import Kernel
 from ksim.scheduler.framework.interface import Scores
-from ksim.scheduler.kernel import Kernel
 
 LEAST, MOST, RATIO = 0, 1, 2
 NO_LINES: Ints = np.zeros((0, 3), np.int64)

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Self
 
-from ksim.api.node import Taint
-from ksim.cluster.peers import Mask
+from ksim.api.kubernetes.node import Taint
+from ksim.cluster.cache.peers import Mask
 from ksim.cluster.records import Node, Pod
 from ksim.scheduler.fit.filters import node_statuses
 from ksim.scheduler.framework.nodes import Nodes

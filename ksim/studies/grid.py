@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ksim.api.errors import InputError
-from ksim.api.loaded import Scenario
+from ksim.api.scenario.loaded import Scenario
 from ksim.inputs import derive
 from ksim.inputs.loader import Input
 from ksim.inputs.redaction import is_saved

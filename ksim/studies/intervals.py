@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ksim.cluster.draws import Floats
+from ksim.engine.draws import Floats
 
 CONFIDENCE = 0.95
 

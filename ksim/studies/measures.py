@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from ksim.api.errors import InputError
-from ksim.api.metrics import MetricUnit, parse_metric
+from ksim.api.scenario.metrics import MetricUnit, parse_metric
 from ksim.results import Result
 from ksim.results.expect import Verdict
 from ksim.results.summary import Summary

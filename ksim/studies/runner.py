@@ -11,7 +11,7 @@ from shutil import rmtree
 from pydantic import ValidationError
 
 from ksim.api.errors import InputError
-from ksim.api.loaded import Scenario
+from ksim.api.scenario.loaded import Scenario
 from ksim.inputs import fingerprint
 from ksim.results import Result
 from ksim.results.files import inside

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from ksim.api.errors import InputError, SimulationError
-from ksim.api.loaded import Scenario
+from ksim.api.scenario.loaded import Scenario
 from ksim.results.expect import Verdict, describe
 from ksim.results.words import plural
 from ksim.scheduler import PluginSource

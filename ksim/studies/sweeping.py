@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from ksim.api.loaded import Scenario
+from ksim.api.scenario.loaded import Scenario
 from ksim.results.files import DERIVED, locked, remove_derived, write_file
 from ksim.results.words import plural
 from ksim.scheduler import PluginSource

@@ -14,10 +14,10 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 import cloudpickle
 
-from ksim.api.annotations import AnnotationWithheld, noting_annotations
 from ksim.api.errors import InputError, PluginError, SimulationError
-from ksim.api.loaded import Scenario
-from ksim.api.scheduler_config import KubeSchedulerConfiguration
+from ksim.api.kubernetes.annotations import AnnotationWithheld, noting_annotations
+from ksim.api.kubernetes.scheduler_config import KubeSchedulerConfiguration
+from ksim.api.scenario.loaded import Scenario
 from ksim.results.files import files_in
 from ksim.scheduler import PluginSource, Registry
 from ksim.simulation import Simulation

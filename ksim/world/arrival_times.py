@@ -6,12 +6,12 @@ from itertools import count
 
 import numpy as np
 
-from ksim.api.arrivals import Arrivals
-from ksim.api.curves import Curve
-from ksim.api.distributions import Distribution, Floats
-from ksim.api.units import LONGEST_DURATION
+from ksim.api.scenario.arrivals import Arrivals
+from ksim.api.values.curves import Curve
+from ksim.api.values.distributions import Distribution, Floats
+from ksim.api.values.units import LONGEST_DURATION
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.draws import Stream
+from ksim.engine.draws import Stream
 
 _BLOCK = 1024
 

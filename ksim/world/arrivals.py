@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import lru_cache
 
-from ksim.api.arrivals import ARRIVAL, GANG, Arrivals
-from ksim.api.templates import ArrivalTemplate
+from ksim.api.scenario.arrivals import ARRIVAL, GANG, Arrivals
+from ksim.api.scenario.templates import ArrivalTemplate
 from ksim.cluster.apiserver.admission import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Stuck, Work

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from ksim.api import node as node_api
 from ksim.api.base import KubeObject
 from ksim.api.errors import suggest
-from ksim.api.events import Event, NodeChoice
 from ksim.api.fields import FieldError
-from ksim.api.units import ObjectRef
+from ksim.api.kubernetes import node as node_api
+from ksim.api.scenario.events import Event, NodeChoice
+from ksim.api.values.units import ObjectRef
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node
 from ksim.world.cloud import PoolCloud

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import simpy
 
-from ksim.api import node as node_api
-from ksim.api.distributions import Constant, Distribution
-from ksim.api.pools import NodePool
-from ksim.api.quantity import CPU, MEMORY
-from ksim.api.units import format_duration
+from ksim.api.kubernetes import node as node_api
+from ksim.api.scenario.pools import NodePool
+from ksim.api.values.distributions import Constant, Distribution
+from ksim.api.values.quantity import CPU, MEMORY
+from ksim.api.values.units import format_duration
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Health, Node
 from ksim.world.shapes import Shape

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 
 import simpy
 
-from ksim.api.policy import PodDisruptionBudget
-from ksim.api.workloads import MIRROR
+from ksim.api.kubernetes.policy import PodDisruptionBudget
+from ksim.api.kubernetes.workloads import MIRROR
 from ksim.cluster.apiserver.budgets import Budget
-from ksim.cluster.apiserver.eviction import Refusal, evict
-from ksim.cluster.clock import Phase, Timer
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.grid import next_tick
+from ksim.cluster.eviction import Refusal, evict
 from ksim.cluster.records import Health, Node, Pod, Stuck
+from ksim.engine.clock import Phase, Timer
+from ksim.engine.grid import next_tick
 from ksim.world.turn import Turn
 
 _RETRY_PERIOD = 5.0

@@ -7,8 +7,8 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from ksim.api.events import NodeChoice
-from ksim.api.node import Taint
+from ksim.api.kubernetes.node import Taint
+from ksim.api.scenario.events import NodeChoice
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Health, Node
 from ksim.world.cloud import PoolCloud, Shortage

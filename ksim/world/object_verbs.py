@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from ksim.api import node as node_api
-from ksim.api import pod as pod_api
 from ksim.api.base import KubeObject
-from ksim.api.kinds import KINDS
-from ksim.api.units import ObjectRef
-from ksim.api.workloads import Workload
+from ksim.api.kubernetes import node as node_api
+from ksim.api.kubernetes import pod as pod_api
+from ksim.api.kubernetes.kinds import KINDS
+from ksim.api.kubernetes.workloads import Workload
+from ksim.api.values.units import ObjectRef
+from ksim.bootstrap import apply_object
 from ksim.cluster.apiserver.edits import restarted, scaled
 from ksim.cluster.apiserver.updates import changes_spec, immutable_changes, immutable_pod_changes
-from ksim.cluster.bootstrap import apply_object
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, Record
 from ksim.world.cloud import PoolCloud

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ksim.api.events import Event, Verb
-from ksim.cluster.clock import Hold
+from ksim.api.scenario.events import Event, Verb
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.draws import Stream
 from ksim.cluster.records import Action
+from ksim.engine.clock import Hold
+from ksim.engine.draws import Stream
 from ksim.world.cloud import PoolCloud
 from ksim.world.layers import Layers
 from ksim.world.maintenance import Maintenance

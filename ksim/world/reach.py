@@ -1,7 +1,7 @@
 """Keeps a run without `duration` going until the moments that its Scenario speaks of."""
 
-from ksim.api.behaviors import Multiple
-from ksim.api.curves import Curve
+from ksim.api.scenario.behaviors import Multiple
+from ksim.api.values.curves import Curve
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import RUNNING, Pod, TopOwner
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from ksim.api.data import TraceNode
-from ksim.api.kubelet_settings import KubeletSettings
-from ksim.api.node import BETA_ZONE, HOSTNAME, ZONE, Taint
-from ksim.api.pools import GPU_MODEL, NodePool
-from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS
+from ksim.api.kubernetes.node import BETA_ZONE, HOSTNAME, ZONE, Taint
+from ksim.api.scenario.data import TraceNode
+from ksim.api.scenario.kubelet_settings import KubeletSettings
+from ksim.api.scenario.pools import GPU_MODEL, NodePool
+from ksim.api.values.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS
 from ksim.cluster.records import Node
 from ksim.cluster.size import Amounts
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from ksim.api.arrivals import APP_LABEL, CLASS_LABEL, GPU_MILLI, Arrivals
-from ksim.api.data import TraceJobs
-from ksim.api.distributions import Choice
-from ksim.api.node import HOSTNAME
-from ksim.api.pod import Pod
-from ksim.api.pools import GPU_MODEL
-from ksim.api.templates import ArrivalTemplate, Hole, Tree
+from ksim.api.kubernetes.node import HOSTNAME
+from ksim.api.kubernetes.pod import Pod
+from ksim.api.scenario.arrivals import APP_LABEL, CLASS_LABEL, GPU_MILLI, Arrivals
+from ksim.api.scenario.data import TraceJobs
+from ksim.api.scenario.pools import GPU_MODEL
+from ksim.api.scenario.templates import ArrivalTemplate, Hole, Tree
+from ksim.api.values.distributions import Choice
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.gpus import WHOLE
 from ksim.cluster.size import Container, Role, Size

@@ -6,7 +6,7 @@ from ksim.cluster.apiserver.admission import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import FAILED, Health, Node, Pod, Work
 from ksim.cluster.template import Template
-from ksim.cluster.workqueue import WorkQueue
+from ksim.engine.workqueue import WorkQueue
 
 _FIRST_RETRY, _LONGEST_RETRY = 1.0, 60.0
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import simpy
 
-from ksim.api.events import Event
-from ksim.cluster.clock import Clock
+from ksim.api.scenario.events import Event
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Action
+from ksim.engine.clock import Clock
 from ksim.world.layers import Undos
 
 Steps = Generator[simpy.Event, object, None]

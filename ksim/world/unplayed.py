@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ksim.api.batch import CronJob, Job
+from ksim.api.kubernetes.batch import CronJob, Job
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Record, TopOwner
 from ksim.world.player import Player

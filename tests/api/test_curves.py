@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ksim.api.curves import parse_curve
-from ksim.api.units import parse_number
+from ksim.api.values.curves import parse_curve
+from ksim.api.values.units import parse_number
 
 
 def curve(**written):

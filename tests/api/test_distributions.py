@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ksim.api.distributions import parse_distribution
-from ksim.api.units import parse_number
+from ksim.api.values.distributions import parse_distribution
+from ksim.api.values.units import parse_number
 
 U = np.array([0.001, 0.1, 0.5, 0.9, 0.999])
 

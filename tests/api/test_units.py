@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ksim.api.quantity import parse_amount
-from ksim.api.units import (
+from ksim.api.values.quantity import parse_amount
+from ksim.api.values.units import (
     format_duration,
     parse_duration,
     parse_object_ref,
@@ -14,7 +14,7 @@ from ksim.api.units import (
     parse_rate,
     parse_share,
 )
-from ksim.inputs.paths import parse_path
+from ksim.inputs.compose.paths import parse_path
 
 
 @pytest.mark.parametrize(

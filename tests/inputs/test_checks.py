@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ksim
-from ksim.inputs import trees
+from ksim.inputs.read import trees
 from tests.build import (
     applied,
     budget,

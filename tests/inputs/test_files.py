@@ -181,7 +181,7 @@ def test_a_cluster_info_dump_says_what_it_lacks():
 
 
 def test_gzipped_files_have_one_limit_together(write, monkeypatch):
-    monkeypatch.setattr("ksim.inputs.archives.UNPACKED_BYTES", len(CLEAN) + 10)
+    monkeypatch.setattr("ksim.inputs.read.archives.UNPACKED_BYTES", len(CLEAN) + 10)
     files = [write(name, gzip.compress(CLEAN.encode())) for name in ("a.yaml.gz", "b.yaml.gz")]
     assert ksim.load(files[0]).objects
     with pytest.raises(ksim.InputError, match=r"b\.yaml\.gz.*unpacks to over"):

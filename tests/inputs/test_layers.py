@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ksim
-from ksim.api.distributions import Exponential, Lognormal
+from ksim.api.values.distributions import Exponential, Lognormal
 from tests.build import container, deployment, node, pod, pool, scenario, template
 
 STREAM = {

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, field
 from itertools import count, zip_longest
 
-from ksim.cluster.draws import Stream
+from ksim.engine.draws import Stream
 
 
 @dataclass(eq=False)

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import ksim
+from ksim import bootstrap
 from ksim.autoscaler import ClusterAutoscaler
-from ksim.cluster import bootstrap
 from ksim.cluster.cluster import Cluster
 from ksim.scheduler import Scheduler
 from ksim.world import PoolCloud

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from math import inf
 
-from ksim.cluster.clock import Hold, Phase, Waker
+from ksim.engine.clock import Hold, Phase, Waker
 from tests.storms.workloads import GPU, GPU_MILLI
 
 

@@ -4,7 +4,7 @@ import random
 from unittest import mock
 
 import ksim
-from ksim.cluster import bootstrap
+from ksim import bootstrap
 from tests.storms import endings, instants
 from tests.storms.books import Books, require
 

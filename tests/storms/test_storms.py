@@ -2,7 +2,7 @@
 
 import pytest
 
-from ksim.cluster.apiserver import eviction
+from ksim.cluster import eviction
 from ksim.cluster.cluster import Cluster
 from ksim.node.programs.attempt import Ledger
 from ksim.results import Recorder

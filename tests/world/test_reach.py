@@ -5,7 +5,7 @@ import re
 import pytest
 
 import ksim
-from ksim.api.reasons import REASONS
+from ksim.api.kubernetes.reasons import REASONS
 from tests import build as b
 from tests.storms.generator import generate
 

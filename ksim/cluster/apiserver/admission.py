@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ksim.api.loaded import Scenario
-from ksim.api.node import NOT_READY, UNREACHABLE
-from ksim.api.placement import Toleration
-from ksim.api.policy import LimitRange, LimitRangeItem
-from ksim.api.scheduling import SYSTEM_PRIORITIES, PriorityClass, RuntimeClass
-from ksim.api.selectors import Selector
+from ksim.api.kubernetes.node import NOT_READY, UNREACHABLE
+from ksim.api.kubernetes.placement import Toleration
+from ksim.api.kubernetes.policy import LimitRange, LimitRangeItem
+from ksim.api.kubernetes.scheduling import SYSTEM_PRIORITIES, PriorityClass, RuntimeClass
+from ksim.api.kubernetes.selectors import Selector
+from ksim.api.scenario.loaded import Scenario
 from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.apiserver.limit_ranger import apply_limits
 from ksim.cluster.rules import Rules, node_rules

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from ksim.api.policy import PodDisruptionBudget
-from ksim.api.workloads import StandIn
-from ksim.cluster.pod_index import PodIndex
+from ksim.api.kubernetes.policy import PodDisruptionBudget
+from ksim.api.kubernetes.workloads import StandIn
+from ksim.cluster.cache.pod_index import PodIndex
 from ksim.cluster.records import Pod, Record
 from ksim.cluster.store import Store
 from ksim.cluster.template import Template

@@ -2,8 +2,8 @@
 
 from typing import TypeVar
 
+from ksim.api.kubernetes.workloads import Workload
 from ksim.api.secrecy import digest
-from ksim.api.workloads import Workload
 
 W = TypeVar("W", bound=Workload)
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from ksim.api.policy import LimitRangeItem
-from ksim.api.quantity import format_amount
+from ksim.api.kubernetes.policy import LimitRangeItem
+from ksim.api.values.quantity import format_amount
 from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.size import Size, aggregate
 

@@ -7,12 +7,12 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
-from ksim.api import pod as api
 from ksim.api.base import KubeObject
-from ksim.api.batch import Job
-from ksim.api.scheduling import PriorityClass
-from ksim.api.storage import PersistentVolumeClaim, StorageClass
-from ksim.api.workloads import DaemonSet, Deployment, ReplicaSet, StatefulSet
+from ksim.api.kubernetes import pod as api
+from ksim.api.kubernetes.batch import Job
+from ksim.api.kubernetes.scheduling import PriorityClass
+from ksim.api.kubernetes.storage import PersistentVolumeClaim, StorageClass
+from ksim.api.kubernetes.workloads import DaemonSet, Deployment, ReplicaSet, StatefulSet
 from ksim.cluster.records import Pod
 
 _IMMUTABLE: dict[type, tuple[str, ...]] = {

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from math import ceil, inf
 
-from ksim.api.hpa import HorizontalPodAutoscalerSpec, ScalingBehavior, ScalingPolicy, ScalingRules
-from ksim.cluster.clock import rounded
+from ksim.api.kubernetes.hpa import HorizontalPodAutoscalerSpec, ScalingBehavior, ScalingPolicy, ScalingRules
+from ksim.engine.clock import rounded
 
 
 class History:

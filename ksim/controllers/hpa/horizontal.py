@@ -6,20 +6,20 @@ from functools import cached_property, partial
 from math import inf
 from typing import Any, NamedTuple
 
-from ksim.api.hpa import HorizontalPodAutoscaler, MetricSpec, NamedMetric
-from ksim.api.loaded import Scenario
-from ksim.api.pod import Pod
-from ksim.api.workloads import Deployment, ReplicaSet, ReplicationController, StatefulSet, Workload
+from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler, MetricSpec, NamedMetric
+from ksim.api.kubernetes.pod import Pod
+from ksim.api.kubernetes.workloads import Deployment, ReplicaSet, ReplicationController, StatefulSet, Workload
+from ksim.api.scenario.loaded import Scenario
 from ksim.cluster.apiserver.edits import scaled
-from ksim.cluster.clock import Hold, Phase, Waker, rounded
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Record, Stuck
-from ksim.cluster.ticker import Ticker
 from ksim.controllers.hpa.behavior import History
 from ksim.controllers.hpa.metrics import MetricError, MetricsClient, UnknownMetric
 from ksim.controllers.hpa.replica_calculator import Reading, ReplicaCalculator
 from ksim.controllers.hpa.selections import Selection, Selections
+from ksim.engine.clock import Hold, Phase, Waker, rounded
+from ksim.engine.ticker import Ticker
 
 _SCALABLE: dict[str, type[Workload]] = {
     kind.__name__: kind for kind in (Deployment, ReplicaSet, ReplicationController, StatefulSet)

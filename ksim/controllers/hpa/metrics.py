@@ -2,7 +2,7 @@
 
 from math import inf
 
-from ksim.api.scenario import ScenarioSpec
+from ksim.api.scenario.spec import ScenarioSpec
 from ksim.cluster.protocols import Meter, Trend
 from ksim.cluster.records import Health, Pod
 

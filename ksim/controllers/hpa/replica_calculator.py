@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from math import ceil, floor, inf
 from typing import NamedTuple
 
-from ksim.api.controller_settings import ControllerSettings
-from ksim.api.hpa import MetricSpec, NamedMetric, ResourceMetric
-from ksim.api.quantity import CPU
-from ksim.cluster.clock import rounded
+from ksim.api.kubernetes.hpa import MetricSpec, NamedMetric, ResourceMetric
+from ksim.api.scenario.controller_settings import ControllerSettings
+from ksim.api.values.quantity import CPU
 from ksim.cluster.records import FAILED, PENDING, Pod
 from ksim.cluster.size import Role
 from ksim.controllers.hpa.metrics import MetricError, MetricsClient, UnknownMetric, is_scraped
+from ksim.engine.clock import rounded
 
 _SAMPLE_WINDOW = 15.0
 """The span over which metrics-server measures CPU."""

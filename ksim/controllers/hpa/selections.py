@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ksim.api.selectors import Selector
-from ksim.cluster.clock import Hold
+from ksim.api.kubernetes.selectors import Selector
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
+from ksim.engine.clock import Hold
 
 
 @dataclass(slots=True, eq=False)

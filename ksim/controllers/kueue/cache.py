@@ -1,6 +1,6 @@
 """Builds the trees of cohorts and queues from their objects, and finds each workload's queue."""
 
-from ksim.api import kueue as api
+from ksim.api.kubernetes import kueue as api
 from ksim.cluster.cluster import Cluster
 from ksim.controllers.kueue.resource_node import Queue, ResourceNode
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ksim.api.kueue import ResourceFlavor
-from ksim.api.quantity import PODS, format_amount
+from ksim.api.kubernetes.kueue import ResourceFlavor
+from ksim.api.values.quantity import PODS, format_amount
 from ksim.cluster.rules import NodeRules
 from ksim.controllers.kueue.preemption import Preemptor, Strategies, without
 from ksim.controllers.kueue.resource_node import Queue

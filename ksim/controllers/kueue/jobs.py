@@ -5,9 +5,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from ksim.api.batch import QUEUE_NAME, Job
-from ksim.api.kueue import DEFAULT_QUEUE, PRIORITY_CLASS, LocalQueue
-from ksim.api.workloads import PodTemplate
+from ksim.api.kubernetes.batch import QUEUE_NAME, Job
+from ksim.api.kubernetes.kueue import DEFAULT_QUEUE, PRIORITY_CLASS, LocalQueue
+from ksim.api.kubernetes.workloads import PodTemplate
 from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import SUCCEEDED, Pod, Record, Subject

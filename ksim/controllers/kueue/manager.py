@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from operator import methodcaller
 
-from ksim.api import kueue as api
-from ksim.api.batch import QUEUE_NAME
-from ksim.api.scheduling import Namespace
-from ksim.cluster.clock import Hold, Phase, rounded
+from ksim.api.kubernetes import kueue as api
+from ksim.api.kubernetes.batch import QUEUE_NAME
+from ksim.api.kubernetes.scheduling import Namespace
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Stuck, TopOwner
-from ksim.cluster.workqueue import WorkQueue
 from ksim.controllers.kueue.cache import HELD, Cache
 from ksim.controllers.kueue.flavor_assigner import Assignment, demand_of, obstacles, usage_of
 from ksim.controllers.kueue.resource_node import Queue, ResourceNode
 from ksim.controllers.kueue.scheduler import Scheduler
 from ksim.controllers.kueue.workload import Flavors, PodSets, Usage, Workload
+from ksim.engine.clock import Hold, Phase, rounded
+from ksim.engine.workqueue import WorkQueue
 
 _SETTINGS = (
     api.ClusterQueue,

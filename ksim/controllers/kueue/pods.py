@@ -4,20 +4,20 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 
-from ksim.api import kueue as api
-from ksim.api.batch import QUEUE_NAME, Job
-from ksim.api.loaded import Scenario
-from ksim.api.selectors import Selector
-from ksim.api.workloads import Deployment
-from ksim.api.workloads import Workload as Replicated
-from ksim.cluster.clock import Hold, Phase, rounded
+from ksim.api.kubernetes import kueue as api
+from ksim.api.kubernetes.batch import QUEUE_NAME, Job
+from ksim.api.kubernetes.selectors import Selector
+from ksim.api.kubernetes.workloads import Deployment
+from ksim.api.kubernetes.workloads import Workload as Replicated
+from ksim.api.scenario.loaded import Scenario
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import RUNNING, SUCCEEDED, Pod, Stuck, Subject, Work
 from ksim.cluster.rules import node_rules
 from ksim.cluster.template import Template
-from ksim.cluster.workqueue import WorkQueue
 from ksim.controllers.kueue.manager import Manager
 from ksim.controllers.kueue.workload import Role, Workload
+from ksim.engine.clock import Hold, Phase, rounded
+from ksim.engine.workqueue import WorkQueue
 
 _GATE = api.ADMISSION_GATE
 

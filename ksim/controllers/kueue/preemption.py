@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
-from ksim.api.kueue import PreemptionStrategy
+from ksim.api.kubernetes.kueue import PreemptionStrategy
 from ksim.controllers.kueue.fair_sharing import Target, TargetOrdering, almost_lcas, dominant_resource_share
 from ksim.controllers.kueue.resource_node import Queue, ResourceNode
 from ksim.controllers.kueue.workload import FlavorResource, Usage, Workload

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ksim.api.kueue import ClusterQueueSpec, QuotaSpec, ResourceFlavor
+from ksim.api.kubernetes.kueue import ClusterQueueSpec, QuotaSpec, ResourceFlavor
 from ksim.controllers.kueue.pending import PendingWorkloads
 from ksim.controllers.kueue.workload import Demand, FlavorResource, PodSets, Usage, Workload
 

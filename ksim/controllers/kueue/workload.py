@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from ksim.api.kueue import ResourceFlavor
-from ksim.api.placement import Toleration
+from ksim.api.kubernetes.kueue import ResourceFlavor
+from ksim.api.kubernetes.placement import Toleration
 from ksim.cluster.records import Pod, Subject, TopOwner
 from ksim.cluster.rules import NodeRules
 from ksim.cluster.template import Template

@@ -4,11 +4,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ksim.api.arrivals import JobTrace
-from ksim.api.data import TraceJobs
 from ksim.api.errors import InputError
-from ksim.inputs.sources import Disk, absolute
-from ksim.inputs.tables import Table
+from ksim.api.scenario.arrivals import JobTrace
+from ksim.api.scenario.data import TraceJobs
+from ksim.inputs.data.tables import Table
+from ksim.inputs.read.sources import Disk, absolute
 from ksim.inputs.traces import dlrm, job_log, openb
 
 

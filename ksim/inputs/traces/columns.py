@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from ksim.api.data import Ints, Objects, TraceJobs
-from ksim.api.distributions import Floats
 from ksim.api.fields import quote
-from ksim.api.quantity import parse_amount
-from ksim.api.units import parse_number
-from ksim.inputs.tables import Table
+from ksim.api.scenario.data import Ints, Objects, TraceJobs
+from ksim.api.values.distributions import Floats
+from ksim.api.values.quantity import parse_amount
+from ksim.api.values.units import parse_number
+from ksim.inputs.data.tables import Table
 
 WHOLE_GPU = 1000
 _SMALL_UNITS = ("m", "k", "Ki", "M", "Mi")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ksim.api.data import TraceJobs
-from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, GPU, MEMORY
-from ksim.inputs.tables import Table
+from ksim.api.scenario.data import TraceJobs
+from ksim.api.values.quantity import CPU, EPHEMERAL_STORAGE, GPU, MEMORY
+from ksim.inputs.data.tables import Table
 from ksim.inputs.traces import columns
 
 RDMA = "alibabacloud.com/rdma"

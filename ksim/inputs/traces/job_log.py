@@ -4,14 +4,14 @@ import re
 
 import numpy as np
 
-from ksim.api.arrivals import JobTrace
-from ksim.api.data import Ints, TraceJobs
-from ksim.api.distributions import Floats
 from ksim.api.errors import InputError, suggest
 from ksim.api.fields import FieldError, within
-from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, GPU, MEMORY, is_extended
-from ksim.api.units import SECONDS_PER, parse_duration, parse_number, parse_size
-from ksim.inputs.tables import EMPTY_CELL, Table
+from ksim.api.scenario.arrivals import JobTrace
+from ksim.api.scenario.data import Ints, TraceJobs
+from ksim.api.values.distributions import Floats
+from ksim.api.values.quantity import CPU, EPHEMERAL_STORAGE, GPU, MEMORY, is_extended
+from ksim.api.values.units import SECONDS_PER, parse_duration, parse_number, parse_size
+from ksim.inputs.data.tables import EMPTY_CELL, Table
 from ksim.inputs.traces import columns
 
 _ELAPSED = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d(?:\.\d+)?)")  # As Slurm and PBS print it.

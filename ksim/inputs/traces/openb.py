@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ksim.api.data import TraceJobs, TraceNode
-from ksim.api.quantity import CPU, GPU, MEMORY
-from ksim.inputs.tables import EMPTY_CELL, Table
+from ksim.api.scenario.data import TraceJobs, TraceNode
+from ksim.api.values.quantity import CPU, GPU, MEMORY
+from ksim.inputs.data.tables import EMPTY_CELL, Table
 from ksim.inputs.traces import columns
 
 _TIMES = ("creation_time", "scheduled_time", "deletion_time")

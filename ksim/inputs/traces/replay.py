@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ksim.api.arrivals import Arrivals, JobTrace
-from ksim.api.data import TraceJobs
 from ksim.api.fields import FieldError
 from ksim.api.notes import Notes
 from ksim.api.phrases import nearest
-from ksim.api.quantity import EPHEMERAL_STORAGE, MEMORY
-from ksim.api.units import LONGEST_DURATION
+from ksim.api.scenario.arrivals import Arrivals, JobTrace
+from ksim.api.scenario.data import TraceJobs
+from ksim.api.values.quantity import EPHEMERAL_STORAGE, MEMORY
+from ksim.api.values.units import LONGEST_DURATION
 from ksim.inputs.traces.columns import objects, select
 from ksim.inputs.traces.dlrm import RDMA
 

@@ -3,10 +3,10 @@
 from math import inf
 from typing import NamedTuple, Self
 
-from ksim.api.kubelet_settings import MEMORY_AVAILABLE, NODEFS_AVAILABLE, KubeletSettings, Signal
-from ksim.api.pools import NodePool
-from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY
-from ksim.api.units import Portion
+from ksim.api.scenario.kubelet_settings import MEMORY_AVAILABLE, NODEFS_AVAILABLE, KubeletSettings, Signal
+from ksim.api.scenario.pools import NodePool
+from ksim.api.values.quantity import CPU, EPHEMERAL_STORAGE, MEMORY
+from ksim.api.values.units import Portion
 from ksim.cluster.records import Node
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from math import inf
 
-from ksim.api.quantity import CPU
+from ksim.api.values.quantity import CPU
 from ksim.cluster.protocols import Trend
 from ksim.cluster.records import Pod
 from ksim.cluster.size import Size

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from math import inf
 
-from ksim.api.quantity import CPU
+from ksim.api.values.quantity import CPU
 from ksim.cluster.size import Size
 from ksim.node.kernel.cgroup import ContainerCgroup
 from ksim.node.kernel.lines import Line, total

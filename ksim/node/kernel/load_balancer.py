@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from math import ceil, inf
 
-from ksim.cluster.clock import Hold, Phase, Timer
-from ksim.cluster.workqueue import WorkQueue
+from ksim.engine.clock import Hold, Phase, Timer
+from ksim.engine.workqueue import WorkQueue
 from ksim.node.kernel.cgroup import PodCgroup
 from ksim.node.kernel.node_cgroup import Kernels, NodeCgroup
 from ksim.node.programs.values import Load

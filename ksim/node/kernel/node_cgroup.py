@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from math import inf
 
-from ksim.api.quantity import MEMORY
-from ksim.cluster.clock import Hold, Phase, Timer
+from ksim.api.values.quantity import MEMORY
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.workqueue import WorkQueue
+from ksim.engine.clock import Hold, Phase, Timer
+from ksim.engine.workqueue import WorkQueue
 from ksim.node.kernel import oom
 from ksim.node.kernel.capacity import Capacity
 from ksim.node.kernel.cgroup import ContainerCgroup, PodCgroup

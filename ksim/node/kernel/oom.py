@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ksim.api.quantity import MEMORY
+from ksim.api.values.quantity import MEMORY
 from ksim.cluster.size import Role
 from ksim.node.kernel.cgroup import ContainerCgroup, PodCgroup
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ksim.api.node import MEMORY_PRESSURE, Taint
-from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, GPU, MEMORY, PODS, is_extended
-from ksim.api.workloads import MIRROR
+from ksim.api.kubernetes.node import MEMORY_PRESSURE, Taint
+from ksim.api.kubernetes.workloads import MIRROR
+from ksim.api.values.quantity import CPU, EPHEMERAL_STORAGE, GPU, MEMORY, PODS, is_extended
 from ksim.cluster.records import Node, Pod
 from ksim.node.kubelet.pod_worker import PodWorker
 

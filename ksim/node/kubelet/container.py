@@ -4,9 +4,9 @@ from bisect import bisect_right
 from math import inf
 from typing import Final, Protocol
 
-from ksim.cluster.clock import FOREGROUND, Hold, Phase, Timer, rounded
 from ksim.cluster.records import Pod
 from ksim.cluster.size import Role
+from ksim.engine.clock import FOREGROUND, Hold, Phase, Timer, rounded
 from ksim.node.kernel.cgroup import ContainerCgroup
 from ksim.node.kubelet.machine import Machine
 from ksim.node.kubelet.prober import Failure, Results, Silence, run_probes

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from math import ceil, inf
 from typing import NamedTuple, cast
 
-from ksim.api.kubelet_settings import MEMORY_AVAILABLE, NODEFS_AVAILABLE, Signal
-from ksim.api.node import DISK_PRESSURE, MEMORY_PRESSURE, Taint
-from ksim.api.quantity import EPHEMERAL_STORAGE, MEMORY, format_amount
-from ksim.cluster.clock import FOREGROUND, Hold, Phase, Timer
-from ksim.cluster.grid import next_tick
+from ksim.api.kubernetes.node import DISK_PRESSURE, MEMORY_PRESSURE, Taint
+from ksim.api.scenario.kubelet_settings import MEMORY_AVAILABLE, NODEFS_AVAILABLE, Signal
+from ksim.api.values.quantity import EPHEMERAL_STORAGE, MEMORY, format_amount
+from ksim.engine.clock import FOREGROUND, Hold, Phase, Timer
+from ksim.engine.grid import next_tick
 from ksim.node.kernel.capacity import Threshold
 from ksim.node.kernel.lines import NOTHING, Line, seconds_to_exceed, total
 from ksim.node.kubelet.admission import is_critical

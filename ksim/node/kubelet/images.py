@@ -7,10 +7,10 @@ from enum import Enum
 from math import inf
 from typing import NamedTuple, cast
 
-from ksim.cluster.clock import Phase, Timer
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node
 from ksim.cluster.rules import Rules
+from ksim.engine.clock import Phase, Timer
 
 Waiter = Callable[[], object]
 

@@ -2,10 +2,10 @@
 
 from collections import deque
 
-from ksim.api.workloads import MIRROR
-from ksim.cluster.clock import Phase
+from ksim.api.kubernetes.workloads import MIRROR
 from ksim.cluster.records import Health, Pod
 from ksim.cluster.rules import NodeRules
+from ksim.engine.clock import Phase
 from ksim.node.kubelet import admission
 from ksim.node.kubelet.eviction import EvictionManager
 from ksim.node.kubelet.machine import Machine

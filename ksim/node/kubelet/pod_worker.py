@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from math import inf
 
-from ksim.cluster.clock import Phase, Timer
 from ksim.cluster.records import FAILED, PENDING, RUNNING, SUCCEEDED, Pod
 from ksim.cluster.size import Role
+from ksim.engine.clock import Phase, Timer
 from ksim.node.kernel.cgroup import ContainerCgroup, PodCgroup
 from ksim.node.kubelet.container import KILLED, TERMINATED, Container
 from ksim.node.kubelet.images import Pull

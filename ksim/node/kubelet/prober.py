@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
-from ksim.api.pod import Probe
-from ksim.cluster.grid import next_tick
+from ksim.api.kubernetes.pod import Probe
 from ksim.cluster.size import Probes
+from ksim.engine.grid import next_tick
 
 _MOMENT = 1e-6
 

@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from math import inf
 
-from ksim.api.quantity import CPU
-from ksim.cluster.clock import FOREGROUND
+from ksim.api.values.quantity import CPU
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.gpus import gpus_held
 from ksim.cluster.records import Pod, Work
+from ksim.engine.clock import FOREGROUND
 from ksim.node.programs.behaviors import ContainerBehavior
 from ksim.node.programs.task import Host, Pace, Task
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple
 
-from ksim.api.behaviors import Behavior, Checkpoint, Multiple
-from ksim.api.distributions import Constant, Distribution
-from ksim.api.loaded import Scenario
-from ksim.api.match import Match
-from ksim.api.pod import Pod as PodObject
-from ksim.api.units import format_duration
+from ksim.api.kubernetes.pod import Pod as PodObject
+from ksim.api.scenario.behaviors import Behavior, Checkpoint, Multiple
+from ksim.api.scenario.loaded import Scenario
+from ksim.api.scenario.match import Match
+from ksim.api.values.distributions import Constant, Distribution
+from ksim.api.values.units import format_duration
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, TopOwner
 from ksim.cluster.size import Container, Fault, Role

@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
-from ksim.api.behaviors import Behavior, Multiple, Use
-from ksim.api.curves import Curve
-from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY
+from ksim.api.scenario.behaviors import Behavior, Multiple, Use
+from ksim.api.values.curves import Curve
+from ksim.api.values.quantity import CPU, EPHEMERAL_STORAGE, MEMORY
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, TopOwner
 from ksim.node.programs.values import Draws, Origin, UseCurve, Value

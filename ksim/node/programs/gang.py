@@ -5,7 +5,7 @@ from math import inf
 
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import SUCCEEDED, Health, Pod, Work
-from ksim.cluster.workqueue import WorkQueue
+from ksim.engine.workqueue import WorkQueue
 from ksim.node.programs.attempt import Attempt, Ledger
 from ksim.node.programs.behaviors import ContainerBehavior
 from ksim.node.programs.task import Host, Pace

@@ -3,9 +3,9 @@
 from collections.abc import Hashable
 from math import ceil, inf
 
-from ksim.api.curves import Curve
-from ksim.api.pod import Volume
-from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY
+from ksim.api.kubernetes.pod import Volume
+from ksim.api.values.curves import Curve
+from ksim.api.values.quantity import CPU, EPHEMERAL_STORAGE, MEMORY
 from ksim.cluster.size import Container, Role, Size
 from ksim.cluster.template import Template
 from ksim.node.programs.behaviors import ContainerBehavior, PodBehavior

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Collection, Hashable
 from math import inf
 
-from ksim.api.curves import Curve
-from ksim.api.quantity import CPU
-from ksim.cluster.clock import FOREGROUND, Hold
+from ksim.api.values.curves import Curve
+from ksim.api.values.quantity import CPU
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import SUCCEEDED, Health, Node, Pod, TopOwner, Work
 from ksim.cluster.size import Role
+from ksim.engine.clock import FOREGROUND, Hold
 from ksim.node.programs.attempt import Attempt, Ledger
 from ksim.node.programs.behaviors import Assumption, Behaviors, ContainerBehavior, PodBehavior
 from ksim.node.programs.gang import Gangs, Member

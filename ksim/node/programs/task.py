@@ -3,8 +3,8 @@
 from math import floor, inf, log1p
 from typing import NamedTuple, Protocol
 
-from ksim.api.behaviors import Checkpoint
-from ksim.cluster.clock import Clock, Hold, Phase, Timer
+from ksim.api.scenario.behaviors import Checkpoint
+from ksim.engine.clock import Clock, Hold, Phase, Timer
 
 _TICK = 1e-6
 _KUBELET = Phase.KUBELET

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from enum import Enum
 from math import inf
 
-from ksim.api.curves import Curve
-from ksim.api.distributions import Distribution
+from ksim.api.values.curves import Curve
+from ksim.api.values.distributions import Distribution
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.draws import Stream
 from ksim.cluster.records import TopOwner
+from ksim.engine.draws import Stream
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ksim.api.curves import Curve
 from ksim.api.errors import SimulationError
-from ksim.cluster.draws import Floats
-from ksim.cluster.series import Series
+from ksim.api.values.curves import Curve
+from ksim.engine.draws import Floats
+from ksim.engine.series import Series
 from ksim.node.programs.values import Load, UseCurve
 from ksim.node.usage.log import END, FIRST, NODE, SECOND, START
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ksim.api.errors import InputError, suggest
 from ksim.api.phrases import counted, some_of
-from ksim.cluster.peers import Ints
+from ksim.cluster.cache.peers import Ints
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Pod, Stuck
 from ksim.scheduler.explain.explanation import Exclusion, Explanation, roughly

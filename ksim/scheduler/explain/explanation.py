@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ksim.api.phrases import counted, some_of
-from ksim.api.units import format_duration
+from ksim.api.values.units import format_duration
 
 _CAUSES_SHOWN = 12
 _SCORES_SHOWN = 10

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ksim.api.quantity import CPU, MEMORY, PODS, format_amount
-from ksim.cluster.peers import Mask
+from ksim.api.values.quantity import CPU, MEMORY, PODS, format_amount
+from ksim.cluster.cache.peers import Mask
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Pod
 from ksim.scheduler.fit.filters import NodeStatus

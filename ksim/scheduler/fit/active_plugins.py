@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from ksim.api.pod import DEFAULT_SCHEDULER
+from ksim.api.kubernetes.pod import DEFAULT_SCHEDULER
+from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
-from ksim.cluster.snapshot import Snapshot
 from ksim.scheduler.fit.filter_cache import FilterCache
 from ksim.scheduler.fit.score_cache import ScoreCache
 from ksim.scheduler.framework.builtin import BuiltIn, Profile

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ksim.api.pod import DEFAULT_SCHEDULER
+from ksim.api.kubernetes.pod import DEFAULT_SCHEDULER
+from ksim.cluster.cache.peers import Mask
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.peers import Mask
 from ksim.cluster.records import Node, Pod
 from ksim.scheduler.fit.active_plugins import ActivePlugins
 from ksim.scheduler.fit.filters import NodeStatus, node_statuses, run_filter_plugins

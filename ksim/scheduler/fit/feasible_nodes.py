@@ -4,8 +4,8 @@ from copy import copy
 
 import numpy as np
 
+from ksim.cluster.cache.peers import Ints, Mask
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Node, Pod
 from ksim.scheduler.fit.active_plugins import ActivePlugins
 from ksim.scheduler.fit.checker import FitChecker, PreFilterResult

@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ksim.cluster.peers import Ints, Mask
+from ksim.cluster.cache.peers import Ints, Mask
+from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.records import Pod
-from ksim.cluster.snapshot import Snapshot
-from ksim.cluster.transient import Transient
+from ksim.engine.transient import Transient
 from ksim.scheduler.fit.filters import Reasons, count_reasons, node_statuses, run_filter_plugins
 from ksim.scheduler.fit.nominator import Nominated
 from ksim.scheduler.fit.room import kept_room

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ksim.cluster.peers import Ints, Mask
+from ksim.cluster.cache.peers import Ints, Mask
 from ksim.cluster.records import Pod
 from ksim.scheduler.fit.nominator import Nominated
 from ksim.scheduler.framework.builtin import BuiltIn

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.records import Node, Pod
-from ksim.cluster.snapshot import Snapshot
 
 Nominated = dict[int, list[Pod]]
 """By row, the nominated pods that another pod must leave room for."""

@@ -5,9 +5,9 @@ from collections import Counter
 
 import numpy as np
 
-from ksim.cluster.peers import Ints
+from ksim.cluster.cache.peers import Ints
+from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.records import Node, Pod
-from ksim.cluster.snapshot import Snapshot
 from ksim.scheduler.fit.nominator import Nominated
 from ksim.scheduler.search_kernels import NO_LINES
 

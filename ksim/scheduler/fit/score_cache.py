@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ksim.cluster.peers import Ints
+from ksim.cluster.cache.peers import Ints
+from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.size import Size
-from ksim.cluster.snapshot import Snapshot
 from ksim.cluster.template import Template
-from ksim.cluster.transient import Cache, Transient
+from ksim.engine.transient import Cache, Transient
 from ksim.scheduler.framework.builtin import Profile
 from ksim.scheduler.plugins.node_resources import NodeResourcesBalancedAllocation, NodeResourcesFit
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Final, TypeVar
 
+from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import Rules
-from ksim.cluster.snapshot import Snapshot
 from ksim.cluster.watches import NodeBefore
 from ksim.scheduler.framework.interface import Plugin, Reads
 from ksim.scheduler.framework.nodes import NodeInfo

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from ksim.api.base import StrictModel
-from ksim.cluster.peers import Ints, Mask
+from ksim.cluster.cache.peers import Ints, Mask
 from ksim.cluster.records import Pod
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 

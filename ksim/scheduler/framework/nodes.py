@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ksim.api.node import Taint
-from ksim.cluster.peers import Ints, Tally
+from ksim.api.kubernetes.node import Taint
+from ksim.cluster.cache.peers import Ints, Tally
+from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.size import Amounts
-from ksim.cluster.snapshot import Snapshot
 
 Grid = NDArray[np.object_]
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from ksim.cluster.records import Pod
-from ksim.cluster.workqueue import WorkQueue
+from ksim.engine.workqueue import WorkQueue
 from ksim.scheduler.gangs.pod_groups import Gang
 from ksim.scheduler.schedule_one import SchedulingCycle
 

@@ -9,11 +9,11 @@ from itertools import islice
 
 from pydantic import Field
 
-from ksim.api.quantity import PODS, format_amount
-from ksim.cluster.clock import Hold
-from ksim.cluster.peers import Ints
+from ksim.api.values.quantity import PODS, format_amount
+from ksim.cluster.cache.peers import Ints
 from ksim.cluster.records import Node, Pod, Stuck, Subject
 from ksim.cluster.rules import Rules
+from ksim.engine.clock import Hold
 from ksim.scheduler.fit.room import most_that_fit, room_below
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import Answer, Only, PluginArgs, Preemption, Reads, Wait

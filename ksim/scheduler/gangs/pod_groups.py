@@ -4,14 +4,14 @@ from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ksim.api.arrivals import GANG
-from ksim.api.gangs import GROUP_NAME, POD_GROUP, PodGroup, PodGroupSpec, VolcanoPodGroup
-from ksim.api.pod import DEFAULT_SCHEDULER
-from ksim.cluster.clock import Timer
+from ksim.api.kubernetes.gangs import GROUP_NAME, POD_GROUP, PodGroup, PodGroupSpec, VolcanoPodGroup
+from ksim.api.kubernetes.pod import DEFAULT_SCHEDULER
+from ksim.api.scenario.arrivals import GANG
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import SUCCEEDED, Pod, Record, Work
 from ksim.cluster.rules import Rules
 from ksim.cluster.template import Template
+from ksim.engine.clock import Timer
 
 
 class GroupKey(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import Rules
-from ksim.cluster.transient import Cache
+from ksim.engine.transient import Cache
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.interface import MAX_NODE_SCORE, Scores
 from ksim.scheduler.framework.nodes import Nodes

@@ -3,9 +3,9 @@ from collections.abc import Iterable
 import numpy as np
 from pydantic import Field
 
-from ksim.api.node import HOSTNAME
-from ksim.api.selectors import Selector
-from ksim.cluster.peers import Ints, Mask, PodQuery, Scope, Tally
+from ksim.api.kubernetes.node import HOSTNAME
+from ksim.api.kubernetes.selectors import Selector
+from ksim.cluster.cache.peers import Ints, Mask, PodQuery, Scope, Tally
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules, Term
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On

@@ -2,7 +2,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from ksim.api import placement
+from ksim.api.kubernetes import placement
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import Rules
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On

@@ -9,11 +9,11 @@ import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
 from ksim.api.base import StrictModel
-from ksim.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, format_amount, is_extended
-from ksim.cluster.peers import Ints
+from ksim.api.values.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, format_amount, is_extended
+from ksim.cluster.cache.peers import Ints
+from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.records import Pod
 from ksim.cluster.size import Amounts, Size
-from ksim.cluster.snapshot import Snapshot
 from ksim.cluster.template import Template
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import PluginArgs, Reads, Rejection, Scores

@@ -2,9 +2,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ksim.cluster.cache.snapshot import CORDON
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
-from ksim.cluster.snapshot import CORDON
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import Rejection
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes

@@ -3,7 +3,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ksim.api.storage import CSINode
+from ksim.api.kubernetes.storage import CSINode
 from ksim.cluster.records import Pod
 from ksim.cluster.volumes import class_of, driver_of, volume_of
 from ksim.scheduler.framework.builtin import On

@@ -7,19 +7,19 @@ from weakref import ref
 import numpy as np
 from pydantic import model_validator
 
-from ksim.api.node import HOSTNAME, ZONE
-from ksim.api.placement import TopologySpreadConstraint
-from ksim.api.scheduling import Service
-from ksim.api.selectors import Selector
-from ksim.cluster.draws import Floats
-from ksim.cluster.peers import Domains, Ints, Mask, PodQuery, Scope, Tally
+from ksim.api.kubernetes.node import HOSTNAME, ZONE
+from ksim.api.kubernetes.placement import TopologySpreadConstraint
+from ksim.api.kubernetes.scheduling import Service
+from ksim.api.kubernetes.selectors import Selector
+from ksim.cluster.cache.peers import Domains, Ints, Mask, PodQuery, Scope, Tally
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import NodeRules, Rules, Spread
-from ksim.cluster.transient import Transient
+from ksim.engine.draws import Floats
+from ksim.engine.kernel import Kernel
+from ksim.engine.transient import Transient
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import MAX_NODE_SCORE, PluginArgs, Reads, Rejection, Scores
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
-from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.plugins.taint_toleration import HARD
 
 _REASON = "node(s) didn't match pod topology spread constraints"

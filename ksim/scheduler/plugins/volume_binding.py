@@ -3,9 +3,9 @@ from collections.abc import Iterable
 import numpy as np
 from pydantic import Field, JsonValue
 
-from ksim.api.storage import PersistentVolume, PersistentVolumeClaim
+from ksim.api.kubernetes.storage import PersistentVolume, PersistentVolumeClaim
 from ksim.cluster import volumes
-from ksim.cluster.peers import Mask
+from ksim.cluster.cache.peers import Mask
 from ksim.cluster.records import Pod, Record
 from ksim.cluster.volumes import RESERVED, SELECTED_NODE
 from ksim.scheduler.framework.interface import PluginArgs, Rejection, Wait

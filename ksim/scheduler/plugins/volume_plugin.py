@@ -1,6 +1,6 @@
 """What the four volume plugins share."""
 
-from ksim.api.storage import PersistentVolumeClaim
+from ksim.api.kubernetes.storage import PersistentVolumeClaim
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules
 from ksim.cluster.volumes import claims_of

@@ -2,7 +2,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from ksim.api.node import BETA_REGION, BETA_ZONE, REGION, ZONE
+from ksim.api.kubernetes.node import BETA_REGION, BETA_ZONE, REGION, ZONE
 from ksim.cluster.records import Pod
 from ksim.cluster.volumes import volume_of
 from ksim.scheduler.framework.interface import Rejection

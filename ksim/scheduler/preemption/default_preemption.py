@@ -3,12 +3,12 @@
 import numpy as np
 from pydantic import Field
 
-from ksim.cluster.peers import Ints, Mask
+from ksim.cluster.cache.peers import Ints, Mask
 from ksim.cluster.records import Pod
+from ksim.engine.kernel import Kernel
 from ksim.scheduler.fit.room import PRIORITY, START
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.interface import PluginArgs, Preemption, Reads
-from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.preemption.policy import PreemptionPolicy
 from ksim.scheduler.preemption.view import ClusterView
 

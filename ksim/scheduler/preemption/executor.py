@@ -1,8 +1,8 @@
 """Carries out a preemption, and keeps the account of it."""
 
-from ksim.cluster.clock import Hold, Timer
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod, Work
+from ksim.engine.clock import Hold, Timer
 from ksim.scheduler.binding import Binder
 from ksim.scheduler.fit.nominator import Nominator
 from ksim.scheduler.framework.interface import Preemption

@@ -6,7 +6,7 @@ from functools import cache
 
 from pydantic import Field
 
-from ksim.api.units import Period
+from ksim.api.values.units import Period
 from ksim.cluster.records import Pod
 from ksim.scheduler.framework.interface import PluginArgs, Preemption
 from ksim.scheduler.framework.nodes import NodeInfo

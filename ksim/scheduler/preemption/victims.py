@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ksim.cluster.apiserver.budgets import Budget, Budgets
-from ksim.cluster.peers import Ints, Mask
+from ksim.cluster.cache.peers import Ints, Mask
+from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.records import Pod
-from ksim.cluster.snapshot import Snapshot
+from ksim.engine.kernel import Kernel
 from ksim.scheduler.fit.room import PRIORITY, REQUESTS, by_importance, pod_table
 from ksim.scheduler.framework.nodes import Layer, Nodes, Slots, grid_of
-from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.search_kernels import NO_LINES
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ksim.cluster.cache.peers import Ints, Mask
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.gpus import gpus_held
-from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Pod
 from ksim.scheduler.fit.filter_cache import FilterCache

@@ -1,12 +1,12 @@
 """Which built-in plugins there are, and which of them run without being asked for."""
 
 from ksim.api.base import KubeObject
-from ksim.api.batch import CronJob, Job
-from ksim.api.gangs import VOLCANO, VolcanoJob
-from ksim.api.loaded import Scenario
-from ksim.api.pod import Pod
-from ksim.api.scheduler_config import PluginEntry, Plugins, PluginSet, Profile
-from ksim.api.workloads import Workload
+from ksim.api.kubernetes.batch import CronJob, Job
+from ksim.api.kubernetes.gangs import VOLCANO, VolcanoJob
+from ksim.api.kubernetes.pod import Pod
+from ksim.api.kubernetes.scheduler_config import PluginEntry, Plugins, PluginSet, Profile
+from ksim.api.kubernetes.workloads import Workload
+from ksim.api.scenario.loaded import Scenario
 from ksim.scheduler.framework.interface import Plugin
 from ksim.scheduler.gangs.coscheduling import Coscheduling, GangScheduling
 from ksim.scheduler.plugins.gpu.fgd import FGD

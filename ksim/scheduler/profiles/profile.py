@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from pydantic.alias_generators import to_camel
 
-from ksim.api import scheduler_config as api
 from ksim.api.errors import InputError
 from ksim.api.fields import FieldError, FieldPath
+from ksim.api.kubernetes import scheduler_config as api
 from ksim.cluster.cluster import Cluster
 from ksim.scheduler.framework.builtin import BuiltIn, Profile
 from ksim.scheduler.framework.guarded import Guarded, raised

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ksim.cluster.peers import Ints
+from ksim.cluster.cache.peers import Ints
+from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.records import Pod
-from ksim.cluster.snapshot import Snapshot
 from ksim.cluster.template import Template
+from ksim.engine.kernel import Kernel
 from ksim.scheduler.fit.checker import FitChecker
 from ksim.scheduler.fit.room import room_below
 from ksim.scheduler.framework.builtin import On
-from ksim.scheduler.kernel import Kernel
 from ksim.scheduler.queue.retry_when import FitError
 
 _NEVER = 2**62

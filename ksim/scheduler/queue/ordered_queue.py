@@ -2,10 +2,10 @@
 
 from heapq import heappop, heappush
 
-from ksim.cluster.clock import Waker
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod
 from ksim.cluster.template import Template
+from ksim.engine.clock import Waker
 from ksim.scheduler.fit.checker import FitChecker
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.plugins.queue_orders import FIFO, Key

@@ -5,10 +5,10 @@ from heapq import heappop, heappush
 from itertools import chain
 from typing import Any
 
-from ksim.api.scheduler_config import KubeSchedulerConfiguration
-from ksim.cluster.clock import Hold, Timer, Waker
+from ksim.api.kubernetes.scheduler_config import KubeSchedulerConfiguration
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod
+from ksim.engine.clock import Hold, Timer, Waker
 from ksim.scheduler.fit.active_plugins import ActivePlugins
 from ksim.scheduler.fit.checker import FitChecker
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent

@@ -3,11 +3,11 @@
 import numpy as np
 
 from ksim.api.errors import InputError
-from ksim.api.quantity import GPU
+from ksim.api.values.quantity import GPU
+from ksim.cluster.cache.peers import Ints
+from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.gpus import free_devices
-from ksim.cluster.peers import Ints
 from ksim.cluster.records import Node, Pod
-from ksim.cluster.snapshot import Snapshot
 from ksim.scheduler.framework.nodes import Nodes
 
 _MOST_DEVICES = 1024

@@ -8,16 +8,16 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from ksim.api.base import StrictModel
-from ksim.api.pools import GPU_MODEL
-from ksim.api.quantity import CPU, Millicores
-from ksim.api.selectors import Requirement, Selector
-from ksim.api.units import Share
+from ksim.api.kubernetes.selectors import Requirement, Selector
+from ksim.api.scenario.pools import GPU_MODEL
+from ksim.api.values.quantity import CPU, Millicores
+from ksim.api.values.units import Share
+from ksim.cluster.cache.peers import Ints, Mask
 from ksim.cluster.fragmentation import COVERAGE, Census, PodKind, TypicalPods
 from ksim.cluster.gpus import WHOLE, Need
-from ksim.cluster.peers import Ints, Mask
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import node_rules
-from ksim.cluster.transient import Cache
+from ksim.engine.transient import Cache
 from ksim.scheduler.framework.interface import MAX_NODE_SCORE, PluginArgs, Scores
 from ksim.scheduler.framework.nodes import Nodes
 from ksim.scheduler.plugins.gpu.devices import device_table

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ksim.api.quantity import CPU, GPU
-from ksim.cluster.draws import Floats
+from ksim.api.values.quantity import CPU, GPU
 from ksim.cluster.gpus import WHOLE, Need, fullest_fitting
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import Rules
+from ksim.engine.draws import Floats
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.interface import MAX_NODE_SCORE, Reads, Scores
 from ksim.scheduler.framework.nodes import Nodes

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ksim.api.arrivals import GPU_MILLI
-from ksim.api.loaded import Scenario
-from ksim.api.quantity import GPU
+from ksim.api.scenario.arrivals import GPU_MILLI
+from ksim.api.scenario.loaded import Scenario
+from ksim.api.values.quantity import GPU
 from ksim.cluster.gpus import WHOLE, Need, SharingSize, free_devices, fullest_fitting
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.template import Template

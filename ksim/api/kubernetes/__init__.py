@@ -1,0 +1,1 @@
+"""Kubernetes objects, with the API server's defaulting and validation."""

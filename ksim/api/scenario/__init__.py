@@ -1,0 +1,1 @@
+"""The Scenario: what Kubernetes objects cannot say."""

@@ -1,0 +1,87 @@
+"""Streams of new work, from a template or from a trace."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+
+from ksim.api.base import Labels, StrictModel, Text
+from ksim.api.fields import FieldError, Parsed
+from ksim.api.scenario.templates import ArrivalTemplate, parse_template
+from ksim.api.values.curves import RateCurve
+from ksim.api.values.distributions import RandomPeriod
+from ksim.api.values.units import Duration
+
+ARRIVAL = "ksim/arrival"
+"""The annotation that gives a Job's index in its stream."""
+GANG = "ksim/gang"
+"""The annotation, with the value `true`, of a Job whose pods run together, and of those pods."""
+GPU_MILLI = "alibabacloud.com/gpu-milli"
+"""The annotation of a pod that needs only so many thousandths of its GPU."""
+CLASS_LABEL = "ksim/class"
+APP_LABEL = "app"
+"""The labels that carry a trace's service class, and its service or user."""
+
+
+class JobTrace(StrictModel):
+    """A log of jobs. What arrived before `from` is left out, and `speed` squeezes gaps, not runtimes."""
+
+    format: Literal["alibaba-openb", "alibaba-dlrm", "csv"]
+    file: str
+    from_: Duration = Field(default=0.0, alias="from")
+    speed: PositiveFloat = 1.0
+    columns: Labels = Field(default_factory=dict)
+    units: Labels = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_mapping(self) -> Self:
+        if self.format != "csv" and (self.columns or self.units):
+            raise FieldError(("format",), "`columns` and `units` go with `format: csv` only. Remove them.")
+        return self
+
+
+class Arrivals(StrictModel):
+    """One stream. Its pods have the owner `Arrivals/NAME`."""
+
+    name: Annotated[Text, Field(min_length=1)]
+    rate: RateCurve | None = None
+    every: RandomPeriod | None = None
+    from_: Duration = Field(default=0.0, alias="from")
+    until: Duration | None = None
+    count: NonNegativeInt | None = None
+    resubmit: bool = False
+    gang: bool = False
+    template: Annotated[ArrivalTemplate, Parsed(parse_template, {"type": "object"})] | None = None
+    trace: JobTrace | None = None
+    priority_classes: Labels = Field(default_factory=dict)
+
+    @property
+    def owner(self) -> str:
+        return f"Arrivals/{self.name}"
+
+    @property
+    def endless(self) -> bool:
+        dries_up = self.rate is not None and self.rate.repeat is None and not self.rate.values[-1]
+        return self.trace is None and self.until is None and self.count is None and not dries_up
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.until is not None and self.until < self.from_:
+            raise FieldError(("until",), "`until` is before `from`. Swap them.")
+        if self.trace is not None:
+            for field in ("template", "rate", "every"):
+                if getattr(self, field) is not None:
+                    raise FieldError(
+                        (field,), "a trace brings its own pods and times. Remove this or `trace`."
+                    )
+            return self
+        if self.template is None:
+            raise ValueError("give a `template` (a Pod or a Job) or a `trace`.")
+        if (self.rate is None) == (self.every is None):
+            raise ValueError("give either `rate` (such as 20/min) or `every` (such as 10m).")
+        if self.priority_classes:
+            raise FieldError(
+                ("priorityClasses",), "this goes with a `trace`. A template has `priorityClassName`."
+            )
+        if self.gang and self.template.kind != "Job":
+            raise FieldError(("gang",), "a gang is the pods of a Job. Give a template of `kind: Job`.")
+        return self

@@ -1,0 +1,1 @@
+"""Quantities, durations, distributions and curves, as users write them."""

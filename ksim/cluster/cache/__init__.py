@@ -1,0 +1,1 @@
+"""Indexes of the state, kept up to date by its verbs."""

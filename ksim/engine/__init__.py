@@ -1,0 +1,1 @@
+"""Time, work queues, keyed draws and compiled loops. Nothing here knows of Kubernetes."""

@@ -1,0 +1,1 @@
+"""Checks of the input as a whole."""

@@ -1,0 +1,1 @@
+"""Later input over earlier: merging, `--set` and patches."""

@@ -1,0 +1,35 @@
+"""The top owner of each object, as the results will name it."""
+
+from collections.abc import Iterable
+
+from ksim.api.base import KubeObject
+from ksim.api.kubernetes.pod import Pod
+
+_LONGEST_CHAIN = 10
+
+
+class Owners:
+    def __init__(self, objects: Iterable[KubeObject]) -> None:
+        self._objects = {
+            (item.kind, item.namespace, item.name): item for item in objects if type(item) is not Pod
+        }
+
+    def top(self, item: KubeObject) -> str:
+        kind, name = item.kind, item.name or item.metadata.generate_name
+        for _ in range(_LONGEST_CHAIN):
+            reference = item.metadata.controller
+            if reference is None:
+                break
+            kind, name = reference.kind, reference.name
+            parent = self._objects.get((kind, item.namespace, name))
+            if parent is None:
+                return self._over_missing(item, kind, name)
+            item = parent
+        return f"{kind}/{name}"
+
+    def _over_missing(self, item: KubeObject, kind: str, name: str) -> str:
+        """A dump may have a Deployment and its pods, but not the ReplicaSet between them."""
+        deployment = name.rpartition("-")[0]
+        if kind == "ReplicaSet" and ("Deployment", item.namespace, deployment) in self._objects:
+            return f"Deployment/{deployment}"
+        return f"{kind}/{name}"

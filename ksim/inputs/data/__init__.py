@@ -1,0 +1,1 @@
+"""The tables and series that a Scenario names."""

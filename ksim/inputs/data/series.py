@@ -1,0 +1,135 @@
+"""Values over time from CSV files: curves, and measured use."""
+
+import re
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from ksim.api.errors import InputError
+from ksim.api.notes import Notes
+from ksim.api.phrases import nearest
+from ksim.api.scenario.data import UsageSeries
+from ksim.api.values.curves import Curve
+from ksim.api.values.distributions import Floats
+from ksim.api.values.units import parse_millicores, parse_object_ref, parse_size
+from ksim.inputs.data.pod_usage import LEFT_OUT, PodIndex
+from ksim.inputs.data.tables import EMPTY_CELL, Table
+
+USAGE_COLUMNS = ("time", "namespace", "container")
+
+_AMOUNT = re.compile(r"[\d.]+(?:[eE][+-]?\d+)?")
+
+
+def _clock(table: Table) -> Floats:
+    (times,) = table.times(["time"])
+    table.refuse(np.isnan(times), "time", EMPTY_CELL)
+    return times
+
+
+def _rows_by_time(
+    table: Table, rows: list[int], times: Floats, column: str, values: Floats
+) -> dict[float, int]:
+    """Return the row for each time at which there is a value, in order."""
+    kept: dict[float, int] = {}
+    for row in rows:
+        if not np.isnan(values[row]):
+            first = kept.setdefault(float(times[row]), row)
+            if values[first] != values[row]:
+                message = f"line {table.lines[first]} has another value for the same time. Remove one."
+                raise table.error(row, column, message)
+    return dict(sorted(kept.items()))
+
+
+def read_curve(
+    table: Table, column: str | None, unit: Callable[[object], float], *, ramp: bool, repeat: float | None
+) -> dict[str, str]:
+    """Return the points of a curve as they would be written inline."""
+    if column is None:
+        others = [name for name in table.header if name and name.casefold() != "time"]
+        if len(others) != 1:
+            advice = "Say which, as in {file: load.csv, column: NAME}."
+            raise InputError(f"{table.source.name}: there are {len(others)} columns beside `time`. {advice}")
+        column = others[0]
+    values, times = table.numbers(column, unit, empty=np.nan), _clock(table)
+    rows = _rows_by_time(table, list(range(len(table))), times, column, values)
+    texts = table.texts(column)
+    points = {time: texts[row] for time, row in rows.items()}
+    if table.dated and repeat and times.min() and np.ptp(times) <= repeat:
+        points = {time % repeat: text for time, text in reversed(points.items())}
+    elif past := [time for time in points if time < 0]:
+        before, after = past[-1], min((time for time in points if time >= 0), default=None)
+        first = points[before]
+        if ramp and after is not None:
+            old, new = values[rows[before]], values[rows[after]]
+            value, model = old + (new - old) * before / (before - after), rows[before if old else after]
+            first = _scaled(texts[model], value / values[model]) if value else first
+        points = {0.0: first} | {time: text for time, text in points.items() if time >= 0}
+    return {f"{time:.6f}": text for time, text in sorted(points.items())}
+
+
+def _scaled(text: str, factor: float) -> str:
+    """Keep the unit that it was written in."""
+    return _AMOUNT.sub(lambda amount: f"{float(amount[0]) * factor:.9f}", text, count=1)
+
+
+def read_usage(
+    table: Table, pods: PodIndex, streams: Collection[str], notes: Notes
+) -> list[tuple[UsageSeries, str]]:
+    """Return the series of each container, and the file and line at which it begins."""
+    name = table.source.name
+    if not (table.has("cpu") or table.has("memory")):
+        raise InputError(f"{name}: the header has neither `cpu` nor `memory`. Add one or both.")
+    if not (table.has("owner") or table.has("pod")):
+        raise InputError(f"{name}: the header has no column 'owner' or 'pod'. Add one of them.")
+    times = _clock(table)
+    cpu = table.numbers("cpu", parse_millicores, empty=np.nan)
+    memory = table.numbers("memory", parse_size, empty=np.nan)
+    subjects = table.texts("owner") if table.has("owner") else [f"Pod/{pod}" for pod in table.texts("pod")]
+    groups: dict[tuple[str, str, str], list[int]] = {}
+    for row, key in enumerate(zip(table.texts("namespace"), subjects, table.texts("container"), strict=True)):
+        groups.setdefault(key, []).append(row)
+    known: dict[tuple[str, str, str], list[list[int]]] = {}
+    unknown: dict[tuple[str, str, str], list[list[int]]] = {}
+    for (namespace, subject, container), rows in groups.items():
+        try:
+            given = parse_object_ref(subject)
+        except ValueError as error:
+            raise table.error(rows[0], "owner", str(error)) from None
+        namespace = namespace or "default"
+        found = pods.find(namespace, given.kind, given.name)
+        owner = found.owner if found else given.owner
+        containers = pods.containers.get((namespace, owner), set())
+        # A container that looks misspelt is kept, to be refused with the name that was meant.
+        is_known = owner in streams or nearest(container, containers, cutoff=0.75)
+        (known if is_known else unknown).setdefault((namespace, owner, container), []).append(rows)
+    for namespace, owner, container in unknown if known else ():
+        is_there = (namespace, owner) in pods.containers
+        notes.warn(
+            LEFT_OUT, f"the container {container} of {owner}" if is_there else f"{owner} in {namespace}"
+        )
+    return [
+        (
+            UsageSeries(
+                *key, _mean(table, parts, times, "cpu", cpu), _mean(table, parts, times, "memory", memory)
+            ),
+            table.source.at(table.lines[parts[0][0]]),
+        )
+        for key, parts in sorted((known or unknown).items())
+    ]
+
+
+def _mean(table: Table, pods: list[list[int]], times: Floats, column: str, values: Floats) -> Curve | None:
+    """Return the mean over the pods, of which each counts from its first sample to its last."""
+    samples = [found for rows in pods if (found := _rows_by_time(table, rows, times, column, values))]
+    if not samples:
+        return None
+    moments = np.unique([time for rows in samples for time in rows])
+    totals, counts = np.zeros(len(moments)), np.zeros(len(moments))
+    for rows in samples:
+        own = np.array(list(rows))
+        alive = (moments >= own[0]) & (moments <= own[-1])
+        totals[alive] += values[list(rows.values())][np.searchsorted(own, moments[alive], side="right") - 1]
+        counts += alive
+    # Of the samples up to time 0, the last one holds.
+    points = dict(zip(np.maximum(moments, 0).tolist(), (totals / counts).tolist(), strict=True))
+    return Curve.through(list(points.items()), ramp=False)

@@ -1,0 +1,1 @@
+"""Bytes to trees, each part with its place in its file."""

@@ -1,0 +1,1 @@
+"""Trees to models, with warnings of what ksim would pass over."""
