@@ -7,9 +7,9 @@ from math import inf
 from ksim.api.kubernetes.node import Taint
 from ksim.autoscaler.drainability import counted_pods, must_move
 from ksim.autoscaler.groups import STATUS
+from ksim.autoscaler.loop_trigger import LoopTrigger
 from ksim.autoscaler.planner import TO_BE_DELETED, Unneeded
 from ksim.autoscaler.simulator import is_daemon
-from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.eviction import evict
 from ksim.cluster.protocols import Cloud
@@ -34,8 +34,8 @@ class _Deletion:
 class Actuator:
     """Carries out what the planner has decided."""
 
-    def __init__(self, cluster: Cluster, cloud: Cloud, ticker: Ticker) -> None:
-        self._cluster, self._clock, self._cloud, self._ticker = cluster, cluster.clock, cloud, ticker
+    def __init__(self, cluster: Cluster, cloud: Cloud, trigger: LoopTrigger) -> None:
+        self._cluster, self._clock, self._cloud, self._trigger = cluster, cluster.clock, cloud, trigger
         self._settings = cluster.scenario.spec.autoscaler
         self.deleting: dict[Node, bool] = {}
         """With whether each needs a drain."""
@@ -88,7 +88,7 @@ class Actuator:
             self._finish(deletion, None)
             return
         cutoff = self._settings.expendable_pods_priority_cutoff
-        counted = dict.fromkeys(counted_pods(deletion.node, self._ticker))
+        counted = dict.fromkeys(counted_pods(deletion.node, self._trigger))
         seen = [pod for pod in deletion.node.pods if pod in counted and pod.priority >= cutoff]
         for pod in filter(is_daemon, seen):
             evict(self._cluster, pod, self._grace(pod))

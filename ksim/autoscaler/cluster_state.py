@@ -3,7 +3,7 @@
 from ksim.api.values.quantity import CPU, MEMORY
 from ksim.api.values.units import format_duration
 from ksim.autoscaler.groups import STATUS, NodeGroup, Pool
-from ksim.autoscaler.ticker import Ticker
+from ksim.autoscaler.loop_trigger import LoopTrigger
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node
@@ -15,8 +15,8 @@ _STARTUP_TIME = 900.0
 class ClusterStateRegistry:
     """Keeps the node groups, with their orders and back-offs."""
 
-    def __init__(self, cluster: Cluster, cloud: Cloud, ticker: Ticker) -> None:
-        self._cluster, self._cloud, self._ticker, self._clock = cluster, cloud, ticker, cluster.clock
+    def __init__(self, cluster: Cluster, cloud: Cloud, trigger: LoopTrigger) -> None:
+        self._cluster, self._cloud, self._trigger, self._clock = cluster, cloud, trigger, cluster.clock
         self._settings = settings = cluster.scenario.spec.autoscaler
         self.pools = {
             spec.name: Pool(
@@ -70,7 +70,7 @@ class ClusterStateRegistry:
         self.starting = {
             node: None
             for node in self.not_ready
-            if node.added and not self._ticker.reached(node.added + _STARTUP_TIME)
+            if node.added and not self._trigger.reached(node.added + _STARTUP_TIME)
         }
 
     def is_cluster_healthy(self) -> bool:
@@ -84,7 +84,7 @@ class ClusterStateRegistry:
         """Return why the group must not be scaled up now, if so."""
         if self._too_many(sum(node in group.nodes for node in self.not_ready), len(group.nodes)):
             return "not ready for scale-up"
-        if group.backoff and not self._ticker.passed(group.failed + group.backoff, self._hold(group)):
+        if group.backoff and not self._trigger.passed(group.failed + group.backoff, self._hold(group)):
             return "in backoff after failed scale-up"
         return None
 
@@ -109,7 +109,7 @@ class ClusterStateRegistry:
             STATUS, "ScaledUpGroup", f"Scale-up: group {group.name} size set to {group.size}"
         )
         self._fill(group)
-        self._ticker.expect(self._clock.now, self._hold(group))
+        self._trigger.expect(self._clock.now, self._hold(group))
 
     def _fill(self, group: NodeGroup) -> None:
         if group.unfilled and self._cloud.can_supply(group.pool.name, group.zone):
@@ -128,7 +128,7 @@ class ClusterStateRegistry:
             self._cloud.launch(group.pool.name, group.zone)
         else:
             group.unfilled += 1
-            self._ticker.nudge()
+            self._trigger.nudge()
 
     def update_scale_requests(self) -> bool:
         """Give up those that have failed. Return whether one timed out, which ends this loop."""
@@ -141,11 +141,11 @@ class ClusterStateRegistry:
                 )
                 self._cluster.record(STATUS, "FailedToScaleUpGroup", message)
                 self._back_off(group)
-            elif group.ordered and self._ticker.passed(group.increased + limit, self._hold(group)):
+            elif group.ordered and self._trigger.passed(group.increased + limit, self._hold(group)):
                 self._time_out(group)
                 timed_out = True
             elif group.unfilled:
-                self._ticker.expect(self._clock.now, self._hold(group))
+                self._trigger.expect(self._clock.now, self._hold(group))
         return timed_out
 
     def _time_out(self, group: NodeGroup) -> None:
@@ -168,7 +168,7 @@ class ClusterStateRegistry:
         elif now > group.failed + group.backoff:
             group.backoff = min(2 * group.backoff, settings.max_node_group_backoff_duration)
         group.failed, group.unfilled = now, 0
-        self._ticker.expect(now, self._hold(group))
+        self._trigger.expect(now, self._hold(group))
 
     def _hold(self, group: NodeGroup) -> Hold:
         """A group that fails again and again must not keep a run without `duration` going for ever."""

@@ -4,8 +4,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from ksim.api.values.units import format_duration
+from ksim.autoscaler.loop_trigger import LoopTrigger
 from ksim.autoscaler.simulator import is_daemon, is_mirror
-from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.apiserver.budgets import Budget
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
@@ -26,7 +26,7 @@ class Reason(NamedTuple):
         return f"{self.reason}: {self.why}"
 
 
-def counted_pods(node: Node, ticker: Ticker) -> list[Pod]:
+def counted_pods(node: Node, trigger: LoopTrigger) -> list[Pod]:
     """Return the pods that the snapshot has on it, but for those that are stuck terminating."""
     if node.ready == "True":
         return list(node.held)
@@ -34,7 +34,7 @@ def counted_pods(node: Node, ticker: Ticker) -> list[Pod]:
     return [
         pod
         for pod in node.held
-        if pod.terminating is None or not ticker.passed(pod.terminating + 2 * pod.grace + _LONG_TERMINATING)
+        if pod.terminating is None or not trigger.passed(pod.terminating + 2 * pod.grace + _LONG_TERMINATING)
     ]
 
 

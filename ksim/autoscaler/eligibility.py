@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from ksim.api.values.quantity import CPU, GPU, MEMORY
 from ksim.autoscaler.cluster_state import ClusterStateRegistry
 from ksim.autoscaler.drainability import Reason, counted_pods
+from ksim.autoscaler.loop_trigger import LoopTrigger
 from ksim.autoscaler.simulator import is_daemon
-from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.gpus import gpus_held
 from ksim.cluster.records import Node, Pod
@@ -22,10 +22,10 @@ class Eligibility:
         self,
         cluster: Cluster,
         state: ClusterStateRegistry,
-        ticker: Ticker,
+        trigger: LoopTrigger,
         keep: Callable[[Node, Reason], object],
     ) -> None:
-        self._state, self._ticker, self._keep = state, ticker, keep
+        self._state, self._trigger, self._keep = state, trigger, keep
         self._settings = settings = cluster.scenario.spec.autoscaler
         self.stale: dict[Node, None] = {}
         self.utilization: dict[Node, float] = {}
@@ -57,7 +57,7 @@ class Eligibility:
         return sorted(self._idle, key=lambda node: node.id)
 
     def _measure(self, node: Node) -> float:
-        pods = counted_pods(node, self._ticker)
+        pods = counted_pods(node, self._trigger)
         ignored = list(filter(is_daemon, pods)) if self._settings.ignore_daemonsets_utilization else []
         highest = 0.0
         for name in (GPU,) if node.allocatable[GPU] else (CPU, MEMORY):

@@ -8,8 +8,8 @@ from ksim.api.values.quantity import GPU
 from ksim.api.values.units import format_duration, parse_duration
 from ksim.autoscaler.cluster_state import ClusterStateRegistry
 from ksim.autoscaler.estimator import EquivalenceGroup
+from ksim.autoscaler.loop_trigger import LoopTrigger
 from ksim.autoscaler.simulator import Simulator, is_daemon, is_mirror
-from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod, Stuck
 from ksim.cluster.template import Template
@@ -59,10 +59,10 @@ class PendingPods:
     """Upstream's pod list processors: they leave the pods for which nodes should be added."""
 
     def __init__(
-        self, cluster: Cluster, state: ClusterStateRegistry, ticker: Ticker, status: ScaleUpStatus
+        self, cluster: Cluster, state: ClusterStateRegistry, trigger: LoopTrigger, status: ScaleUpStatus
     ) -> None:
         self._settings = cluster.scenario.spec.autoscaler
-        self._state, self._ticker, self._status = state, ticker, status
+        self._state, self._trigger, self._status = state, trigger, status
         self.unschedulable: dict[Pod, None] = {}
         self.expendable: dict[Pod, None] = {}
         """The bound pods that the autoscaler does not see."""
@@ -134,9 +134,9 @@ class PendingPods:
         delay = self._settings.new_pod_scale_up_delay
         with suppress(KeyError, ValueError):
             delay = max(delay, parse_duration(pods[0].annotations[_OWN_DELAY]))
-        if self._ticker.passed(max(map(attrgetter("born"), pods)) + delay):
+        if self._trigger.passed(max(map(attrgetter("born"), pods)) + delay):
             return pods
-        old = {pod: None for pod in pods if self._ticker.passed(pod.born + delay)}
+        old = {pod: None for pod in pods if self._trigger.passed(pod.born + delay)}
         if delay:
             sentence = f"The cluster autoscaler waits until it is {format_duration(delay)} old."
             self._status.note((pod for pod in pods if pod not in old), sentence)
@@ -145,7 +145,7 @@ class PendingPods:
     def are_all_new(self, waiting: list[EquivalenceGroup]) -> bool:
         oldest = [(min(map(attrgetter("born"), pods)), pods[0].requests[GPU]) for pods in waiting]
         with_gpu = [born + _NEW_WITH_GPU for born, gpus in oldest if gpus]
-        if self._ticker.reached(max(min(oldest)[0] + _NEW, min(with_gpu, default=0))):
+        if self._trigger.reached(max(min(oldest)[0] + _NEW, min(with_gpu, default=0))):
             return False
         for pods in waiting:
             self._status.note(pods, "The cluster autoscaler waits a moment, in case more pods follow.")

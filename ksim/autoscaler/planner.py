@@ -13,8 +13,8 @@ from ksim.autoscaler.cluster_state import ClusterStateRegistry
 from ksim.autoscaler.drainability import Drainability, Reason, counted_pods, must_move
 from ksim.autoscaler.eligibility import Eligibility
 from ksim.autoscaler.groups import Pool
+from ksim.autoscaler.loop_trigger import LoopTrigger
 from ksim.autoscaler.simulator import Simulator
-from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.cache.peers import Mask
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod, Stuck
@@ -42,16 +42,16 @@ class _Unremovable:
     since: float
     recheck: float
     era: int | None
-    """While the ticker is in this era, a recheck would find the same."""
+    """While the trigger is in this era, a recheck would find the same."""
 
 
 class Planner:
     """Finds the nodes that can go, by moving their pods in a trial."""
 
-    def __init__(self, cluster: Cluster, state: ClusterStateRegistry, ticker: Ticker) -> None:
-        self._cluster, self._clock, self._state, self._ticker = cluster, cluster.clock, state, ticker
+    def __init__(self, cluster: Cluster, state: ClusterStateRegistry, trigger: LoopTrigger) -> None:
+        self._cluster, self._clock, self._state, self._trigger = cluster, cluster.clock, state, trigger
         self._settings = cluster.scenario.spec.autoscaler
-        self.eligibility = Eligibility(cluster, state, ticker, self._keep)
+        self.eligibility = Eligibility(cluster, state, trigger, self._keep)
         self._rules = Drainability(cluster)
         self.unneeded: dict[Node, Unneeded] = {}
         self.kept: dict[Node, Reason] = {}
@@ -91,7 +91,7 @@ class Planner:
                 if len(self.unneeded) < most:
                     self._simulate_node_removal(simulator, node, among, hints, before.get(node))
         if list(self.unneeded) != list(before) or self._hints != hints:
-            self._ticker.wake()
+            self._trigger.wake()
         self._plan_rechecks()
 
     def _candidates(
@@ -124,7 +124,7 @@ class Planner:
     def _simulate_node_removal(
         self, simulator: Simulator, node: Node, among: Mask, hints: dict[Pod, Node], before: Unneeded | None
     ) -> None:
-        pods = sorted(filter(must_move, counted_pods(node, self._ticker)), key=lambda pod: pod.uid)
+        pods = sorted(filter(must_move, counted_pods(node, self._trigger)), key=lambda pod: pod.uid)
         among[node.row] = False
         kept = self._rules.blocker(pods) or self._find_place_for(simulator, node, pods, among, hints)
         known, now = self._unremovable.pop(node, None), self._clock.now
@@ -137,7 +137,7 @@ class Planner:
         among[node.row] = True
         self._keep(node, kept)
         since = known.since if known and known.kept == kept else now
-        era = None if self._rules.lapses(pods) else self._ticker.era
+        era = None if self._rules.lapses(pods) else self._trigger.era
         self._unremovable[node] = _Unremovable(kept, since, rounded(now + self._recheck_period()), era)
 
     def _find_place_for(
@@ -162,7 +162,7 @@ class Planner:
         return None
 
     def _recheck_period(self) -> float:
-        return self._ticker.first_from(max(self._settings.unremovable_node_recheck_timeout, 1e-6))
+        return self._trigger.first_from(max(self._settings.unremovable_node_recheck_timeout, 1e-6))
 
     def _is_due(self, known: _Unremovable) -> bool:
         if known.recheck < self._clock.now:  # The rechecks that were slept through found the same.
@@ -176,8 +176,8 @@ class Planner:
         for node, known in list(self._unremovable.items()):
             if self._is_due(known):  # It was no candidate.
                 del self._unremovable[node]
-            elif known.era != self._ticker.era:
-                self._ticker.visit(known.recheck)
+            elif known.era != self._trigger.era:
+                self._trigger.visit(known.recheck)
 
     # Choosing those to delete
 
@@ -196,7 +196,7 @@ class Planner:
             self.unneeded.items(), key=lambda item: (bool(item[1].pods), item[1].risky)
         ):
             if (
-                not self._ticker.passed(unneeded.since + self._patience(node))
+                not self._trigger.passed(unneeded.since + self._patience(node))
                 or spare[group_of[node].pool] <= 0
             ):
                 continue

@@ -11,11 +11,11 @@ from ksim.api.values.units import format_duration
 from ksim.autoscaler.actuator import Actuator
 from ksim.autoscaler.cluster_state import ClusterStateRegistry
 from ksim.autoscaler.groups import STATUS
+from ksim.autoscaler.loop_trigger import LoopTrigger
 from ksim.autoscaler.orchestrator import Orchestrator
 from ksim.autoscaler.pending import PendingPods, ScaleUpStatus
 from ksim.autoscaler.planner import Planner
 from ksim.autoscaler.simulator import Simulator
-from ksim.autoscaler.ticker import Ticker
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node, Pod, Stuck, Subject
@@ -43,21 +43,21 @@ class ClusterAutoscaler:
             return
         self._cluster, self._cycle, self._clock = cluster, scheduler.cycle, cluster.clock
         self._settings = cluster.scenario.spec.autoscaler
-        self._ticker = ticker = Ticker(
+        self._trigger = trigger = LoopTrigger(
             cluster.clock, self._settings.scan_interval, self.run_once, always_tick
         )
-        self._state = state = ClusterStateRegistry(cluster, cloud, ticker)
+        self._state = state = ClusterStateRegistry(cluster, cloud, trigger)
         self._simulator = Simulator(cluster, scheduler, cloud)
         self._status = ScaleUpStatus(cluster)
-        self._pending = PendingPods(cluster, state, ticker, self._status)
+        self._pending = PendingPods(cluster, state, trigger, self._status)
         self._orchestrator = Orchestrator(cluster, state, self._status)
-        self._planner = Planner(cluster, state, ticker)
-        self._actuator = Actuator(cluster, cloud, ticker)
+        self._planner = Planner(cluster, state, trigger)
+        self._actuator = Actuator(cluster, cloud, trigger)
         self._changed_nodes: dict[Node, None] = {}
         self._last_scale_up = -inf
         self._unhealthy: Stuck | None = None
         self._watch()
-        ticker.wake()
+        trigger.wake()
 
     # Watching
 
@@ -68,19 +68,19 @@ class ClusterAutoscaler:
         on.pod_ended.append(self._on_ended)
         for watchers in (on.pod_created, on.pod_ready, on.pod_terminating, on.pod_removed):
             watchers.append(self._on_status)
-        on.pod_updated.append(self._ticker.wake)
-        on.desired.append(self._ticker.wake)
+        on.pod_updated.append(self._trigger.wake)
+        on.desired.append(self._trigger.wake)
         on.node_added.append(self._on_node)
         on.node_changed.append(self._on_node)
         on.node_removed.append(self._on_node_removed)
         on.stuck.append(self._stuck)
         on.notes.append(self._notes)
         for kind in _READS:
-            self._cluster.store.watch(kind, self._ticker.wake)
+            self._cluster.store.watch(kind, self._trigger.wake)
 
     def _on_unschedulable(self, pod: Pod) -> None:
         self._pending.unschedulable[pod] = None
-        self._ticker.wake()
+        self._trigger.wake()
 
     def _on_bound(self, pod: Pod) -> None:
         self._on_moved(pod)
@@ -96,17 +96,17 @@ class ClusterAutoscaler:
         self._status.forget(pod)
         if pod.node is not None:
             self._planner.eligibility.stale[pod.node] = None
-        self._ticker.wake()
+        self._trigger.wake()
 
     def _on_status(self, pod: Pod) -> None:
         if pod.restarts:
-            self._ticker.nudge()
+            self._trigger.nudge()
         else:
-            self._ticker.wake()
+            self._trigger.wake()
 
     def _on_node(self, node: Node, *_: object) -> None:
         self._changed_nodes[node] = self._planner.eligibility.stale[node] = None
-        self._ticker.wake()
+        self._trigger.wake()
 
     def _on_node_removed(self, node: Node) -> None:
         self._on_node(node)
@@ -130,14 +130,14 @@ class ClusterAutoscaler:
         if scale_up is not None:
             scale_up()
             self._last_scale_up = self._clock.now
-        if self._planner.unneeded and not paused and self._ticker.reached(self._cool_at()):
+        if self._planner.unneeded and not paused and self._trigger.reached(self._cool_at()):
             self._scale_down()
         self._actuator.update_soft_taints(self._planner.unneeded)
         if settings.enforce_node_group_min_size and self._orchestrator.scale_up_to_node_group_min_size():
             self._last_scale_up = self._clock.now
         if self._cycle.fit.nominator.by_node or self._cycle.binder.assumed:
             # Nobody tells when these end without a binding.
-            self._ticker.expect(self._clock.now, Hold.BACKGROUND)
+            self._trigger.expect(self._clock.now, Hold.BACKGROUND)
 
     def _catch_up(self) -> None:
         state, first = self._state, not self._state.groups

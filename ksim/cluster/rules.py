@@ -15,12 +15,13 @@ from ksim.api.kubernetes.placement import (
 )
 from ksim.api.kubernetes.pod import PodSpec
 from ksim.api.kubernetes.selectors import NOTHING, LabelSelector, Requirement, Selector
+from ksim.engine.history import Immutable
 
 ANY_ADDRESS = "0.0.0.0"
 
 
 @dataclass(frozen=True, eq=False)
-class NodeRules:
+class NodeRules(Immutable):
     """What a pod asks of a node's labels and taints. Make it with `node_rules`, which shares equal ones."""
 
     selector: Selector
@@ -28,7 +29,7 @@ class NodeRules:
     tolerations: tuple[Toleration, ...]
 
     def __reduce__(self) -> tuple[object, ...]:
-        """A copy of the simulation must go on sharing it with equal rules that come later."""
+        """An unpickled simulation must go on sharing it with equal rules that come later."""
         return node_rules, (self.selector, self.affinity, self.tolerations)
 
     def selects(self, name: str, labels: Mapping[str, str]) -> bool:

@@ -4,25 +4,25 @@ from collections.abc import Callable
 from functools import partial
 from math import inf
 
-from ksim.engine.clock import Clock, Hold, Phase, Timer, Waker, rounded
-from ksim.engine.grid import next_tick
+from ksim.engine.clock import Clock, Hold, Phase, Waker, rounded
+from ksim.engine.ticker import Ticker
 
 _MOMENT = 1e-6
 
 
-class Ticker:
+class LoopTrigger:
     """The loop asks it every question about time, and so it knows when an answer will change."""
 
     def __init__(self, clock: Clock, period: float, loop: Callable[[], object], always_tick: bool) -> None:
-        self._clock, self._period, self._loop, self._always = clock, period, loop, always_tick
+        self._clock, self._loop, self._always = clock, loop, always_tick
         self.era = 0
         """Two ticks of one era see the same cluster and get the same answers."""
         self._era_ends = inf
         self._last = -inf
-        self._timers: dict[Hold, Timer] = {}
         self._woken: Hold | None = None
         # A waker puts the loop behind the other loops of its instant, whenever its timer was set.
-        self._waker = Waker(clock, Phase.LOOPS, self._tick, partial(str, "the cluster autoscaler"))
+        waker = Waker(clock, Phase.LOOPS, self._tick, partial(str, "the cluster autoscaler"))
+        self._ticker = Ticker(clock, period, waker.wake)
 
     def wake(self, *_: object) -> None:
         """Something that the loop reads has changed."""
@@ -51,20 +51,14 @@ class Ticker:
 
     def visit(self, time: float, hold: Hold = Hold.FOREGROUND) -> float:
         """Have the first tick from then on take place, and return its time."""
-        due, timer = self.first_from(max(time, self._last + _MOMENT)), self._timers.get(hold)
-        if timer is None or due < timer.due:
-            if timer is not None:
-                timer.cancel()
-            self._timers[hold] = self._clock.at(due, Waker.wake, self._waker, Phase.LOOPS, hold)
-        return due
+        return self._ticker.request(max(time, self._last + _MOMENT), hold)
 
     def first_from(self, time: float) -> float:
-        return next_tick(time, self._period)
+        return self._ticker.first_from(time)
 
     def _tick(self) -> None:
-        for timer in self._timers.values():
-            timer.cancel()
-        self._timers, self._woken, self._last = {}, None, self._clock.now
+        self._ticker.cancel()
+        self._woken, self._last = None, self._clock.now
         self.era += self._era_ends <= self._last
         self._era_ends = inf
         if self._always:
