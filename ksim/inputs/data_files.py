@@ -37,7 +37,7 @@ from ksim.inputs.read import trees
 from ksim.inputs.read.documents import Document, Place
 from ksim.inputs.read.reading import Reader, path_at
 from ksim.inputs.read.sources import Disk, Source
-from ksim.inputs.traces import openb, parse_jobs, required_columns
+from ksim.inputs.traces import as_csv, node_list, parse_jobs, required_columns
 from ksim.inputs.traces.replay import for_replay
 
 _USAGE = ("usage",)
@@ -126,13 +126,14 @@ class DataFiles:
         return read_curve(table, column or None, unit, ramp=path[-1] == "ramp", repeat=repeat)
 
     def read_all(self, spec: ScenarioSpec, loaded: Loaded, pod_metrics: list[Document]) -> Data:
-        node_lists = {
-            pool.name: openb.read_nodes(
-                self._table(("nodePools", index, "trace", "file"), openb.NODE_COLUMNS)
-            )
-            for index, pool in enumerate(spec.node_pools)
-            if pool.trace is not None
-        }
+        node_lists = {}
+        for index, pool in enumerate(spec.node_pools):
+            if pool.trace is not None:
+                with self._scenario.blamed("nodePools", index, "trace"):
+                    table = self._table(
+                        ("nodePools", index, "trace", "file"), node_list.required_columns(pool.trace)
+                    )
+                    node_lists[pool.name] = node_list.read_nodes(table, pool.trace, pool.allocatable)
         traces = self._traces(spec, (item for _, item in loaded))
         return Data(node_lists, traces, self._usage(spec, loaded, pod_metrics))
 
@@ -142,8 +143,10 @@ class DataFiles:
         traces = {}
         for index, stream in enumerate(spec.arrivals):
             if stream.trace is not None:
-                with self._scenario.blamed("arrivals", index, "trace"):
-                    table = self._table(("arrivals", index, "trace", "file"), required_columns(stream.trace))
+                file = ("arrivals", index, "trace", "file")
+                with self._scenario.blamed(*file[:-1]):
+                    required = required_columns(stream.trace)
+                    table = self._table(file, required, as_csv(self._source(file), stream.trace))
                     jobs = parse_jobs(table, stream.trace)
                     traces[stream.name] = for_replay(jobs, stream, stream.trace, offered, self._notes)
                 if np.isnan(jobs.runtime).all() and not any(one.runtime for one in spec.behaviors):

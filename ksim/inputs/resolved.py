@@ -18,6 +18,7 @@ from ksim.inputs.loader import collector_paused, load
 from ksim.inputs.read import trees
 from ksim.inputs.recipe import digest_of, recipe_of
 from ksim.inputs.redaction import Redactor
+from ksim.inputs.traces import CONVERTERS
 
 SCENARIO = "scenario.yaml"
 OBJECTS = "objects.json"
@@ -44,6 +45,8 @@ def resolve(
         name = f"data/{number}-{field[0]}.csv"
         files[name] = content
         tree = trees.put(tree, field, name)
+        if field[-2:] == ("trace", "file") and trees.get(tree, *field[:-1], "format") in CONVERTERS:
+            tree = trees.put(tree, (*field[:-1], "format"), "csv")
     # Named, so that a replay fails if the file is lost.
     return files | {SCENARIO: _as_yaml(redactor.redact(ScenarioSpec, tree) | {"manifests": [OBJECTS]})}
 

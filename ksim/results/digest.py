@@ -18,6 +18,9 @@ def workload_digest(scenario: Scenario) -> str:
         dict(stream) | {"trace": scenario.traces.get(stream.name)} for stream in scenario.spec.arrivals
     ]
     work = [(one.match, one.runtime) for one in scenario.spec.behaviors if one.runtime is not None]
+    for stream, described in zip(scenario.spec.arrivals, streams, strict=True):
+        if stream.trace and (stream.trace.window or stream.trace.resample):
+            described["sample"] = stream.trace.window, stream.trace.resample
     digest = hashlib.sha256()
     for part in _parts([streams, work]):
         digest.update(part + b"\0")

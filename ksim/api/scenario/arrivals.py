@@ -2,14 +2,14 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from ksim.api.base import Labels, StrictModel, Text
 from ksim.api.fields import FieldError, Parsed
 from ksim.api.scenario.templates import ArrivalTemplate, parse_template
 from ksim.api.values.curves import RateCurve
 from ksim.api.values.distributions import RandomPeriod
-from ksim.api.values.units import Duration
+from ksim.api.values.units import Duration, Period
 
 ARRIVAL = "ksim/arrival"
 """The annotation that gives a Job's index in its stream."""
@@ -22,13 +22,11 @@ APP_LABEL = "app"
 """The labels that carry a trace's service class, and its service or user."""
 
 
-class JobTrace(StrictModel):
-    """A log of jobs. What arrived before `from` is left out, and `speed` squeezes gaps, not runtimes."""
+class TraceFile(StrictModel):
+    """A file of jobs or nodes, and for a CSV file of one's own, what its columns mean."""
 
-    format: Literal["alibaba-openb", "alibaba-dlrm", "csv"]
+    format: str
     file: str
-    from_: Duration = Field(default=0.0, alias="from")
-    speed: PositiveFloat = 1.0
     columns: Labels = Field(default_factory=dict)
     units: Labels = Field(default_factory=dict)
 
@@ -36,6 +34,26 @@ class JobTrace(StrictModel):
     def _check_mapping(self) -> Self:
         if self.format != "csv" and (self.columns or self.units):
             raise FieldError(("format",), "`columns` and `units` go with `format: csv` only. Remove them.")
+        return self
+
+
+class JobTrace(TraceFile):
+    """A log of jobs. What arrived before `from` is left out, and `speed` squeezes gaps, not runtimes."""
+
+    format: Literal["alibaba-openb", "alibaba-dlrm", "csv", "swf", "sacct", "philly"]
+    from_: Duration = Field(default=0.0, alias="from")
+    until: Duration | None = None
+    classes: tuple[Text, ...] = ()
+    speed: PositiveFloat = 1.0
+    window: PositiveInt | None = None
+    """Each seed draws so many jobs in a row."""
+    resample: Period | None = None
+    """Each seed draws periods of this length, with replacement."""
+
+    @model_validator(mode="after")
+    def _check_sample(self) -> Self:
+        if self.window and self.resample:
+            raise FieldError(("resample",), "a trace has `window` or `resample`, not both. Remove one.")
         return self
 
 

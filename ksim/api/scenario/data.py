@@ -1,7 +1,7 @@
 """The contents of a Scenario's data files: traces, node lists and measured use."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,19 +36,31 @@ class TraceJobs:
     service_class: Objects
     """Text: the trace's own class, which is a key of the stream's `priorityClasses`."""
     app: Objects
-    """Text: the service or user that the job belongs to, or empty."""
+    """Text: the service that the job belongs to, or empty."""
     max_per_node: Ints
     """The most pods of its `app` that may be on one node. 0 means no cap."""
+    user: Objects
+    """Text: who submitted it, or empty."""
+    estimate: Floats
+    """The seconds that its user said it would take at most, or NaN."""
 
     def __len__(self) -> int:
         return len(self.name)
+
+    def select(self, rows: Ints) -> "TraceJobs":
+        def pick(column: Mapping[str, Ints] | Ints) -> object:
+            if isinstance(column, Mapping):
+                return {key: part[rows] for key, part in column.items()}
+            return column[rows]
+
+        build: Callable[..., TraceJobs] = TraceJobs
+        return build(**{field.name: pick(getattr(self, field.name)) for field in fields(self)})
 
 
 @dataclass(frozen=True)
 class TraceNode:
     """One row of a node list."""
 
-    name: str
     allocatable: Mapping[str, int]
     gpu_model: str = ""
 

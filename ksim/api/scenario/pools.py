@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 from ksim.api.base import Labels, StrictModel, Text
 from ksim.api.fields import FieldError
 from ksim.api.kubernetes.node import Taint
+from ksim.api.scenario.arrivals import TraceFile
 from ksim.api.values.distributions import Constant, RandomDuration
 from ksim.api.values.quantity import Bytes, Millicores, ResourceList
 from ksim.api.values.units import PortionField
@@ -32,11 +33,10 @@ class Autoscale(StrictModel):
         return self
 
 
-class NodeTrace(StrictModel):
+class NodeTrace(TraceFile):
     """A file that lists nodes."""
 
-    format: Literal["alibaba-openb"]
-    file: str
+    format: Literal["alibaba-openb", "csv"]
 
 
 class CpuAndMemory(StrictModel):

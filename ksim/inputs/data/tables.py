@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 
@@ -106,6 +106,18 @@ class Table:
 
     def has(self, column: str) -> bool:
         return _plain(column) in map(_plain, self.header)
+
+    def require(self, *columns: str) -> None:
+        if missing := [name for name in columns if not self.has(name)]:
+            raise InputError(f"{self.source.name}: the header has no column {', '.join(map(repr, missing))}.")
+
+    def drop_rows(self, column: str, pick: Callable[[list[str]], list[bool]]) -> None:
+        """Leave out the rows that are picked by their cells in this column, before any column is read."""
+        if (index := self._index(column)) is not None:
+            kept = [not dropped for dropped in pick([row[index] for row in self._rows])]
+            self._rows, self.lines = list(compress(self._rows, kept)), list(compress(self.lines, kept))
+        if not self._rows:
+            raise InputError(f"{self.source.name}: no row under the header is a job.")
 
     def error(self, row: int, column: str, message: str) -> InputError:
         return InputError(f"{self.source.at(self.lines[row])}: column {column}: {message}")

@@ -1,13 +1,12 @@
 """What the readers of traces share."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
 
 from ksim.api.fields import quote
-from ksim.api.scenario.data import Ints, Objects, TraceJobs
+from ksim.api.scenario.data import Ints, Objects
 from ksim.api.values.distributions import Floats
 from ksim.api.values.quantity import parse_amount
 from ksim.api.values.units import parse_number
@@ -59,13 +58,3 @@ def names(table: Table, column: str) -> Objects:
 def span(table: Table, start: Floats, end: Floats, end_column: str) -> Floats:
     table.refuse(end < start, end_column, "the job ends before it starts. Mend the times, or remove the row.")
     return np.round(end - start, 6)
-
-
-def select(jobs: TraceJobs, rows: Ints) -> TraceJobs:
-    def pick(column: Mapping[str, Ints] | Ints) -> object:
-        return (
-            {key: part[rows] for key, part in column.items()} if isinstance(column, Mapping) else column[rows]
-        )
-
-    build: Callable[..., TraceJobs] = TraceJobs
-    return build(**{field.name: pick(getattr(jobs, field.name)) for field in fields(jobs)})

@@ -49,4 +49,6 @@ def read_jobs(table: Table) -> TraceJobs:
         service_class=columns.objects(table.texts("role")),
         app=columns.objects(table.texts("app_name")),
         max_per_node=np.maximum(columns.counts(table, "max_instance_per_node", least=-1, empty=0), 0),
+        user=columns.objects(table.texts("app_name")),
+        estimate=np.full(len(table), np.nan),
     )
