@@ -97,7 +97,7 @@ class Scheduler:
 
     def _on_ended(self, pod: Pod) -> None:
         if not pod.node_name:
-            self.queue.gated.pop(pod, None)
+            self.queue.ungate(pod)
             self.queue.forget(pod)
             self._fit.nominator.nominate(pod, None)
             self.cycle.binder.reject(pod, "deleted")

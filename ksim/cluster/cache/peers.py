@@ -82,26 +82,30 @@ class Tally:
         self._peers = peers
         self._layout = peers.layout
         self._per_domain: dict[Domains, Ints] = {}
+        # A memoryview sets an element in a third of the time that NumPy takes. No copy takes a tally along.
+        self._per_row = self.per_row.data
+        self._summed: list[tuple[memoryview, memoryview]] = []
 
     def per_domain(self, domains: Domains) -> Ints:
         """Return the count in each domain. A last, extra element is 0, for rows that are in none."""
         if self._layout != self._peers.layout:
-            self._layout, self._per_domain = self._peers.layout, {}
+            self._layout, self._per_domain, self._summed = self._peers.layout, {}, []
         sums = self._per_domain.get(domains)
         if sums is None:
             sums = self._per_domain[domains] = np.zeros(domains.count + 1, np.int64)
             rows = self.per_row.nonzero()[0]
             np.add.at(sums, domains.of_row[rows], self.per_row[rows])
             sums[-1] = 0
+            self._summed.append((domains.of_row.data, sums.data))
         return sums
 
     def add(self, row: int, amount: int) -> None:
-        self.per_row[row] = self.per_row.item(row) + amount
+        self._per_row[row] += amount
         self.total += amount
         if self._layout == self._peers.layout:
-            for domains, sums in self._per_domain.items():
-                if (domain := domains.of_row.item(row)) >= 0:
-                    sums[domain] = sums.item(domain) + amount
+            for of_row, sums in self._summed:
+                if (domain := of_row[row]) >= 0:
+                    sums[domain] += amount
 
 
 class _Group:

@@ -14,7 +14,7 @@ from ksim.cluster.cache.peers import Domains, Ints, Peers
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.size import Size
 from ksim.cluster.template import Template
-from ksim.engine.transient import Cache
+from ksim.engine.transient import Cache, Transient
 
 T = TypeVar("T")
 
@@ -63,6 +63,7 @@ class Snapshot:
         self._memo = Cache[Hashable, Any]()
         self._columns = Cache[Hashable, Column]()
         self._values: dict[str, dict[str, int]] = {}
+        self._views: _Views | None = None
         self._resize(3, 16)
 
     # Reading
@@ -187,15 +188,15 @@ class Snapshot:
     def _count(self, pod: Pod, node: Node, sign: int) -> None:
         template, row = pod.template, node.row
         size, rules = template.size, template.rules
-        free = self.free  # With `item`, these take half the time of `-=`.
-        free[0, row] = free.item(0, row) - sign * size.cpu
-        free[1, row] = free.item(1, row) - sign * size.memory
-        free[2, row] = free.item(2, row) - sign
+        cpu, memory, pods, versions = self._views or self._make_views()
+        cpu[row] -= sign * size.cpu
+        memory[row] -= sign * size.memory
+        pods[row] -= sign
         if sign > 0 and len(node.held) > self.most_held:
             self.most_held = len(node.held)
         if size.unusual:
             self._count_unusual(size, row, sign)
-        self.load_versions[row] = self.version = self.version + 1
+        versions[row] = self.version = self.version + 1
         self._recent.appendleft(row)
         self.priorities[rules.priority] += sign
         if self.peers.indexed or rules.marks:
@@ -307,6 +308,15 @@ class Snapshot:
         self.layout_versions = _grown(self.layout_versions, rows)
         self.load_versions = _grown(self.load_versions, rows)
         self.peers.resize(rows)
+        self._views = None
+
+    def _make_views(self) -> "_Views":
+        self._views = _Views([*(line.data for line in self.free[:3]), self.load_versions.data])
+        return self._views
+
+
+class _Views(Transient, list[memoryview]):
+    """Onto the arrays that every pod changes. They set an element in a third of the time that NumPy takes."""
 
 
 def _own_held(node: Node) -> dict[Pod, None]:

@@ -31,6 +31,8 @@ class SchedulingQueue:
         self.unschedulable: dict[Batch, None] = {}
         """Oldest failure first."""
         self.gated: dict[Pod, str] = {}
+        self._held_up: dict[Pod, None] = {}
+        """Those of the gated that have no scheduling gate, and so may be freed by any event."""
         self.in_round, self.sequence = False, 0
         self._events: list[ClusterEvent] = []
         self._awaited = 0
@@ -56,16 +58,17 @@ class SchedulingQueue:
         """Keep an event for the next round, if it could matter to a pod."""
         if self.in_round:
             self._events.append(event)
-        elif self.gated or (self.unschedulable and self._awaited & event.kind):
+        elif self._held_up or (self.unschedulable and self._awaited & event.kind):
             self._events.append(event)
             self.waker.wake()
 
     def start_round(self) -> tuple[ActivePlugins, Pod] | None:
         """Take in what is new. If that is one pod and nothing else waits its turn, return it instead."""
-        is_idle = not (self._events or self.active or self._backoff or self.gated)
+        is_idle = not (self._events or self.active or self._backoff)
         if is_idle and self._skips_heap and len(self.incoming) == 1:
             plugins = self._fit.plugins_for(pod := self.incoming[0])
-            if plugins.is_running and not (plugins.pre_enqueuers or pod.assumed) and pod in self._pending:
+            is_plain = plugins.is_running and not (plugins.pre_enqueuers or pod.assumed or pod in self.gated)
+            if is_plain and pod in self._pending:
                 self.in_round, self.incoming = True, []
                 return plugins, pod
         self.take_in()
@@ -76,7 +79,7 @@ class SchedulingQueue:
         if self._events:
             events, self._events = self._events, []
             self._move_all_to_active_or_backoff_queue(events)
-            self.incoming += [pod for pod in self.gated if not pod.template.rules.gates]
+            self.incoming += self._held_up
         incoming, self.incoming = self.incoming, []
         for pod in dict.fromkeys(incoming):
             if pod.ended is None and self._run_pre_enqueue_plugins(pod):
@@ -87,7 +90,7 @@ class SchedulingQueue:
         if self._flush is not None and not self.unschedulable:
             self._flush.cancel()
             self._flush, self._awaited = None, 0
-        if self._events and not self.gated:
+        if self._events and not self._held_up:
             awaited = self._awaited if self.unschedulable else 0
             self._events = [event for event in self._events if event.kind & awaited]
         if self._events or self.incoming:
@@ -104,10 +107,17 @@ class SchedulingQueue:
         for plugin in plugins.pre_enqueuers:
             if (reason := plugin.pre_enqueue(pod)) is not None:
                 self.gated[pod], pod.reason = reason, "SchedulingGated"
+                if not pod.template.rules.gates:
+                    self._held_up[pod] = None
                 return False
-        if self.gated and self.gated.pop(pod, None) is not None:
+        if pod in self.gated:
+            self.ungate(pod)
             pod.reason = None
         return True
+
+    def ungate(self, pod: Pod) -> None:
+        self.gated.pop(pod, None)
+        self._held_up.pop(pod, None)
 
     # In and out
 
