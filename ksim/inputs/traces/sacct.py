@@ -14,7 +14,7 @@ from ksim.inputs.traces.job_log import are_steps, as_job_log, parse_elapsed
 _COMMAND = "sacct -aXP -S START -o JobID,User,QOS,Submit,Start,End,Timelimit,AllocTRES"
 # For each thing that is read, the columns that give it, the best first.
 _COLUMNS = {
-    "name": ("JobID", "JobIDRaw"),
+    "name": ("JobID",),
     "submit": ("Submit",),
     "start": ("Start",),
     "end": ("End",),
@@ -36,10 +36,10 @@ _MEMORY = re.compile(r"(\d+(?:\.\d+)?)([KMGTP]?)([nc]?)")
 
 
 def as_log(source: Source) -> Source:
-    table = Table(_with_bars(source), ())
+    table = Table(_with_bars(source), ["JobID"])
     header = {field: next(filter(table.has, names), "") for field, names in _COLUMNS.items()}
     timed = header["elapsed"] or (header["start"] and header["end"])
-    if not (header["name"] and header["submit"] and timed and (header["tres"] or header["cpus"])):
+    if not (header["submit"] and timed and (header["tres"] or header["cpus"])):
         raise InputError(
             f"{source.name}: the header must name each job's ID, submit time, run time and CPUs. "
             f"Take it with `{_COMMAND}`."
