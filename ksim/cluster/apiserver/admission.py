@@ -72,8 +72,9 @@ class Admission:
         if spec.priority is None:
             rules = self._with_priority(rules)
         else:
-            name, may_preempt = spec.priority_class_name, spec.preemption_policy != "Never"
-            rules = replace(rules, priority=spec.priority, priority_class=name, may_preempt=may_preempt)
+            rules = replace(rules, priority=spec.priority, priority_class=spec.priority_class_name)
+        if spec.preemption_policy is not None:
+            rules = replace(rules, may_preempt=spec.preemption_policy != "Never")
         template = Template(rules, template.size)
         for recount in self.recounters:
             template = recount(template)
@@ -107,6 +108,13 @@ class Admission:
                 f"priority admission controller computed {admitted.priority} "
                 "from the given PriorityClass name"
             )
+        policy = "PreemptLowerPriority" if admitted.may_preempt else "Never"
+        if rules.spec.preemption_policy not in (None, policy):
+            raise Forbidden(
+                f"the string value of PreemptionPolicy ({rules.spec.preemption_policy}) must not be provided "
+                f"in pod spec; priority admission controller computed {policy} "
+                "from the given PriorityClass name"
+            )
         rules.cache[self, self._generation] = admitted
         return admitted
 
@@ -129,17 +137,15 @@ class Admission:
         return record.obj if record else None
 
     def _with_priority(self, rules: Rules) -> Rules:
-        name, policy = rules.spec.priority_class_name, rules.spec.preemption_policy
+        name = rules.spec.priority_class_name
         if name in SYSTEM_PRIORITIES:
-            return replace(
-                rules, priority=SYSTEM_PRIORITIES[name], priority_class=name, may_preempt=policy != "Never"
-            )
-        classes = [record.obj for record in self._store.all(PriorityClass)]
-        matches = (one for one in classes if (one.name == name if name else one.global_default))
-        chosen = min(matches, key=lambda one: one.value, default=None)
+            return replace(rules, priority=SYSTEM_PRIORITIES[name], priority_class=name, may_preempt=True)
+        classes = (record.obj for record in self._store.all(PriorityClass))
+        matches = (each for each in classes if (each.name == name if name else each.global_default))
+        chosen = min(matches, key=lambda each: each.value, default=None)
         if chosen is not None:
-            may_preempt = (policy or chosen.preemption_policy) != "Never"
+            may_preempt = chosen.preemption_policy != "Never"
             return replace(rules, priority=chosen.value, priority_class=chosen.name, may_preempt=may_preempt)
         if name:
             raise Forbidden(f"no PriorityClass with name {name} was found")
-        return replace(rules, may_preempt=policy != "Never")
+        return replace(rules, may_preempt=True)
