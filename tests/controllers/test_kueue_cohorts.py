@@ -1,9 +1,11 @@
 """Cohort trees and fair sharing. Each Job asks for one core unless it says otherwise."""
 
+import random
 from collections import Counter
 
 import pytest
 
+from ksim.controllers.kueue import scheduler
 from tests.controllers.test_kueue import FLAVORS, kueue, nodes_of, play, preempted, queue, queued, starts, why
 
 FINAL, INITIAL = "LessThanOrEqualToFinalShare", "LessThanInitialShare"
@@ -166,3 +168,32 @@ def test_only_the_initial_share_lets_a_small_borrower_evict_a_large_one(strategi
     queues = [cohort("c", 4), *queue("a", 0, cohortName="c", **RECLAIMS), *queue("b", 0, cohortName="c")]
     result = play(fair(*strategies), *queues, *jobs("b", 1, 4), later=[(10, *jobs("a", 1, cpu))])
     assert preempted(result) == victims
+
+
+def random_input(seed):
+    draw = random.Random(seed)
+    objects = [cohort("root", 1), cohort("left", 1, parentName="root"), *([fair()] * draw.randrange(2))]
+    for name in "abc":
+        preemption = {
+            "withinClusterQueue": draw.choice(["Never", "LowerPriority"]),
+            "reclaimWithinCohort": draw.choice(["Never", "Never", "LowerPriority", "Any"]),
+        }
+        strategy = draw.choice(["BestEffortFIFO", "BestEffortFIFO", "StrictFIFO"])
+        parent = draw.choice(["root", "left"])
+        objects += queue(
+            name, draw.randint(1, 2), cohortName=parent, preemption=preemption, queueingStrategy=strategy
+        )
+    later = [
+        (draw.randrange(120), queued(f"j{n}", draw.choice("abc"), draw.randint(1, 3), draw.randrange(2)))
+        for n in range(25)
+    ]
+    return objects, later
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_leaving_out_cycles_that_would_be_in_vain_changes_nothing(seed, monkeypatch):
+    objects, later = random_input(seed)
+    quick = starts(play(*objects, later=later, duration="1h"))
+    monkeypatch.setattr(scheduler, "_cycles_in_vain", lambda *_, **__: 1)
+    assert starts(play(*objects, later=later, duration="1h")) == quick
+    assert len(quick) == len(later)
