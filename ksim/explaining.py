@@ -16,7 +16,7 @@ from ksim.cluster.volumes import claims_of, is_bound
 from ksim.node import Programs
 from ksim.scheduler import Explainer, Explanation, PluginSource, Scheduler, listed, roughly
 from ksim.simulation import Simulation
-from ksim.world import PoolCloud
+from ksim.world.cloud.pools import PoolCloud
 
 _NAMES_OFFERED = 2000
 _SHORT_KINDS = {
@@ -151,12 +151,12 @@ class _Inquiry(Simulation):
         cluster.on.event.append(listen)
         self.run(until=until)
         if target.kind == "node" and target.name:
-            return self._explainer.node(target.name)
+            return self._parts.explainer.node(target.name)
         pod = target.choose(cluster.pods.values()) or target.choose(gone)
         return pod or self._without_pods(target)
 
     def judge(self, pod: Pod) -> Explanation:
-        answer = self._explainer.explain(pod)
+        answer = self._parts.explainer.explain(pod)
         if pod.node_name:
             answer.notes += _fate(pod)
         if _is_pending(pod) and self.env.now > pod.created:
@@ -172,7 +172,7 @@ class _Inquiry(Simulation):
 
         def look(pod: Pod, rows: Ints) -> None:
             if pod.uid == bound.uid:
-                answers.append(self._explainer.decision(pod, rows))
+                answers.append(self._parts.explainer.decision(pod, rows))
 
         def listen(subject: Subject, reason: str, message: object) -> None:
             # An earlier pod of a StatefulSet had the same name.
@@ -182,7 +182,7 @@ class _Inquiry(Simulation):
                 elif reason == "Preempted" and subject.preempted_by == str(bound):
                     victims.append(str(subject))
 
-        self._scheduler.cycle.on_selecting = look
+        self._parts.scheduler.cycle.on_selecting = look
         self._cluster.on.event.append(listen)
         self.run(until=bound.scheduled)
         if not answers or bound.scheduled is None:

@@ -1,30 +1,28 @@
-"""Wires the components onto one SimPy environment, and plays it."""
+"""Plays a scenario: to its end, or with pauses and forks."""
 
 import gc
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
+from typing import Self
 
 import simpy
 
-from ksim import bootstrap
-from ksim.api.errors import InputError
+from ksim import bootstrap, forking
+from ksim.api.errors import InputError, SimulationError
 from ksim.api.kubernetes.annotations import noting_annotations
 from ksim.api.notes import Notes
 from ksim.api.scenario.loaded import Scenario
 from ksim.api.values.units import parse_duration
-from ksim.autoscaler import ClusterAutoscaler
 from ksim.cluster.cluster import Cluster
-from ksim.controllers import start_controllers
 from ksim.engine.clock import rounded
-from ksim.engine.kernel import Kernel
 from ksim.inputs import derive
-from ksim.node import Kubelets, Programs
-from ksim.results import Recorder, Result
+from ksim.results import Result
 from ksim.results.expect import last_moment
-from ksim.scheduler import Explainer, PluginSource, Scheduler
-from ksim.world import EventChecker, PoolCloud, Unplayed, hold_until, start_world
+from ksim.scheduler import PluginSource
+from ksim.wiring import Components
+from ksim.world.events.checks import EventChecker
 
 Progress = Callable[[float, float | None], object]
 
@@ -33,7 +31,7 @@ _PATIENCE = 86_400.0
 
 
 class Simulation:
-    """One run of a scenario. It can be paused, looked at and resumed."""
+    """One run of a scenario. It can be paused, looked at, forked and resumed."""
 
     _always_tick = False
     """For the tests that show that a sleeping loop misses nothing."""
@@ -48,24 +46,9 @@ class Simulation:
         self._retries_end, self._before_retries = 0.0, -1
         """The end of the latest round of retries, and the progress before it. A pause keeps both."""
         self._annotations_read: set[str] = set()
+        self._playing = False
         with _rare_collections(), noting_annotations(self._annotations_read):
-            programs = Programs(cluster)
-            self._meter = Kubelets(cluster, programs).meter
-            self._recorder = Recorder(cluster, self._meter)
-            start_controllers(cluster, self._meter, always_tick=self._always_tick)
-            self._scheduler = Scheduler(cluster, plugins, programs)
-            self._explainer = Explainer(self._scheduler, self._meter)
-            cluster.on.stuck.append(self._explainer.stuck)
-            cloud = PoolCloud(cluster)
-            ClusterAutoscaler(cluster, self._scheduler, cloud, always_tick=self._always_tick)
-            bootstrap.add_nodes(cluster, cloud.adopt)
-            cloud.populate()
-            bootstrap.add_objects(cluster)
-            self._cloud, self._player = cloud, start_world(cluster, cloud)
-        self._unplayed = Unplayed(cluster, self._player)
-        if self._duration is None:
-            hold_until(cluster, last_moment(scenario.spec))
-            Kernel.expect(sum(one.count or 0 for one in scenario.spec.arrivals), len(cluster.nodes))
+            self._parts = Components(cluster, plugins, self._always_tick)
 
     @property
     def env(self) -> simpy.Environment:
@@ -78,11 +61,15 @@ class Simulation:
         `progress(now, end)` is called now and then. `end` is None when it is not known.
         """
         end = self._end_of(until)
-        with _rare_collections(), noting_annotations(self._annotations_read):
-            if self._duration is None:
-                self._play_until_quiet(math.inf if end is None else end, progress)
-            if end is not None:
-                self._play(end, progress)
+        self._playing = True
+        try:
+            with _rare_collections(), noting_annotations(self._annotations_read):
+                if self._duration is None:
+                    self._play_until_quiet(math.inf if end is None else end, progress)
+                if end is not None:
+                    self._play(end, progress)
+        finally:
+            self._playing = False
         self._over = end == self._duration
         if self._cluster.scenario.strict and (unplayed := self._never_played()):
             raise InputError(unplayed[0])
@@ -101,21 +88,43 @@ class Simulation:
             raise InputError(f"do: there is already an event named {event['name']!r}. Rename this one.")
         cluster.scenario = scenario
         try:
-            EventChecker(cluster, self._cloud).check(len(before.spec.events))
+            EventChecker(cluster, self._parts.cloud).check(len(before.spec.events))
         except InputError:
             cluster.scenario = before
             raise
         for watch in cluster.on.input_grew:
             watch()
         self._over, self._before_retries = False, -1
-        self._player.add(scenario.spec.events[-1])
+        self._parts.player.add(scenario.spec.events[-1])
+
+    def fork(self) -> Self:
+        """Return an independent copy at this instant. What is done to one never reaches the other."""
+        copy = object.__new__(type(self))
+        with _rare_collections():
+            vars(copy).update(forking.fork(self._state()))
+        return copy
+
+    def __getstate__(self) -> bytes:
+        with _rare_collections():
+            return forking.dumps(self._state())
+
+    def __setstate__(self, data: bytes) -> None:
+        with _rare_collections():
+            vars(self).update(forking.loads(data))
+
+    def _state(self) -> dict[str, object]:
+        if self._playing:
+            raise SimulationError(
+                "A simulation cannot be copied while it plays. Pause it with `run(until=...)`."
+            )
+        return vars(self)
 
     def result(self) -> Result:
         """Return all that has happened so far. It is marked as partial before the run has ended."""
         with _rare_collections():
-            return self._recorder.result(
+            return self._parts.recorder.result(
                 partial=not self._over,
-                plugins=self._scheduler.fingerprints,
+                plugins=self._parts.scheduler.fingerprints,
                 unplayed=self._never_played(),
                 annotations=frozenset(self._annotations_read),
             )
@@ -125,7 +134,7 @@ class Simulation:
         notes, spec = Notes(), self._cluster.scenario.spec
         if self._over:
             advice = f"{'Set' if self._duration is None else 'Raise'} `duration` to run for longer."
-            for matter, subject in self._unplayed.matters():
+            for matter, subject in self._parts.unplayed.matters():
                 notes.warn(matter, subject, advice)
             if last_moment(spec) > self.env.now:
                 notes.warn("The window of an expectation goes past the end of the run.", advice=advice)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from ksim.api.values.distributions import Distribution
+from ksim.cluster.offering import Offering
 from ksim.cluster.records import Node, Pod, TopOwner
 from ksim.engine.draws import Floats
 from ksim.engine.series import Series
@@ -68,8 +69,8 @@ class Cloud(Protocol):
     def zones(self, pool: str) -> tuple[str | None, ...]:
         """Return the zones of a pool's nodes. None stands for no zone."""
 
-    def blueprint(self, pool: str, zone: str | None, name: str) -> Node:
-        """Return what a new node would be like, without making one."""
+    def offering(self, pool: str, zone: str | None) -> Offering:
+        """Return what a new node of this pool would be in this zone."""
 
     def can_supply(self, pool: str, zone: str | None) -> bool:
         """Whether there is no stockout, and the zone has not failed."""
@@ -80,7 +81,11 @@ class Cloud(Protocol):
     def assume_provision_time(self, pool: str | None) -> None:
         """Say where that time came from, unless the Scenario gave it."""
 
-    def launch(self, pool: str, zone: str | None) -> Node:
+    def blueprint(self, pool: str, zone: str | None, name: str) -> Node: ...
+
+    def launch(self, pool: str, zone: str | None) -> Node: ...
+
+    def create(self, offering: Offering) -> Node:
         """Add a node to the cluster, now."""
 
     def terminate(self, node: Node) -> None:

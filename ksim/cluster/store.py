@@ -15,6 +15,8 @@ _NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 class Store:
+    """The API server's storage, with a watch for each kind."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._records: dict[type, dict[tuple[str, str], Record[Any]]] = defaultdict(dict)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ksim.cluster.cluster import Cluster
@@ -12,13 +13,15 @@ Accepts = Callable[[Pod], bool]
 
 
 class Adoption:
+    """Does for all workloads what upstream's `ClaimPods` does in the sync of each."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._adopters: dict[str, dict[Record[Any], Accepts | None]] = defaultdict(dict)
         self._orphans: list[Pod] = []
         self._look_at_all = False
         # Before the controllers, which would otherwise create the pods that they are about to adopt.
-        self._waker = Waker(cluster.clock, Phase.KUBELET, self._adopt, lambda: "the adoption of pods")
+        self._waker = Waker(cluster.clock, Phase.KUBELET, self._adopt, partial(str, "the adoption of pods"))
 
     def offer(self, record: Record[Any], accepts: Accepts | None = None) -> None:
         """Let it adopt the pods that match its selector and that it accepts, now and later."""

@@ -160,20 +160,20 @@ class Controller(Generic[M]):
         self, cluster: Cluster, kind: type[K], manage: Callable[[Cluster, Record[K], Queue], M]
     ) -> None:
         self.managers: dict[Record[Any], M] = {}
-        self._queue = queue = Queue(cluster.clock, _sync)
-
-        def on_object(record: Record[K]) -> None:
-            if record.deleted:
-                queue.add(self.managers.pop(record))
-                return
-            manager = self.managers.get(record)
-            if manager is None:
-                manager = self.managers[record] = manage(cluster, record, queue)
-            manager.on_object()
-            queue.add(manager)
-
-        cluster.store.watch(kind, on_object)
+        self._cluster, self._manage = cluster, manage
+        self._queue = Queue(cluster.clock, _sync)
+        cluster.store.watch(kind, self._on_object)
         cluster.on.stuck.append(self._stuck)
+
+    def _on_object(self, record: Record[Any]) -> None:
+        if record.deleted:
+            self._queue.add(self.managers.pop(record))
+            return
+        manager = self.managers.get(record)
+        if manager is None:
+            manager = self.managers[record] = self._manage(self._cluster, record, self._queue)
+        manager.on_object()
+        self._queue.add(manager)
 
     def wake_owner(self, child: Record[Any]) -> None:
         if child.owner is not None and child.owner in self.managers:

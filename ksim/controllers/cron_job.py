@@ -11,6 +11,8 @@ from ksim.engine.clock import Hold
 
 
 class CronJobManager(Manager[CronJob]):
+    """Starts the runs of one CronJob, and deletes the oldest that have finished."""
+
     def __init__(self, cluster: Cluster, record: Record[CronJob], queue: Queue) -> None:
         super().__init__(cluster, record, queue)
         last = record.obj.status.last_schedule_time
@@ -23,10 +25,10 @@ class CronJobManager(Manager[CronJob]):
         spec = self.record.obj.spec
         self._next = parse_schedule(spec.schedule).after(self._last, spec.time_zone)
 
-    def sync(self) -> None:
+    def sync_cron_job(self) -> None:
         spec, epoch = self.record.obj.spec, self.cluster.epoch
-        self._prune_history("Complete", spec.successful_jobs_history_limit)
-        self._prune_history("Failed", spec.failed_jobs_history_limit)
+        self._cleanup_finished_jobs("Complete", spec.successful_jobs_history_limit)
+        self._cleanup_finished_jobs("Failed", spec.failed_jobs_history_limit)
         self._delayed = None
         if spec.suspend:
             return
@@ -43,6 +45,8 @@ class CronJobManager(Manager[CronJob]):
                 self._last, self._next = due, upcoming
         if upcoming < math.inf:
             self.queue.add_at(self, upcoming - epoch, Hold.BACKGROUND)
+
+    sync = sync_cron_job
 
     def _make_room(self, due: float) -> bool:
         policy = self.record.obj.spec.concurrency_policy
@@ -72,7 +76,7 @@ class CronJobManager(Manager[CronJob]):
     def _jobs(self) -> list[Record[Job]]:
         return [child for child in self.record.children if isinstance(child.obj, Job)]
 
-    def _prune_history(self, outcome: str, limit: int) -> None:
+    def _cleanup_finished_jobs(self, outcome: str, limit: int) -> None:
         over = [job for job in self._jobs() if (end := job.obj.status.finished) and end.type == outcome]
         for job in sorted(over, key=lambda job: job.created)[: max(len(over) - limit, 0)]:
             self.cluster.delete(job)

@@ -53,38 +53,40 @@ class DaemonSetManager(RevisionedManager[DaemonSet]):
         pods, available = self._pods.setdefault(name, {}), self.track_availability(pod)
         if pod.removed:
             pods.pop(pod, None)
-            self._mark(name)
+            self._enqueue_node(name)
             return
         # Until a node's only pod is available, its starting up changes nothing.
         quiet = pod.active and len(pods) == 1 and pods.get(pod) == available
         pods[pod] = available
         if not quiet:
-            self._mark(name)
+            self._enqueue_node(name)
 
     def _on_node(self, node: Node) -> None:
-        self._mark(node.name)
+        self._enqueue_node(node.name)
 
     def _on_node_changed(self, node: Node, before: NodeBefore) -> None:
         if node.taints != before.taints or node.labels != before.labels:
-            self._mark(node.name)
+            self._enqueue_node(node.name)
 
-    def _mark(self, name: str) -> None:
+    def _enqueue_node(self, name: str) -> None:
         self._stale[name] = None
         self.queue.add(self)
 
-    def sync(self) -> None:
+    def sync_daemon_set(self) -> None:
         stale, self._stale = self._stale, {}
         for name in stale:
-            self._manage(name)
+            self._pods_should_be_on_node(name)
         self.want(len(self._eligible))
         try:
             while self._missing:
                 self._create(next(iter(self._missing)))
-            self._roll()
+            self._rolling_update()
         except Forbidden as refusal:
             self.refused(f"Error creating: {refusal}")
         else:
             self.accepted()
+
+    sync = sync_daemon_set
 
     def clean_up(self) -> None:
         super().clean_up()
@@ -99,7 +101,7 @@ class DaemonSetManager(RevisionedManager[DaemonSet]):
         self._missing.pop(name, None)
         self._classify(name)
 
-    def _manage(self, name: str) -> None:
+    def _pods_should_be_on_node(self, name: str) -> None:
         node = self.cluster.nodes.get(name)
         runs, stays = daemon_fit(self._template.rules, node) if node else (False, False)
         if runs:
@@ -111,8 +113,8 @@ class DaemonSetManager(RevisionedManager[DaemonSet]):
             if pod.terminating is None and not stays and (node or not pod.node_name):
                 self.cluster.delete_pod(pod, reason="NodeNotSelected")
             elif pod.ended is not None:
-                self._clear(pod, name)
-        self._thin(name)
+                self._delete_finished(pod, name)
+        self._delete_surplus(name)
         pods = self._pods.get(name)
         if not pods:
             self._pods.pop(name, None)
@@ -123,13 +125,13 @@ class DaemonSetManager(RevisionedManager[DaemonSet]):
             self._missing.pop(name, None)
         self._classify(name)
 
-    def _clear(self, pod: Pod, name: str) -> None:
+    def _delete_finished(self, pod: Pod, name: str) -> None:
         """Delete a finished pod, backing off from a node on which they keep failing."""
         if pod.phase == FAILED:
             now = self.clock.now
             last, delay = self._back_off.get(name, (0.0, 0.0))
             if now < rounded(last + delay):
-                self.clock.at(last + delay, self._mark, name, hold=Hold.BACKGROUND)
+                self.clock.at(last + delay, self._enqueue_node, name, hold=Hold.BACKGROUND)
                 return
             afresh = not delay or now - last > 2 * _LONGEST_DELAY
             self._back_off[name] = now, _FIRST_DELAY if afresh else min(2 * delay, _LONGEST_DELAY)
@@ -142,7 +144,7 @@ class DaemonSetManager(RevisionedManager[DaemonSet]):
         new = [pod for pod in active if self.revision_of(pod) == self.revision]
         return new, [pod for pod in active if pod not in new]
 
-    def _thin(self, name: str) -> None:
+    def _delete_surplus(self, name: str) -> None:
         """Leave one pod, or in a surge, an old one that serves until the new one is available."""
         pods = self._pods.get(name, {})
         if len(pods) > 1:
@@ -187,7 +189,7 @@ class DaemonSetManager(RevisionedManager[DaemonSet]):
         given = update.max_surge if self._surges else update.max_unavailable
         return max(given.of(len(self._eligible), round_up=True), 1)
 
-    def _roll(self) -> None:
+    def _rolling_update(self) -> None:
         while self._outdated and len(self._busy) < self._allowance:
             name, old = self._outdated.popitem(last=False)
             self._replace(name, old)

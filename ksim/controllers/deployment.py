@@ -41,6 +41,8 @@ class _Revision:
 
 
 class DeploymentManager(Manager[Deployment]):
+    """Scales one Deployment's ReplicaSets as its strategy says, and tracks the rollout's progress."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -70,19 +72,24 @@ class DeploymentManager(Manager[Deployment]):
             unavailable = update.max_unavailable.of(spec.replicas, round_up=False)
             self._unavailable = min(unavailable if unavailable or self._surge else 1, spec.replicas)
 
-    def sync(self) -> None:
+    def sync_deployment(self) -> None:
         self.want(self._replicas)
         self._find_revisions()
-        rescaled = any(one.replicas and one.desired not in (None, self._replicas) for one in self._revisions)
+        rescaled = any(
+            revision.replicas and revision.desired not in (None, self._replicas)
+            for revision in self._revisions
+        )
         if rescaled or self.record.obj.spec.paused:
-            self._rescale()
+            self._scale()
         elif self._rolling:
-            self._roll()
+            self._rollout_rolling()
         else:
-            self._recreate()
+            self._rollout_recreate()
         if rescaled:
             self.queue.add(self)
-        self._track_progress()
+        self._sync_rollout_status()
+
+    sync = sync_deployment
 
     def _wake(self) -> None:
         self.queue.add(self)
@@ -91,11 +98,13 @@ class DeploymentManager(Manager[Deployment]):
 
     def _find_revisions(self) -> None:
         children = [child for child in self.record.children if isinstance(child.obj, ReplicaSet)]
-        if children != [one.record for one in self._revisions]:
-            known = {one.record: one for one in self._revisions}
+        if children != [revision.record for revision in self._revisions]:
+            known = {revision.record: revision for revision in self._revisions}
             self._revisions = [known.get(child) or self._adopt(child) for child in children]
         digest = self.record.obj.template_digest
-        new = next((one for one in self._revisions if one.record.obj.template_digest == digest), None)
+        new = next(
+            (revision for revision in self._revisions if revision.record.obj.template_digest == digest), None
+        )
         if new is not self._new:
             self._begin(new)
         if new is not None:
@@ -114,7 +123,7 @@ class DeploymentManager(Manager[Deployment]):
         self._new = new
         self._note_progress()
         if new is not None:
-            new.number = max(one.number for one in self._revisions) + 1
+            new.number = max(revision.number for revision in self._revisions) + 1
 
     def _create_revision(self) -> _Revision:
         obj, store = self.record.obj, self.cluster.store
@@ -128,9 +137,9 @@ class DeploymentManager(Manager[Deployment]):
         return new
 
     def _old(self) -> list[_Revision]:
-        return [one for one in self._revisions if one is not self._new]
+        return [revision for revision in self._revisions if revision is not self._new]
 
-    def _scale(self, revision: _Revision, replicas: int) -> None:
+    def _scale_replica_set(self, revision: _Revision, replicas: int) -> None:
         revision.desired, revision.most = self._replicas, self._replicas + self._surge
         before, record = revision.replicas, revision.record
         if replicas != before:
@@ -143,67 +152,76 @@ class DeploymentManager(Manager[Deployment]):
             message = f"Scaled {way} replica set {record.name} from {before} to {replicas}"
             self.cluster.record(self.record, "ScalingReplicaSet", message)
 
-    def _prune_history(self) -> None:
-        old = sorted(self._old(), key=lambda one: one.number)
-        for one in old[: max(len(old) - self.record.obj.spec.revision_history_limit, 0)]:
-            if not (one.replicas or one.pods.active):
-                self._revisions.remove(one)
-                self.cluster.delete(one.record)
+    def _cleanup_deployment(self) -> None:
+        old = sorted(self._old(), key=lambda revision: revision.number)
+        for revision in old[: max(len(old) - self.record.obj.spec.revision_history_limit, 0)]:
+            if not (revision.replicas or revision.pods.active):
+                self._revisions.remove(revision)
+                self.cluster.delete(revision.record)
 
     # Strategies
 
-    def _roll(self) -> None:
+    def _rollout_rolling(self) -> None:
         new = self._new or self._create_revision()
-        total = sum(one.replicas for one in self._revisions)
+        total = sum(revision.replicas for revision in self._revisions)
         size = min(self._replicas, new.replicas + max(self._replicas + self._surge - total, 0))
         if size != new.replicas:
-            self._scale(new, size)
-            return
+            self._scale_replica_set(new, size)
+        else:
+            self._reconcile_old_replica_sets(new, total)
+
+    def _reconcile_old_replica_sets(self, new: _Revision, total: int) -> None:
         floor = self._replicas - self._unavailable
         room = total - floor - (new.replicas - new.available)
         if room <= 0:
             return
-        spare = sum(one.available for one in self._revisions) - floor
+        spare = sum(revision.available for revision in self._revisions) - floor
         for old in self._old():
             if step := min(room, old.replicas - old.available):
                 room -= step
-                self._scale(old, old.replicas - step)
+                self._scale_replica_set(old, old.replicas - step)
         for old in self._old():
             if (step := min(spare, old.replicas)) > 0:
                 spare -= step
-                self._scale(old, old.replicas - step)
+                self._scale_replica_set(old, old.replicas - step)
 
-    def _recreate(self) -> None:
+    def _rollout_recreate(self) -> None:
         for old in self._old():
-            self._scale(old, 0)
+            self._scale_replica_set(old, 0)
         if not any(old.pods.active or old.pods.leaving for old in self._old()):
-            self._scale(self._new or self._create_revision(), self._replicas)
+            self._scale_replica_set(self._new or self._create_revision(), self._replicas)
 
-    def _rescale(self) -> None:
-        active = [one for one in self._revisions if one.replicas]
+    def _scale(self) -> None:
+        active = [revision for revision in self._revisions if revision.replicas]
         new = self._new
         if len(active) <= 1:
-            for one in active or ([new] if new else self._revisions[-1:]):
-                self._scale(one, self._replicas)
+            for revision in active or ([new] if new else self._revisions[-1:]):
+                self._scale_replica_set(revision, self._replicas)
         elif new is not None and new.replicas == new.available == new.desired == self._replicas:
             for old in self._old():
-                self._scale(old, 0)
+                self._scale_replica_set(old, 0)
         else:
-            sizes = self._proportions(active) if self._rolling else {one: one.replicas for one in active}
-            for one, size in sizes.items():
-                self._scale(one, size)
+            sizes = (
+                self._proportions(active)
+                if self._rolling
+                else {revision: revision.replicas for revision in active}
+            )
+            for revision, size in sizes.items():
+                self._scale_replica_set(revision, size)
 
     def _proportions(self, active: list[_Revision]) -> dict[_Revision, int]:
         """Resize each in proportion. The largest goes first, and takes what is left over."""
-        total = sum(one.replicas for one in active)
+        total = sum(revision.replicas for revision in active)
         allowed = self._replicas + self._surge if self._replicas else 0
         left = allowed - total
         limit = min if left > 0 else max
         sizes = {}
-        for one in sorted(reversed(active) if left > 0 else active, key=lambda one: -one.replicas):
-            share = int(one.replicas * allowed / (one.most or total) + 0.5) - one.replicas
+        for revision in sorted(
+            reversed(active) if left > 0 else active, key=lambda revision: -revision.replicas
+        ):
+            share = int(revision.replicas * allowed / (revision.most or total) + 0.5) - revision.replicas
             step = limit(share, left) if left else 0
-            sizes[one] = one.replicas + step
+            sizes[revision] = revision.replicas + step
             left -= step
         largest = next(iter(sizes))
         sizes[largest] = max(sizes[largest] + left, 0)
@@ -211,12 +229,12 @@ class DeploymentManager(Manager[Deployment]):
 
     # Progress
 
-    def _track_progress(self) -> None:
+    def _sync_rollout_status(self) -> None:
         new, spec = self._new, self.record.obj.spec
         updated, available = (len(new.pods.active), new.available) if new else (0, 0)
         old = self._old()
-        outdated = sum(len(one.pods.active) for one in old)
-        counts = (updated, -outdated, sum(one.available for one in self._revisions))
+        outdated = sum(len(revision.pods.active) for revision in old)
+        counts = (updated, -outdated, sum(revision.available for revision in self._revisions))
         complete = new is not None and not outdated and updated == available == self._replicas
         moved = self._paused or any(now > before for now, before in zip(counts, self._counts, strict=True))
         if moved and self._progressed is not None:
@@ -225,18 +243,20 @@ class DeploymentManager(Manager[Deployment]):
         if complete:
             self._progressed = None
         if complete or spec.paused:
-            self._prune_history()
+            self._cleanup_deployment()
         # A Deployment at rest has no need to hear of its pods.
-        at_rest = self._progressed is None and not any(one.replicas or one.pods.leaving for one in old)
-        for one in self._revisions:
-            one.pods.on_change = None if at_rest else self._wake
+        at_rest = self._progressed is None and not any(
+            revision.replicas or revision.pods.leaving for revision in old
+        )
+        for revision in self._revisions:
+            revision.pods.on_change = None if at_rest else self._wake
         if self._progressed is not None and not (spec.paused or self._timed_out):
-            self._watch_deadline(self._progressed + spec.progress_deadline_seconds)
+            self._requeue_stuck_deployment(self._progressed + spec.progress_deadline_seconds)
 
     def _note_progress(self) -> None:
         self._progressed, self._timed_out = self.clock.now, False
 
-    def _watch_deadline(self, deadline: float) -> None:
+    def _requeue_stuck_deployment(self, deadline: float) -> None:
         if self.clock.now < rounded(deadline):
             self.queue.add_at(self, deadline, Hold.BACKGROUND)
             return
@@ -245,7 +265,7 @@ class DeploymentManager(Manager[Deployment]):
         self.cluster.record(self.record, "ProgressDeadlineExceeded", f"{late} has timed out progressing.")
 
     def stuck(self) -> Stuck | None:
-        old = [pod for one in self._old() for pod in (*one.pods.active, *one.pods.leaving)]
+        old = [pod for revision in self._old() for pod in (*revision.pods.active, *revision.pods.leaving)]
         new, since = self._new, self._progressed or 0.0
         if self.record.obj.spec.paused:
             behind = old or (new is None and self._replicas)
@@ -253,7 +273,7 @@ class DeploymentManager(Manager[Deployment]):
         if not self._rolling and old:
             why = f"Recreate waits for {counted(len(old), 'old pod')} to stop"
             return Stuck(str(self), since, f"{why}, such as {old[0].name}, which is {condition_of(old[0])}")
-        if new is None or not any(one.replicas for one in self._old()):
+        if new is None or not any(revision.replicas for revision in self._old()):
             return None
         waited = next((pod for pod in new.pods.active if pod not in new.pods.available), None)
         cause = (

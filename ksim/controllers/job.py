@@ -24,6 +24,8 @@ _MOST_SUBMITTED = 100_000
 
 
 class _Verdict(NamedTuple):
+    """The condition with which a Job finishes."""
+
     condition: str
     reason: str
     message: str
@@ -39,6 +41,8 @@ _FAILED_INDEXES = _Verdict("Failed", "FailedIndexes", "Job has failed indexes")
 
 
 class JobManager(Manager[Job]):
+    """Counts one Job's pods as they end, replaces them, and decides when it has finished."""
+
     def __init__(self, cluster: Cluster, record: Record[Job], queue: Queue, drawn: Counter[TopOwner]) -> None:
         """`drawn` counts the draws that each top owner's Jobs have taken."""
         super().__init__(cluster, record, queue)
@@ -168,7 +172,7 @@ class JobManager(Manager[Job]):
         ):
             self._outcomes[index] = "failed"
 
-    def _dismiss(self, pods: list[Pod], reason: str) -> None:
+    def _delete_active_pods(self, pods: list[Pod], reason: str) -> None:
         """Pods that the controller itself deletes are not failures."""
         self._awaits_ends = True
         for pod in pods:
@@ -218,7 +222,7 @@ class JobManager(Manager[Job]):
 
     # Syncing
 
-    def sync(self) -> None:
+    def sync_job(self) -> None:
         if self._spec.managed_by not in _BUILT_IN:
             self.cluster.warn(
                 f"A Job is managed by {self._spec.managed_by}, which is not modelled, so it gets no pods",
@@ -228,9 +232,11 @@ class JobManager(Manager[Job]):
         if self._finished is None and self._verdict is None:
             self._advance()
         if self._finished is None and self._verdict is not None:
-            self._wind_up(self._verdict)
+            self._enact_job_finished(self._verdict)
         if self._finished is not None:
             self._expire(self._finished)
+
+    sync = sync_job
 
     def clean_up(self) -> None:
         super().clean_up()
@@ -249,9 +255,9 @@ class JobManager(Manager[Job]):
         if self._verdict is not None:
             return
         if self._suspended:
-            self._dismiss([pod for pod in self._running if pod.active], "Suspended")
+            self._delete_active_pods([pod for pod in self._running if pod.active], "Suspended")
             return
-        self._manage()
+        self.manage_job()
         if (deadline := self._deadline) < math.inf:
             self.queue.add_at(self, deadline)
             if not self._scheduled:
@@ -297,12 +303,12 @@ class JobManager(Manager[Job]):
             return len(self._running) if succeeded else spec.parallelism
         return max(min(spec.parallelism, spec.completions - succeeded), 0)
 
-    def _manage(self) -> None:
+    def manage_job(self) -> None:
         wanted = self._wanted
         if len(self._running) > wanted:
             active = [pod for pod in self._running if pod.active]
             surplus = nsmallest(len(active) - wanted, active, key=_deletion_rank)
-            self._dismiss(surplus, "ScaledDown")
+            self._delete_active_pods(surplus, "ScaledDown")
         self._create_missing(wanted - len(self._running) - len(self._dismissed))
 
     def _create_missing(self, missing: int) -> None:
@@ -330,12 +336,12 @@ class JobManager(Manager[Job]):
         if resting:
             self.queue.add_at(self, min(tally.released[index] for index in resting))
 
-    def _wind_up(self, verdict: _Verdict) -> None:
+    def _enact_job_finished(self, verdict: _Verdict) -> None:
         """The Job is finished only once its last pod has ended."""
         self.accepted()
         self.queue.cancel(self)
         complete = verdict.condition == "Complete"
-        self._dismiss(list(self._running), "JobCompleted" if complete else verdict.reason)
+        self._delete_active_pods(list(self._running), "JobCompleted" if complete else verdict.reason)
         if any(pod.ended is None for pod in self.record.pods):
             return
         self._close_works("deleted" if complete else "failed")

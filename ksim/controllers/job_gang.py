@@ -58,13 +58,13 @@ class GangManager(JobManager):
                 self._tally.succeed(self._done.pop(), now)
         return not self._running
 
-    def _dismiss(self, pods: list[Pod], reason: str) -> None:
+    def _delete_active_pods(self, pods: list[Pod], reason: str) -> None:
         self._broken = self._broken or bool(pods)
-        super()._dismiss(pods, reason)
+        super()._delete_active_pods(pods, reason)
 
-    def _manage(self) -> None:
+    def manage_job(self) -> None:
         if self._broken:
-            self._dismiss(list(self._running), "GangInterrupted")
+            self._delete_active_pods(list(self._running), "GangInterrupted")
             while self._done:
                 self._tally.give_back(self._done.pop())
             gone = max(map(_gone_by, self.record.pods), default=0.0)
@@ -74,6 +74,11 @@ class GangManager(JobManager):
             self._broken = False
             self.queue.cancel(self)
         self._create_missing(self._wanted - len(self._running) - len(self._done))
+
+
+def job_manager(cluster: Cluster, record: Record[Job], queue: Queue, drawn: Counter[TopOwner]) -> JobManager:
+    manager = GangManager if record.obj.metadata.annotations.get(GANG) == "true" else JobManager
+    return manager(cluster, record, queue, drawn)
 
 
 def _gone_by(pod: Pod) -> float:

@@ -8,6 +8,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from ksim.api.kubernetes import node as api
@@ -49,11 +50,13 @@ class _Zone:
         self.token_at = rounded(now + 1 / self.rate) if self.rate else math.inf
 
     @property
-    def next_turn(self) -> float:
+    def next_taint_at(self) -> float:
         return self.token_at if self.queue and self.rate else math.inf
 
 
-class _Standing(NamedTuple):
+class _NodeHealth(NamedTuple):
+    """What the controller last saw of a node."""
+
     zone: ZoneKey
     counts: bool
     """Towards its zone's state."""
@@ -61,11 +64,13 @@ class _Standing(NamedTuple):
 
 
 class NodeLifecycleController:
+    """Sets the Ready condition from heartbeats, and the taints that follow from it."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._clock = cluster, cluster.clock
         self._settings = settings = cluster.scenario.spec.controllers
-        self._zones: dict[ZoneKey, _Zone] = defaultdict(lambda: _Zone(settings.node_eviction_rate))
-        self._standings: dict[Node, _Standing] = {}
+        self._zones: dict[ZoneKey, _Zone] = defaultdict(partial(_Zone, settings.node_eviction_rate))
+        self._node_health: dict[Node, _NodeHealth] = {}
         self._sizes: Counter[ZoneKey] = Counter()
         self._unhealthy: dict[Node, None] = {}
         """The nodes that are not Ready, or still tainted as if they were not."""
@@ -77,7 +82,7 @@ class NodeLifecycleController:
         self._stale: dict[Node, None] = {}
         self._check_at = math.inf
         self._timer: Timer | None = None
-        self._waker = Waker(cluster.clock, Phase.CONTROLLERS, self._sync, lambda: "the node controller")
+        self._waker = Waker(cluster.clock, Phase.CONTROLLERS, self._sync, partial(str, "the node controller"))
         self._given_conditions = {node.name: node.status for node in cluster.scenario.of(api.Node)}
         cluster.on.node_added.append(self._on_changed)
         cluster.on.node_changed.append(self._on_changed)
@@ -127,15 +132,15 @@ class NodeLifecycleController:
             self._sync_node(node)
         if self._check_at <= now:
             self._check_at = math.inf
-            self._check()
+            self.monitor_node_health()
         for zone in self._zones.values():
-            if zone.next_turn <= now:
-                self._taint_next(zone)
+            if zone.next_taint_at <= now:
+                self._do_no_execute_tainting_pass(zone)
         self._sleep()
 
     def _sleep(self) -> None:
-        turns = (zone.next_turn for zone in self._zones.values())
-        due = min([self._check_at, *turns, *self._overdue_at.values()])
+        taints_at = (zone.next_taint_at for zone in self._zones.values())
+        due = min([self._check_at, *taints_at, *self._overdue_at.values()])
         if self._timer is not None:
             self._timer.cancel()
         if due < math.inf:
@@ -154,15 +159,15 @@ class NodeLifecycleController:
             self._cluster.record(pod, "NodeNotReady", "Node is not ready")
 
     def _sync_node(self, node: Node) -> None:
-        before = self._standings.pop(node, None)
+        before = self._node_health.pop(node, None)
         if before is not None:
             self._sizes[before.zone] -= before.counts
         after = None
         if node.removed is None:
-            after = _Standing(node.zone_key, _EXCLUDE_DISRUPTION not in node.labels, node.ready == "True")
-            self._standings[node] = after
+            after = _NodeHealth(node.zone_key, _EXCLUDE_DISRUPTION not in node.labels, node.ready == "True")
+            self._node_health[node] = after
             self._sizes[after.zone] += after.counts
-            self._taint_by_condition(node)
+            self._do_no_schedule_tainting_pass(node)
             if not after.ready:
                 self._mark_pods_not_ready(node)
         if before is not None and after != before:
@@ -176,7 +181,7 @@ class NodeLifecycleController:
         if self._unhealthy and (after != before or (wrong and not waiting)):
             self._check_at = next_tick(self._clock.now, self._settings.node_monitor_period)
 
-    def _taint_by_condition(self, node: Node) -> None:
+    def _do_no_schedule_tainting_pass(self, node: Node) -> None:
         status = self._given_conditions.pop(node.name, None)
         for condition in status.conditions if status else ():
             if condition.type in _KEY_BY_CONDITION and condition.status.lower() == "true":
@@ -197,18 +202,17 @@ class NodeLifecycleController:
         for key in _KEY_BY_READY.values():
             self._set_taint(node, key, "NoExecute", key == wanted)
 
-    def _check(self) -> None:
-        """One pass of upstream's `monitorNodeHealth`."""
+    def monitor_node_health(self) -> None:
         not_ready: Counter[ZoneKey] = Counter()
         for node in list(self._unhealthy):
-            standing = self._standings.get(node)
-            if standing is None or standing.ready:
+            health = self._node_health.get(node)
+            if health is None or health.ready:
                 del self._unhealthy[node]
                 self._set_no_execute(node, None)
                 continue
-            not_ready[standing.zone] += standing.counts
+            not_ready[health.zone] += health.counts
             if _no_execute_key(node) is None:
-                self._zones[standing.zone].queue[node] = None
+                self._zones[health.zone].queue[node] = None
             else:
                 self._set_no_execute(node, _KEY_BY_READY.get(node.ready))
         self._handle_disruption(not_ready)
@@ -231,7 +235,7 @@ class NodeLifecycleController:
             return settings.node_eviction_rate
         return settings.secondary_node_eviction_rate if size > settings.large_cluster_size_threshold else 0.0
 
-    def _taint_next(self, zone: _Zone) -> None:
+    def _do_no_execute_tainting_pass(self, zone: _Zone) -> None:
         node = next(iter(zone.queue))
         del zone.queue[node]
         zone.take_token(self._clock.now)

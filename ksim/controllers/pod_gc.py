@@ -5,8 +5,8 @@ import heapq
 from ksim.api.kubernetes.node import OUT_OF_SERVICE
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
-from ksim.engine.clock import Hold, Phase, Timer
-from ksim.engine.grid import next_tick
+from ksim.engine.clock import Hold, Phase
+from ksim.engine.ticker import Ticker
 
 _PERIOD = 20.0
 _QUARANTINE = 40.0
@@ -21,9 +21,9 @@ class PodGarbageCollector:
         self._finished: dict[Pod, None] = {}
         self._oldest: list[tuple[bool, float, int, Pod]] = []
         """A heap of the finished pods, and of some that are gone since."""
-        self._trim: Timer | None = None
+        self._trim = Ticker(self._clock, _PERIOD, self._gc_terminated, Phase.CONTROLLERS)
         self._out_of_service: dict[Node, None] = {}
-        self._sweep: Timer | None = None
+        self._sweep = Ticker(self._clock, _PERIOD, self._gc_terminating, Phase.CONTROLLERS)
         cluster.on.pod_prebound.append(self._on_prebound)
         cluster.on.node_removed.append(self._on_node_removed)
         cluster.on.node_added.append(self._on_node)
@@ -32,7 +32,7 @@ class PodGarbageCollector:
             cluster.on.pod_finished.append(self._on_finished)
 
     def _next_pass(self) -> float:
-        return next_tick(self._clock.now, _PERIOD)
+        return self._sweep.first_from(self._clock.now)
 
     def _force_delete(self, pod: Pod) -> None:
         self._cluster.delete_pod(pod, 0, "PodGC", "DeletionByPodGC")
@@ -50,9 +50,9 @@ class PodGarbageCollector:
     def _on_node_removed(self, node: Node) -> None:
         self._out_of_service.pop(node, None)
         if node.pods or node.finished:
-            self._clock.at(self._next_pass() + _QUARANTINE, self._collect_orphans, node, Phase.CONTROLLERS)
+            self._clock.at(self._next_pass() + _QUARANTINE, self._gc_orphaned, node, Phase.CONTROLLERS)
 
-    def _collect_orphans(self, node: Node) -> None:
+    def _gc_orphaned(self, node: Node) -> None:
         for pod in [*node.pods, *node.finished]:
             self._force_delete(pod)
 
@@ -63,21 +63,15 @@ class PodGarbageCollector:
             if self._on_terminating not in self._cluster.on.pod_terminating:
                 self._cluster.on.pod_terminating.append(self._on_terminating)
             self._out_of_service[node] = None
-            self._sweep_soon()
+            self._sweep.request(self._clock.now)
         else:
             self._out_of_service.pop(node, None)
 
     def _on_terminating(self, pod: Pod) -> None:
         if pod.grace and pod.node in self._out_of_service:
-            self._sweep_soon()
+            self._sweep.request(self._clock.now)
 
-    def _sweep_soon(self) -> None:
-        if self._sweep is None or not self._sweep.pending:
-            self._sweep = self._clock.at(
-                self._next_pass(), self._collect_terminating, None, Phase.CONTROLLERS
-            )
-
-    def _collect_terminating(self, _: None) -> None:
+    def _gc_terminating(self) -> None:
         for pod in [pod for node in self._out_of_service for pod in node.pods if pod.terminating is not None]:
             self._cluster.delete_pod(pod, 0)
 
@@ -90,16 +84,14 @@ class PodGarbageCollector:
             self._cluster.on.pod_removed.append(self._on_removed)
         self._finished[pod] = None
         heapq.heappush(self._oldest, (pod.reason != "Evicted", pod.born, pod.uid, pod))
-        if len(self._finished) > self._threshold and (self._trim is None or not self._trim.pending):
-            self._trim = self._clock.at(
-                self._next_pass(), self._collect_finished, None, Phase.CONTROLLERS, Hold.BACKGROUND
-            )
+        if len(self._finished) > self._threshold:
+            self._trim.request(self._clock.now, Hold.BACKGROUND)
         elif len(self._oldest) > 2 * len(self._finished) + self._threshold:
             self._oldest = sorted(entry for entry in self._oldest if not entry[-1].removed)
 
     def _on_removed(self, pod: Pod) -> None:
         self._finished.pop(pod, None)
 
-    def _collect_finished(self, _: None) -> None:
+    def _gc_terminated(self) -> None:
         while len(self._finished) > self._threshold:
             self._cluster.delete_pod(heapq.heappop(self._oldest)[-1], 0)

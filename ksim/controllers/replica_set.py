@@ -17,6 +17,8 @@ R = TypeVar("R", bound=ReplicaSet | ReplicationController)
 
 
 class ReplicaSetManager(WorkloadManager[R]):
+    """Counts the pods of one ReplicaSet or ReplicationController, and makes up the difference."""
+
     def __init__(self, cluster: Cluster, record: Record[R], queue: Queue, adoption: Adoption) -> None:
         super().__init__(cluster, record, queue)
         self.replicas = 0
@@ -70,9 +72,12 @@ class ReplicaSetManager(WorkloadManager[R]):
     def sync(self) -> None:
         if self._alone:
             self.want(self.replicas)
+        self.manage_replicas()
+
+    def manage_replicas(self) -> None:
         surplus = len(self.active) - self.replicas
         if surplus > 0:
-            for pod in self._victims(surplus):
+            for pod in self._get_pods_to_delete(surplus):
                 self.cluster.delete_pod(pod, reason="ScaledDown")
         try:
             for _ in range(-surplus):
@@ -82,7 +87,7 @@ class ReplicaSetManager(WorkloadManager[R]):
         else:
             self.accepted()
 
-    def _victims(self, count: int) -> list[Pod]:
+    def _get_pods_to_delete(self, count: int) -> list[Pod]:
         if count == len(self.active):
             return list(self.active)
         self.order = self.order or DeletionOrder(self.cluster, self.record)

@@ -28,6 +28,8 @@ class _Ordinals(list[int]):
 
 
 class StatefulSetManager(RevisionedManager[StatefulSet]):
+    """Keeps one StatefulSet's ordinals sorted by what each needs, so that a sync visits no other."""
+
     def __init__(
         self, cluster: Cluster, record: Record[StatefulSet], queue: Queue, adoption: Adoption, quotas: Quotas
     ) -> None:
@@ -56,7 +58,10 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
         self._claimed: set[int] = set()
         """Those that ever had a pod."""
         self._moved = self.clock.now
-        adoption.offer(record, lambda pod: ordinal_of(record.name, pod.name) is not None)
+        adoption.offer(record, self._is_member)
+
+    def _is_member(self, pod: Pod) -> bool:
+        return ordinal_of(self.record.name, pod.name) is not None
 
     def on_object(self) -> None:
         super().on_object()
@@ -74,7 +79,7 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
         self._current = self.revision if self._current is None else self._current
         before, self._range = self._range, range(spec.ordinals.start, spec.ordinals.start + spec.replicas)
         for ordinal in (*self._range, *before, *self._condemned):
-            self._file(ordinal)
+            self._classify(ordinal)
 
     def on_pod(self, pod: Pod) -> None:
         ordinal = ordinal_of(self.record.name, pod.name)
@@ -90,10 +95,10 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
             self._sizes[self.revision_of(pod)] = pod.template.size
         elif self._pods.pop(ordinal, None) and ordinal not in self._range:
             self._abandoned.append(ordinal)
-        self._file(ordinal)
+        self._classify(ordinal)
         self.queue.add(self)
 
-    def _file(self, ordinal: int) -> None:
+    def _classify(self, ordinal: int) -> None:
         pod, wanted = self._pods.get(ordinal), ordinal in self._range
         self._vacant.mark(ordinal, wanted and (pod is None or pod.ended is not None))
         self._unavailable.mark(ordinal, wanted and ordinal not in self._available)
@@ -109,7 +114,7 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
     def _partition(self) -> int:
         return self._range.start + self.record.obj.spec.update_strategy.rolling_update.partition
 
-    def sync(self) -> None:
+    def update_stateful_set(self) -> None:
         spec = self.record.obj.spec
         self.want(spec.replicas)
         while self._abandoned:
@@ -124,9 +129,11 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
             return
         self.accepted()
         if settled and spec.update_strategy.type == "RollingUpdate":
-            self._roll()
+            self._rolling_update()
         if not (self._outdated or self._unavailable):
             self._current = self.revision
+
+    sync = update_stateful_set
 
     def _count_kept(self) -> int:
         """Without a partition, upstream goes by `status.currentReplicas`."""
@@ -151,7 +158,7 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
         if self._unavailable:
             lowest = self._unavailable[0]
             if self._vacant and self._vacant[0] == lowest:
-                self._fill(lowest)
+                self._process_replica(lowest)
             return False
         if self._condemned and self._blocked_removal() is None:
             self._delete(self._condemned[-1], "ScaledDown")
@@ -170,12 +177,12 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
 
     def _scale_at_once(self) -> bool:
         while self._vacant:
-            self._fill(self._vacant[0])
+            self._process_replica(self._vacant[0])
         while self._undeleted:
             self._delete(self._undeleted[-1], "ScaledDown")
         return True
 
-    def _roll(self) -> None:
+    def _rolling_update(self) -> None:
         if self._outdated and (ordinal := self._outdated[-1]) >= self._partition:
             waits = self._unavailable and self._unavailable[-1] > ordinal
             if not waits and self._pods[ordinal].terminating is None:
@@ -185,7 +192,7 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
         self._moved = self.clock.now
         self.cluster.delete_pod(self._pods[ordinal], reason=reason)
 
-    def _fill(self, ordinal: int) -> None:
+    def _process_replica(self, ordinal: int) -> None:
         record, name = self.record, f"{self.record.name}-{ordinal}"
         if finished := self._pods.get(ordinal):
             how = "failed" if finished.phase == FAILED else "terminated"
@@ -215,7 +222,7 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
 
     def _claims(self, ordinal: int) -> dict[str, PersistentVolumeClaim]:
         templates = self.record.obj.spec.volume_claim_templates
-        return {f"{one.name}-{self.record.name}-{ordinal}": one for one in templates}
+        return {f"{claim.name}-{self.record.name}-{ordinal}": claim for claim in templates}
 
     def _create_claims(self, ordinal: int) -> tuple[str, ...]:
         store, namespace, claims = self.cluster.store, self.record.namespace, self._claims(ordinal)
@@ -250,7 +257,12 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
             ordinal = self._blocked_removal()
         else:
             ordinal = next(
-                (one for one in self._unavailable if one in self._pods and not self._pods[one].active), None
+                (
+                    index
+                    for index in self._unavailable
+                    if index in self._pods and not self._pods[index].active
+                ),
+                None,
             )
         pod = None if ordinal is None else self._pods.get(ordinal)
         if pod is None:

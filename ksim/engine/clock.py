@@ -5,10 +5,11 @@ from enum import IntEnum
 from heapq import heapify, heappop, heappush
 from itertools import chain, repeat
 from math import floor, inf
-from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
+from operator import call
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 import simpy
-from simpy.core import EmptySchedule
+from simpy.core import BoundClass, EmptySchedule
 from simpy.events import NORMAL, URGENT, EventPriority
 
 from ksim.api.errors import SimulationError
@@ -27,6 +28,8 @@ _step = simpy.Environment.step
 class Phase:
     """The order within one instant. A plain SimPy timeout falls in WORLD."""
 
+    FIRST: Final = URGENT
+    """Where SimPy starts a process."""
     WORLD: Final = NORMAL
     KUBELET: Final = EventPriority(2)
     CONTROLLERS: Final = EventPriority(3)
@@ -56,18 +59,16 @@ def rounded(time: float) -> float:
 
 
 class Timer:
-    """Calls `action(argument)` at `due`. It has just what SimPy needs to play it. `Clock.at` makes it."""
+    """Calls `action(argument)` at `due`. `Clock.at` makes it, and it waits in SimPy's queue."""
 
-    __slots__ = ("_ok", "action", "argument", "callbacks", "due", "env", "hold")
+    __slots__ = ("action", "argument", "due", "env", "hold")
 
     env: "Clock"
     action: Any
     """None once it has fired or is cancelled."""
     argument: object
-    callbacks: "tuple[Callable[[Timer], None], ...]"
     due: float
     hold: Hold
-    _ok: bool
 
     @property
     def pending(self) -> bool:
@@ -77,27 +78,7 @@ class Timer:
         """Do nothing if it has fired or is cancelled already."""
         if self.action is not None:
             self.action = self.argument = None
-            self.callbacks = ()
             self.env.forget(self)
-
-
-def _fire(timer: Timer) -> None:
-    action, argument = timer.action, timer.argument
-    timer.action = timer.argument = None
-    if timer.hold is FOREGROUND:
-        timer.env.foreground -= 1
-    action(argument)
-
-
-_FIRE = (_fire,)
-
-
-def _trigger(event: simpy.Event) -> None:
-    """Resume those who wait for it now, in the timer's own phase."""
-    event._ok, event._value = True, None
-    callbacks, event.callbacks = event.callbacks, cast(Any, None)
-    for callback in callbacks:
-        callback(event)
 
 
 class _Environment(simpy.Environment):
@@ -105,6 +86,8 @@ class _Environment(simpy.Environment):
 
 
 class Clock(_Environment):
+    """A SimPy environment. ksim's own components set timers on it, which unlike processes can be copied."""
+
     if not TYPE_CHECKING:
         now = _Environment._now  # read a dozen times for each pod, so the slot itself and no property
 
@@ -123,6 +106,11 @@ class Clock(_Environment):
         self._cancelled, self._prune_at = 0, _PRUNE_AT
         self._rounds = 0
         """How many wakers have run in this instant."""
+
+    def __getstate__(self) -> object:
+        """Leave out `process`, `timeout` and their like, which SimPy binds to each environment."""
+        bound = {name for name, value in vars(simpy.Environment).items() if isinstance(value, BoundClass)}
+        return {name: value for name, value in vars(self).items() if name not in bound}, {"_now": self._now}
 
     def schedule(self, event: simpy.Event, priority: EventPriority = NORMAL, delay: float = 0) -> None:
         heappush(self._queue, (rounded(self._now + delay), priority, next(self._eid), event))
@@ -145,8 +133,6 @@ class Clock(_Environment):
         """Call `action(argument)` at a finite `time`, or in this instant if that has passed."""
         timer = Timer()
         timer.env = self
-        timer.callbacks = _FIRE
-        timer._ok = True
         timer.action = action
         timer.argument = argument
         timer.hold = hold
@@ -162,6 +148,10 @@ class Clock(_Environment):
         heappush(self._queue, (due, phase, next(self._eid), timer))
         return timer
 
+    def soon(self, action: Callable[[], object], phase: EventPriority = NORMAL) -> None:
+        """Call it later in this instant."""
+        self.at(self._now, call, action, phase)
+
     def _new_shelf(self, span: int) -> list[_Entry]:
         if span not in self._shelves:
             self._shelves[span] = []
@@ -170,10 +160,15 @@ class Clock(_Environment):
 
     def _before(self, time: float, action: Callable[[int], None], span: int) -> None:
         """Call it ahead of all else at that time."""
-        event = simpy.Event(self)
-        event.callbacks.append(lambda _: action(span))
-        event._ok = True
-        heappush(self._queue, (time, URGENT, next(self._eid), event))
+        timer = Timer()
+        timer.env, timer.action, timer.argument, timer.due, timer.hold = (
+            self,
+            action,
+            span,
+            time,
+            Hold.BACKGROUND,
+        )
+        heappush(self._queue, (time, URGENT, next(self._eid), timer))
 
     def _open(self, span: int) -> None:
         self._shelves[span].sort(reverse=True)
@@ -189,12 +184,6 @@ class Clock(_Environment):
             self._before(shelf[-1][0], self._feed, span)
         else:
             del self._shelves[span]
-
-    def sleep(self, seconds: float, phase: EventPriority = NORMAL, hold: Hold = FOREGROUND) -> simpy.Event:
-        """Return an event for a process to yield."""
-        event = simpy.Event(self)
-        self.at(self._now + seconds, _trigger, event, phase, hold)
-        return event
 
     def expect(self, time: float) -> None:
         """Note that something that cannot go on for ever is due then, such as the end of a job.
@@ -218,7 +207,11 @@ class Clock(_Environment):
     def last_retry(self) -> float | None:
         """Return when the last of the pending retries is due."""
         timers = (entry[3] for entry in chain(self._queue, *self._shelves.values()))
-        retries = (one for one in timers if isinstance(one, Timer) and one.pending and one.hold is Hold.RETRY)
+        retries = (
+            timer
+            for timer in timers
+            if isinstance(timer, Timer) and timer.pending and timer.hold is Hold.RETRY
+        )
         return max((timer.due for timer in retries), default=None)
 
     def play(self, until: float, most_events: int, *, stop_when_quiet: bool) -> bool:
@@ -235,11 +228,21 @@ class Clock(_Environment):
                 continue
             if not queue:
                 return True
-            if (due := queue[0][0]) > self._now:
+            due, _, _, timer = queue[0]
+            if due > self._now:
                 if due > until or (stop_when_quiet and not self.foreground):
                     return True
-                self._rounds = 0
-            _step(self)
+                self._now, self._rounds = due, 0
+            if type(timer) is not Timer:
+                _step(self)
+                continue
+            heappop(queue)
+            if (action := timer.action) is not None:
+                argument = timer.argument
+                timer.action = timer.argument = None
+                if timer.hold is FOREGROUND:
+                    self.foreground -= 1
+                action(argument)
         return False
 
     def _unsettled(self, waker: "Waker") -> SimulationError:

@@ -1,8 +1,7 @@
 """Random numbers keyed by the seed and by what they are for, so that one stream never shifts another."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, count
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -15,6 +14,8 @@ Quantile = Callable[[Floats], Floats]
 _BLOCK_BITS = 9
 _BLOCK = 1 << _BLOCK_BITS
 _BLOCKS_KEPT = 8
+_FIRST_FEW = 32
+"""Most streams never give more."""
 
 
 class Stream:
@@ -29,24 +30,29 @@ class Stream:
         self._blocks: dict[int, list[float]] = {}
         self.position = 0
 
+    def __getstate__(self) -> object:
+        """A copy draws its blocks again."""
+        return None, {
+            "_key": self._key,
+            "_quantile": self._quantile,
+            "_blocks": {},
+            "position": self.position,
+        }
+
     def at(self, index: int) -> float:
-        block = self._blocks.get(index >> _BLOCK_BITS)
-        if block is None:
+        try:
+            return self._blocks[index >> _BLOCK_BITS][index & (_BLOCK - 1)]
+        except LookupError:
             if len(self._blocks) >= _BLOCKS_KEPT:
                 del self._blocks[next(iter(self._blocks))]
             start = index >> _BLOCK_BITS << _BLOCK_BITS
-            block = self._blocks[index >> _BLOCK_BITS] = self.many(start, _BLOCK).tolist()
-        return block[index & (_BLOCK - 1)]
-
-    def __iter__(self) -> Iterator[float]:
-        """Go through them from the first, apart from `next`."""
-        return chain.from_iterable(self.many(start, _BLOCK).tolist() for start in count(0, _BLOCK))
+            block = self.many(start, _FIRST_FEW if index < _FIRST_FEW else _BLOCK)
+            self._blocks[index >> _BLOCK_BITS] = block.tolist()
+            return self.at(index)
 
     def next(self) -> float:
-        index = self.position
-        self.position = index + 1
-        block = self._blocks.get(index >> _BLOCK_BITS)
-        return self.at(index) if block is None else block[index & (_BLOCK - 1)]
+        self.position += 1
+        return self.at(self.position - 1)
 
     def many(self, start: int, count: int) -> Floats:
         """Return the draws from `start` on: uniform in (0, 1), or passed through the quantile function."""

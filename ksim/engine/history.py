@@ -1,9 +1,9 @@
 """What the forks of a simulation share, so that a fork costs no more late in a run than early."""
 
 from array import array
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
-S = TypeVar("S", list[Any], "array[Any]")
+S = TypeVar("S", bound="list[Any] | array[Any]")
 
 _WORTH_SHARING = 64
 _KEPT = 16
@@ -36,11 +36,10 @@ class History(Generic[S]):
 
     def whole(self) -> S:
         """Return a copy of all the items."""
-        items = self.recent[:0]
-        for part in self._sealed:
-            items += part.value
-        items += self.recent
-        return items
+        items: Any = self.recent[:0]
+        for part in (*(sealed.value for sealed in self._sealed), self.recent):
+            items += part
+        return cast(S, items)
 
     def __getstate__(self) -> object:
         if len(self.recent) > _WORTH_SHARING:

@@ -1,15 +1,16 @@
 """Packs rows into narrow, typed columns, and widens them again when asked."""
 
-import copy
 import struct
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 import polars as pl
+
+from ksim.engine.history import Sealed
 
 T = TypeVar("T", bound=Hashable)
 
@@ -44,11 +45,13 @@ class Rows:
 
     def __init__(self, numbers: Mapping[str, str], texts: Sequence[str]) -> None:
         """`numbers` gives each column's type as a letter that `struct` and NumPy both know."""
-        self.pack = struct.Struct("=" + "".join(numbers.values())).pack
+        self._format = "=" + "".join(numbers.values())
+        self.pack = struct.Struct(self._format).pack
         self.packed: list[bytes] = []
         self.texts: dict[str, list[str | None]] = {name: [] for name in texts}
         self._layout = np.dtype(list(numbers.items()))
-        self._batches: list[pl.DataFrame] = []
+        self._batches: list[Sealed] = []
+        """Each holds a DataFrame."""
         self._made: dict[tuple[str, bytes], pl.Series] = {}
 
     def flush(self) -> None:
@@ -62,21 +65,32 @@ class Rows:
             if column is None:
                 column = pl.Series(np.frombuffer(content, letter), nan_to_null=True)
             columns[name] = self._made[key] = column
-        self._batches.append(pl.DataFrame(columns))
+        self._batches.append(Sealed(pl.DataFrame(columns)))
         self.packed.clear()
         for texts in self.texts.values():
             texts.clear()
 
-    def fork(self) -> Self:
+    def __getstate__(self) -> dict[str, Any]:
+        """The forks of a simulation share all but the last few rows."""
+        if len(self.packed) > BATCH // 8:
+            self.flush()
+        return vars(self) | {"pack": None, "_made": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, pack=struct.Struct(state["_format"]).pack)
+
+    def copy(self) -> Self:
         """Return the same rows, to add to without changing these."""
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         other.packed, other._batches = self.packed.copy(), self._batches.copy()
         other.texts = {name: texts.copy() for name, texts in self.texts.items()}
         return other
 
     def frame(self) -> pl.DataFrame:
         self.flush()
-        return pl.concat(self._batches, rechunk=False)
+        frames: list[pl.DataFrame] = [batch.value for batch in self._batches]
+        return pl.concat(frames, rechunk=False)
 
 
 class Packed(Protocol):

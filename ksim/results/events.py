@@ -9,6 +9,7 @@ import polars as pl
 
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Action, Subject
+from ksim.engine.history import History
 from ksim.results.columns import BATCH, Codes, Narrow, Rows, Schema, collect, decode
 
 _COLUMNS = ("time", "kind", "namespace", "name", "reason", "message", "count", "last_time")
@@ -31,24 +32,37 @@ class EventLog:
         self._rows = Rows({"time": "d", "uid": "i", "topic": "I", "said": "I"}, ["name"])
         self._topics = Codes[tuple[str, str, str]]()
         self._messages = Codes[object]()
+        self._earlier_messages: History[list[object]] = History([])
+        self._first_code = 0
+        """That of the first of `_messages`. It follows those of `_earlier_messages`."""
         cluster.on.event.append(self._add)
 
     def _add(self, subject: Subject, reason: str, message: object) -> None:
         rows, topic = self._rows, self._topics[subject.kind, subject.namespace, reason]
         # A StatefulSet's pods share a name, but not their events.
         uid = getattr(subject, "uid", -1)
-        rows.packed.append(rows.pack(self._clock.now, uid, topic, self._messages[message]))
+        rows.packed.append(rows.pack(self._clock.now, uid, topic, self._first_code + self._messages[message]))
         rows.texts["name"].append(subject.name)
         if len(rows.packed) >= BATCH:
             rows.flush()
 
+    def __getstate__(self) -> object:
+        """Forks share the messages so far. One that is said again gets a second code, which does no harm."""
+        self._earlier_messages.recent += self._messages
+        self._first_code += len(self._messages)
+        self._messages.clear()
+        return vars(self)
+
     def table(self, pods: Narrow) -> "EventTable":
-        rows = self._rows.fork().frame()
-        return EventTable(rows, list(self._topics), list(self._messages), pods.with_column("prebound"))
+        rows = self._rows.copy().frame()
+        messages = [*self._earlier_messages.whole(), *self._messages]
+        return EventTable(rows, list(self._topics), messages, pods.with_column("prebound"))
 
 
 @dataclass
 class EventTable:
+    """The recorded events with their repeats folded, and a `Scheduled` event for each binding."""
+
     rows: pl.DataFrame
     topics: list[tuple[str, str, str]]
     messages: list[object]

@@ -24,6 +24,8 @@ _COLUMNS = (
 
 
 class JobLog:
+    """Takes a job's row once nothing can change it any more."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._rows = Rows(_NUMBERS, ["job"])
@@ -66,7 +68,7 @@ class JobLog:
             rows.flush()
 
     def table(self) -> Narrow:
-        rows = self._rows.fork()
+        rows = self._rows.copy()
         with_pod = {pod.work: None for pod in self._cluster.pods.values() if pod.work}
         unfinished = [work for work in self._cluster.open_work | with_pod if work.closed is None]
         # Work that has never had a pod has no length yet. It stays in, or starving it would look good.

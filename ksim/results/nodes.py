@@ -14,6 +14,7 @@ from ksim.cluster.records import Node
 from ksim.cluster.size import Amounts
 from ksim.cluster.watches import NodeBefore
 from ksim.engine.draws import Floats
+from ksim.engine.history import History
 from ksim.engine.series import Series
 from ksim.results.columns import collect
 from ksim.results.series import extended_requests, of_spans
@@ -48,16 +49,18 @@ class _State(NamedTuple):
 
 
 class NodeLog:
+    """Notes each change of a node's readiness or size."""
+
     def __init__(self, cluster: Cluster, meter: Meter) -> None:
         self._cluster, self._meter = cluster, meter
-        self._past: list[_State] = []
+        self._past: History[list[_State]] = History([])
         self._changed: dict[Node, float] = {}
         cluster.on.node_changed.append(self._take)
 
     def _take(self, node: Node, before: NodeBefore) -> None:
         if before.ready != node.ready or before.allocatable != node.allocatable:
             since, now = self._changed.get(node, node.added), self._cluster.clock.now
-            self._past.append(_State(node.id, since, now, before.allocatable, before.ready == "True"))
+            self._past.recent.append(_State(node.id, since, now, before.allocatable, before.ready == "True"))
             self._changed[node] = now
 
     def history(self) -> "NodeHistory":
@@ -71,7 +74,7 @@ class NodeLog:
             )
             for node in self._cluster.all_nodes
         ]
-        return NodeHistory(self._cluster, self._meter, self._past + present)
+        return NodeHistory(self._cluster, self._meter, self._past.whole() + present)
 
 
 def _left(node: Node) -> float:

@@ -106,7 +106,7 @@ class PodLog:
     def table(self) -> Narrow:
         """It can give two more columns: `node_id`, and `prebound` for a pod that was created on its node."""
         self._pack_removed()
-        cluster, rows = self._cluster, self._rows.fork()
+        cluster, rows = self._cluster, self._rows.copy()
         self._add(rows, cluster.pods.values(), live=True)
         others = [dict(one) for one in self._others]
         extended = sorted(set().union(*others))

@@ -10,6 +10,7 @@ from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Pod, TopOwner
 from ksim.engine.draws import Floats
+from ksim.engine.history import History
 from ksim.results.columns import decode
 
 _COUNTS = ("desired", "ready", "serving")
@@ -23,7 +24,7 @@ class _Tally:
         self.ready: dict[Pod, None] = {}
         """Without those that are terminating, as in `readyReplicas` and a Service's endpoints."""
         self.serving = 0
-        self.history = array("d")
+        self.history = History(array("d"))
         """Time, desired, ready and serving, over and over."""
         self.dips: list[float] = []
         """When its last pod stopped serving."""
@@ -66,14 +67,14 @@ class WorkloadLog:
             self._note(top, tally)
 
     def _note(self, top: TopOwner, tally: _Tally) -> None:
-        now, history = self._cluster.clock.now, tally.history
+        now, history = self._cluster.clock.now, tally.history.recent
         if history and history[-4] == now:
             del history[-4:]
         history.fromlist([now, top.desired or 0, len(tally.ready), tally.serving])
 
     def table(self) -> pl.LazyFrame:
         """Return it by owner, and then by time."""
-        tops = [top for top, tally in self._tallies.items() if tally.history]
+        tops = [top for top, tally in self._tallies.items() if tally.history.recent]
         tops.sort(key=lambda top: (top.namespace, top.label))
         names = ["time", *_COUNTS, *_CPU]
         blocks = [self._rows(top) for top in tops]
@@ -93,7 +94,7 @@ class WorkloadLog:
         )
 
     def _rows(self, top: TopOwner) -> Floats:
-        history = np.array(self._tallies[top].history).reshape(-1, 4).T
+        history = np.array(self._tallies[top].history.whole()).reshape(-1, 4).T
         wanted, served = self._meter.of_owner(top)
         times = np.unique(np.concatenate([history[0], wanted.times, served.times]))
         times = times[(times >= history[0, 0]) & (times <= self._cluster.clock.now)]

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from ksim.api.kubernetes.batch import CronJob, Job
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Record, TopOwner
-from ksim.world.player import Player
+from ksim.world.events.player import Player
 
 
 class Unplayed:
+    """Finds the events, CronJobs and streams of arrivals that have done nothing yet."""
+
     def __init__(self, cluster: Cluster, player: Player) -> None:
         self._cluster, self._player = cluster, player
         self._ran: set[TopOwner] = set()

@@ -157,7 +157,7 @@ class Books:
 
     def _rest(self):
         stirred, self._stirred = self._stirred, {}
-        for pod in stirred:
+        for pod in stirred | self.live:
             self._read(self.all[pod])
         self._add_areas()
         self._last = self.clock.now, self._levels()

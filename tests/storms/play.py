@@ -1,10 +1,11 @@
 """Plays one scenario under all the checkers."""
 
+import pickle
 import random
 from unittest import mock
 
 import ksim
-from ksim import bootstrap
+from ksim import bootstrap, wiring
 from tests.storms import endings, instants
 from tests.storms.books import Books, require
 
@@ -13,15 +14,18 @@ TABLES = ("pods", "jobs", "workloads", "nodes", "node_load", "actions", "events"
 
 def observed(scenario):
     """Return a simulation, and books that were opened before its first node came."""
-    simulation, opened, add_nodes = ksim.Simulation.__new__(ksim.Simulation), [], bootstrap.add_nodes
+    opened, add_nodes = [], bootstrap.add_nodes
 
     def open_books(cluster, adopt):
-        opened.append(Books(cluster, simulation._meter))
+        opened.append(Books(cluster, recorder.call_args.args[1]))
         instants.watch(opened[0])
         add_nodes(cluster, adopt)
 
-    with mock.patch.object(bootstrap, "add_nodes", open_books):
-        simulation.__init__(scenario)
+    with (
+        mock.patch.object(wiring, "Recorder", wraps=wiring.Recorder) as recorder,
+        mock.patch.object(bootstrap, "add_nodes", open_books),
+    ):
+        simulation = ksim.Simulation(scenario)
     return simulation, opened[0]
 
 
@@ -33,22 +37,30 @@ def play(objects, *, twice=False):
     result = simulation.result()
     endings.check(books, result, objects[-1])
     if twice:
-        pauses_change_nothing(scenario, result, [entry.ended for entry in books.all.values() if entry.ended])
-        books.seen["runs repeated with pauses"] += 1
+        pauses_and_forks_change_nothing(
+            scenario, result, [entry.ended for entry in books.all.values() if entry.ended]
+        )
+        books.seen["runs repeated with pauses and forks"] += 1
     books.seen.update(pods=len(books.all), actions=len(result.actions))
     return books.seen
 
 
-def pauses_change_nothing(scenario, result, busy_moments):
+def pauses_and_forks_change_nothing(scenario, result, busy_moments):
     """This run has no observer, so it also shows that the books disturb nothing."""
     dice, end = random.Random(result.summary["seed"]), result.summary["duration"]
     first, second = sorted([dice.choice(busy_moments or [0]), round(dice.uniform(0, end), 3) % (end or 1)])
     simulation = ksim.Simulation(scenario)
     simulation.run(until=first)
     simulation.result()
+    fork = simulation.fork()
     simulation.run(until=second)
-    simulation.run()
-    again = simulation.result()
+    unpickled = pickle.loads(pickle.dumps(simulation))
+    for rule, other in (("pausing", simulation), ("forking", fork), ("pickling", unpickled)):
+        other.run()
+        require_same(other.result(), result, rule)
+
+
+def require_same(again, result, rule):
     for name in TABLES:
-        require(getattr(again, name).equals(getattr(result, name)), "pausing", "changes", name)
-    require(again.summary == result.summary, "pausing", "changes the summary")
+        require(getattr(again, name).equals(getattr(result, name)), rule, "changes", name)
+    require(again.summary == result.summary, rule, "changes the summary")

@@ -1,9 +1,8 @@
 """What each arrival looks like. Arrivals that are alike share one Template, and so one set of caches."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, TypeVar
 
 from ksim.api.kubernetes.node import HOSTNAME
 from ksim.api.kubernetes.pod import Pod
@@ -17,11 +16,28 @@ from ksim.cluster.gpus import WHOLE
 from ksim.cluster.size import Container, Role, Size
 from ksim.cluster.template import Template
 
-KEPT = 4096
+K = TypeVar("K")
+V = TypeVar("V")
+_KEPT = 4096
 Values = tuple[int, ...]
 """One for each hole of a template."""
+_Traits = tuple[str, str, int, tuple[str, ...], int]
+"""All of a trace's row that is not an amount."""
 
 _MORE_THAN_ALL_NODES = 2**31 - 1
+
+
+class Memo(dict[K, V]):
+    """Makes what it lacks. Unlike a function under `lru_cache`, it can be copied."""
+
+    def __init__(self, make: Callable[[K], V]) -> None:
+        self._make = make
+
+    def __missing__(self, key: K) -> V:
+        if len(self) >= _KEPT:
+            self.clear()
+        value = self[key] = self._make(key)
+        return value
 
 
 def draw_values(
@@ -60,13 +76,13 @@ def _outcomes(hole: Hole) -> float:
     return len(hole.distribution.values) if isinstance(hole.distribution, Choice) else high - low + 1
 
 
-class PodStamp:
+class DrawnTemplates:
     """Turns drawn values into a Template. Container resources are filled in without Pydantic."""
 
     def __init__(self, template: ArrivalTemplate) -> None:
         self._template = template
         self._medians = [int(hole.distribution.at(0.5) + 0.5) for hole in template.holes]
-        self._base = lru_cache(KEPT)(self._make_base)
+        self._base = Memo(self._make_base)
         self._others: list[int] = []
         spec = template.raw["spec"]
         drawn: dict[int, _Drawn] = {}
@@ -76,17 +92,21 @@ class PodStamp:
                 self._others.append(index)
                 continue
             place = len(spec.get("initContainers") or ()) + hole.plain.container
-            one = drawn.setdefault(place, _Drawn(place, [], [], []))
-            sections = {"requests": one.requests, "limits": one.limits, "firstRequests": one.first_requests}
+            holes = drawn.setdefault(place, _Drawn(place, [], [], []))
+            sections = {
+                "requests": holes.requests,
+                "limits": holes.limits,
+                "firstRequests": holes.first_requests,
+            }
             sections[hole.plain.section].append((hole.plain.resource, index))
         self._drawn = list(drawn.values())
         # Where hardly two are alike, a cache would only churn.
         outcomes = math.prod({hole.key: _outcomes(hole) for hole in template.holes}.values())
-        self._stamp = self._make if outcomes > KEPT * KEPT else lru_cache(KEPT)(self._make)
+        self._of_values = self._make if outcomes > _KEPT**2 else Memo(self._make).__getitem__
 
     def templates(self, drawn: list[Values]) -> Iterable[Template]:
         """One tight loop is the quickest, but what takes Pydantic waits until it is needed."""
-        templates = map(self._stamp, drawn)
+        templates = map(self._of_values, drawn)
         return templates if self._others else list(templates)
 
     def _make_base(self, others: Values) -> Template:
@@ -98,30 +118,30 @@ class PodStamp:
         return _template_of(pod)
 
     def _make(self, values: Values) -> Template:
-        base = self._base(tuple([values[index] for index in self._others]) if self._others else ())
+        base = self._base[tuple([values[index] for index in self._others]) if self._others else ()]
         if not self._drawn:
             return base
         containers = list(base.size.containers)
         for place, of_requests, of_limits, of_first in self._drawn:
-            name, role, requests, limits, first, *rest = containers[place]
+            given, first = containers[place], containers[place].first_requests
             containers[place] = Container(
-                name,
-                role,
-                _filled(requests, of_requests, values),
-                _filled(limits, of_limits, values) if of_limits else limits,
+                given.name,
+                given.role,
+                _filled(given.requests, of_requests, values),
+                _filled(given.limits, of_limits, values) if of_limits else given.limits,
                 _filled(first or {}, of_first, values) if of_first else first,
-                *rest,
+                *given[5:],
             )
         return Template(base.rules, base.size.with_containers(tuple(containers)))
 
 
-class TraceStamp:
+class TraceTemplates:
     """Turns the rows of a trace into Templates."""
 
     def __init__(self, stream: Arrivals, trace: TraceJobs) -> None:
         self._stream, self._trace = stream, trace
-        self._base = lru_cache(KEPT)(self._make_base)
-        self._template = lru_cache(KEPT)(self._make)
+        self._base = Memo(self._make_base)
+        self._template = Memo(self._make)
 
     def templates(self, rows: slice) -> list[Template]:
         trace = self._trace
@@ -129,17 +149,18 @@ class TraceStamp:
         amounts = (*trace.requests.values(), *trace.limits.values())
         keys = zip(*(column[rows].tolist() for column in kinds), strict=True)
         sizes = zip(*(column[rows].tolist() for column in amounts), strict=True)
-        return [self._template(key, next(sizes, ())) for key in keys]
+        return [self._template[key, next(sizes, ())] for key in keys]
 
-    def _make(self, key: tuple[str, str, int, tuple[str, ...], int], amounts: Sequence[int]) -> Template:
-        asked = self._trace.requests
+    def _make(self, row: tuple[_Traits, tuple[int, ...]]) -> Template:
+        (traits, amounts), asked = row, self._trace.requests
         requests = {name: amount for name, amount in zip(asked, amounts, strict=False) if amount}
         limits = zip(self._trace.limits, amounts[len(asked) :], strict=True)
         limited = {name: amount for name, amount in limits if amount}
         size = Size((Container("main", Role.APP, requests, limited),))
-        return Template(self._base(*key).rules, size)
+        return Template(self._base[traits].rules, size)
 
-    def _make_base(self, kind: str, app: str, cap: int, models: tuple[str, ...], gpu_milli: int) -> Template:
+    def _make_base(self, traits: _Traits) -> Template:
+        kind, app, cap, models, gpu_milli = traits
         labels = {key: value for key, value in ((CLASS_LABEL, kind), (APP_LABEL, app)) if value}
         annotations = {GPU_MILLI: str(gpu_milli)} if 0 < gpu_milli < WHOLE else {}
         spec: Tree = {

@@ -8,8 +8,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-import simpy
-
 from ksim.api.kubernetes.policy import PodDisruptionBudget
 from ksim.api.kubernetes.workloads import MIRROR
 from ksim.cluster.apiserver.budgets import Budget
@@ -18,7 +16,8 @@ from ksim.cluster.eviction import Refusal, evict
 from ksim.cluster.records import Health, Node, Pod, Stuck
 from ksim.engine.clock import Phase, Timer
 from ksim.engine.grid import next_tick
-from ksim.world.turn import Turn
+from ksim.engine.ticker import Ticker
+from ksim.world.events.occurrence import Occurrence
 
 _RETRY_PERIOD = 5.0
 _POLL_PERIOD = 1.0
@@ -33,13 +32,10 @@ class Drains:
         self.refused_by: dict[Budget, dict[Drain, None]] = defaultdict(dict)
         self._watching = False
 
-    def start(self, turn: Turn, node: Node, *, force: bool, on_change: Callable[[], object]) -> "Drain":
+    def add(self, drain: "Drain") -> None:
         if not self._watching:
             self._watch()
-        drain = Drain(self, turn, node, on_change)
-        self.active[node][drain] = None
-        drain.begin(force=force)
-        return drain
+        self.active[drain.node][drain] = None
 
     def forget(self, drain: "Drain") -> None:
         del self.active[drain.node][drain]
@@ -83,20 +79,37 @@ class Drains:
 
 
 class Drain:
-    def __init__(self, drains: Drains, turn: Turn, node: Node, on_change: Callable[[], object]) -> None:
-        self._drains, self._turn, self._on_change = drains, turn, on_change
-        self._clock = turn.clock
+    """Begins to evict a node's pods as soon as it is made."""
+
+    def __init__(
+        self,
+        drains: Drains,
+        occurrence: Occurrence,
+        node: Node,
+        force: bool,
+        on_change: Callable[[], object] = bool,
+        on_over: Callable[["Drain"], object] = bool,
+    ) -> None:
+        self._drains, self._occurrence, self._on_change, self._on_over = (
+            drains,
+            occurrence,
+            on_change,
+            on_over,
+        )
+        self._clock = occurrence.clock
         self.node = node
         self.started = self._clock.now
-        self.over: simpy.Event = self._clock.event()
+        self._over = False
         self.outcome = "done"
         self.refused: dict[Pod, Refusal] = {}
         self._leaving: dict[Pod, None] = {}
         self._failures: list[str] = []
         self._expired = False
-        self._deadline = self.started + (turn.event.timeout or math.inf)
-        self._retry: Timer | None = None
+        self._deadline = self.started + (occurrence.event.timeout or math.inf)
+        self._retries = Ticker(self._clock, _RETRY_PERIOD, self._evict_refused, Phase.WORLD, self.started)
         self._expiry: Timer | None = None
+        drains.add(self)
+        self._begin(force)
 
     @property
     def blockers(self) -> list[str]:
@@ -106,7 +119,7 @@ class Drain:
         waits += [f"pod {pod} is still Terminating{down}" for pod in self._leaving]
         return [*self._failures, *(() if self._expired else waits)]
 
-    def begin(self, *, force: bool) -> None:
+    def _begin(self, force: bool) -> None:
         pods = [pod for pod in (*self.node.pods, *self.node.finished) if not _stays(pod)]
         bare = [pod for pod in pods if pod.owner is None and pod.ended is None]
         if bare and not force:
@@ -117,10 +130,10 @@ class Drain:
             self.stop()
             return
         if self._deadline < math.inf:
-            self._turn.expect(self._deadline - self.started)
+            self._occurrence.expect(self._deadline - self.started)
             self._expiry = self._at_next(self._deadline, _POLL_PERIOD, self._expire)
         # kubectl evicts all at once, so which request the API server sees first is chance.
-        self._evict(self._turn.cluster.stream("evictions", self.node.name, self.started).shuffled(pods))
+        self._evict(self._occurrence.cluster.stream("evictions", self.node.name, self.started).shuffled(pods))
 
     def _at_next(self, time: float, period: float, action: Callable[[None], object]) -> Timer:
         return self._clock.at(next_tick(time, period, self.started), action, None, Phase.LOOPS)
@@ -128,9 +141,9 @@ class Drain:
     def _evict(self, pods: list[Pod]) -> None:
         self.refused = {}
         for pod in pods:
-            refusal = None if pod.removed else evict(self._turn.cluster, pod)
+            refusal = None if pod.removed else evict(self._occurrence.cluster, pod)
             if refusal is None:
-                self._turn.expect(pod.grace)
+                self._occurrence.expect(pod.grace)
                 if not pod.removed:
                     self._leaving[pod] = None
             elif refusal.retry:
@@ -144,10 +157,12 @@ class Drain:
 
     def retry_soon(self) -> None:
         """A budget's status lags its pods, so a change at the very moment of a try is seen by the next."""
-        due = next_tick(self._clock.now + 1e-6, _RETRY_PERIOD, self.started)
-        idle = self._retry is None or not self._retry.pending
-        if idle and self.refused and due < self._deadline and not self.over.triggered:
-            self._retry = self._clock.at(due, lambda _: self._evict(list(self.refused)), None)
+        due = self._retries.first_from(self._clock.now + 1e-6)
+        if self.refused and due < self._deadline and not self._over:
+            self._retries.request(due)
+
+    def _evict_refused(self) -> None:
+        self._evict(list(self.refused))
 
     def note_gone(self, pod: Pod) -> None:
         if pod in self._leaving:
@@ -172,12 +187,13 @@ class Drain:
         self._failures += why
 
     def stop(self, _: None = None) -> None:
-        if not self.over.triggered:
-            for timer in (self._retry, self._expiry):
-                if timer is not None:
-                    timer.cancel()
+        if not self._over:
+            self._retries.cancel()
+            if self._expiry is not None:
+                self._expiry.cancel()
             self._drains.forget(self)
-            self.over.succeed()
+            self._over = True
+            self._clock.at(self._clock.now, self._on_over, self)
 
 
 def _stays(pod: Pod) -> bool:

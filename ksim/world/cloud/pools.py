@@ -1,12 +1,12 @@
 """Where nodes come from: the Scenario's pools."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
-import simpy
 
 from ksim.api.kubernetes import node as node_api
 from ksim.api.scenario.pools import NodePool
@@ -14,8 +14,9 @@ from ksim.api.values.distributions import Constant, Distribution
 from ksim.api.values.quantity import CPU, MEMORY
 from ksim.api.values.units import format_duration
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.offering import Offering
 from ksim.cluster.records import Health, Node
-from ksim.world.shapes import Shape
+from ksim.world.cloud.offerings import like_node, of_adopted, of_pool
 
 _DEFAULT_PROVISION_TIME = 90.0
 _LONGEST_JOIN = 900.0
@@ -32,21 +33,23 @@ class Shortage(NamedTuple):
 
 @dataclass(slots=True)
 class _Pool:
+    """A pool of the Scenario, and the Node objects that it has adopted."""
+
     spec: NodePool
     adopted: list[Node] = field(default_factory=list)
-    shapes: dict[str | None, Shape] = field(default_factory=dict)
+    offerings: dict[str | None, Offering] = field(default_factory=dict)
     """Of a new node, for each of the pool's zones."""
     named: int = 0
 
 
 class PoolCloud:
-    """A `cluster.protocols.Cloud`."""
+    """A `cluster.protocols.Cloud` that sells what the Scenario's pools describe."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._kubelet = cluster.scenario.spec.kubelet
         self._pools = {spec.name: _Pool(spec) for spec in cluster.scenario.spec.node_pools}
-        self._shapes: dict[Node, Shape] = {}
+        self._offering_of: dict[Node, Offering] = {}
         self._given_names: set[str] = set()
         self._joined = {
             node.name: seconds
@@ -55,19 +58,19 @@ class PoolCloud:
             if 0 < (seconds := node.ready_since - node.metadata.creation_timestamp) < _LONGEST_JOIN
         }
         """How long each node of a dump took from registering to Ready."""
-        self._shortages: dict[Shortage, None] = {}
-        self.restocked: simpy.Event = cluster.clock.event()
-        """Happens when the next shortage ends."""
+        self.shortages: dict[Shortage, None] = {}
+        self.on_restock: list[Callable[[], object]] = []
+        """Called once, when the next shortage ends."""
 
     def adopt(self, node: Node) -> None:
         """Give a Node object to the first pool whose `adopt` labels it has."""
         self._given_names.add(node.name)
-        self._shapes[node] = Shape.of(node)
+        self._offering_of[node] = like_node(node)
         for pool in self._pools.values():
             if pool.spec.adopt is not None and pool.spec.adopt.items() <= node.labels.items():
                 node.pool, node.hourly_cost = pool.spec.name, pool.spec.hourly_cost
                 pool.adopted.append(node)
-                self._shapes[node] = self._shapes[node].under(pool.spec, self._kubelet)
+                self._offering_of[node] = of_adopted(node, pool.spec, self._kubelet)
                 return
 
     def populate(self) -> None:
@@ -88,10 +91,10 @@ class PoolCloud:
                 "no Node in the input has these labels, or an earlier pool took them all. "
                 "Correct them, or give the pool `allocatable` with cpu and memory.",
             )
-        shapes = self._set_zones(pool, Shape.new(spec, self._kubelet))
+        offerings = self._set_zones(pool, of_pool(spec, self._kubelet))
         count = spec.count.of(0) if spec.count else spec.autoscale.min if spec.autoscale else 0
         for index in range(count):
-            self._add(pool, shapes[index % len(shapes)])
+            self.create(offerings[index % len(offerings)])
 
     def _populate_from_list(self, pool: _Pool) -> None:
         spec, scenario = pool.spec, self._cluster.scenario
@@ -99,42 +102,41 @@ class PoolCloud:
         count = len(rows) if spec.count is None else spec.count.of(len(rows))
         # One order for every count, so that a larger sample holds the smaller.
         order = np.argsort(self._cluster.stream("node list", spec.name).many(0, len(rows))).tolist()
-        self._set_zones(pool, Shape.new(spec, self._kubelet, rows[order[0]]))
+        self._set_zones(pool, of_pool(spec, self._kubelet, rows[order[0]]))
         zones = self.zones(spec.name)
         for index, row in enumerate(sorted(order[:count])):
-            self._add(pool, Shape.new(spec, self._kubelet, rows[row]).in_zone(zones[index % len(zones)]))
+            self.create(of_pool(spec, self._kubelet, rows[row]).in_zone(zones[index % len(zones)]))
 
     def _resize_adopted(self, pool: _Pool) -> None:
         spec, nodes = pool.spec, pool.adopted
-        found = {node.zone: self._shapes[node] for node in reversed(nodes)}
+        found = {node.zone: self._offering_of[node] for node in reversed(nodes)}
         for zone in spec.zones or dict.fromkeys(node.zone for node in nodes):
-            pool.shapes[zone] = found.get(zone) or self._shapes[nodes[0]].in_zone(zone)
+            pool.offerings[zone] = found.get(zone) or self._offering_of[nodes[0]].in_zone(zone)
         count = len(nodes) if spec.count is None else spec.count.of(0)
         sizes = Counter(node.zone for node in nodes)
         for _ in range(count - len(nodes)):
-            zone = min(pool.shapes, key=sizes.__getitem__)
+            zone = min(pool.offerings, key=sizes.__getitem__)
             sizes[zone] += 1
-            self.launch(spec.name, zone)
+            self.create(pool.offerings[zone])
         for _ in range(len(nodes) - count):
             zone = max(sizes, key=sizes.__getitem__)
             sizes[zone] -= 1
-            self.terminate(next(one for one in reversed(nodes) if one.zone == zone and one.removed is None))
+            self.terminate(
+                next(node for node in reversed(nodes) if node.zone == zone and node.removed is None)
+            )
 
     @staticmethod
-    def _set_zones(pool: _Pool, shape: Shape) -> list[Shape]:
-        zones = pool.spec.zones or (shape.node("", None).zone,)
-        pool.shapes = {zone: shape.in_zone(zone) for zone in zones}
-        return list(pool.shapes.values())
+    def _set_zones(pool: _Pool, offering: Offering) -> list[Offering]:
+        zones = pool.spec.zones or (offering.zone,)
+        pool.offerings = {zone: offering.in_zone(zone) for zone in zones}
+        return list(pool.offerings.values())
 
     def zones(self, pool: str) -> tuple[str | None, ...]:
-        return tuple(self._pools[pool].shapes)
+        return tuple(self._pools[pool].offerings)
 
-    def blueprint(self, pool: str, zone: str | None, name: str) -> Node:
-        return self._shape(pool, zone).node(name, self._pools[pool].spec)
-
-    def _shape(self, pool: str, zone: str | None) -> Shape:
-        shapes = self._pools[pool].shapes
-        return shapes.get(zone) or next(iter(shapes.values())).in_zone(zone)
+    def offering(self, pool: str, zone: str | None) -> Offering:
+        offerings = self._pools[pool].offerings
+        return offerings.get(zone) or next(iter(offerings.values())).in_zone(zone)
 
     def provision_time(self, pool: str | None) -> Distribution:
         return self._given_time(pool) or Constant(self._observed_time(pool) or _DEFAULT_PROVISION_TIME)
@@ -172,38 +174,43 @@ class PoolCloud:
 
     def shortage(self, pool: str | None, zone: str | None) -> Shortage | None:
         return next(
-            (one for one in self._shortages if one.pool in (None, pool) and one.zone in (None, zone)), None
+            (short for short in self.shortages if short.pool in (None, pool) and short.zone in (None, zone)),
+            None,
         )
-
-    def is_short(self, shortage: Shortage) -> bool:
-        return shortage in self._shortages
 
     def set_short(self, shortage: Shortage, short: bool) -> None:
         if short:
-            self._shortages[shortage] = None
-        elif shortage in self._shortages:
-            del self._shortages[shortage]
-            waited_for, self.restocked = self.restocked, self._cluster.clock.event()
-            waited_for.succeed()
+            self.shortages[shortage] = None
+        elif shortage in self.shortages:
+            del self.shortages[shortage]
+            for waiting in self.on_restock:
+                self._cluster.clock.soon(waiting)
+            self.on_restock.clear()
+
+    def blueprint(self, pool: str, zone: str | None, name: str) -> Node:
+        return self.offering(pool, zone).node(name)
 
     def launch(self, pool: str, zone: str | None) -> Node:
-        return self._add(self._pools[pool], self._shape(pool, zone))
+        return self.create(self.offering(pool, zone))
+
+    def create(self, offering: Offering) -> Node:
+        assert offering.pool is not None
+        pool = self._pools[offering.pool]
+        while (name := f"{offering.pool}-{pool.named}") in self._given_names or name in self._cluster.nodes:
+            pool.named += 1
+        pool.named += 1
+        return self._join(name, offering)
 
     def launch_like(self, node: Node) -> Node:
         """Add a node that is as this one was when new. It need not belong to a pool."""
-        shape = self._shapes.get(node) or Shape.of(node)
-        if node.pool is not None:
-            return self._add(self._pools[node.pool], shape)
-        return self._join(shape.node(self._cluster.generate_name(f"{node.name}-"), None), shape)
+        offering = self._offering_of.get(node) or like_node(node)
+        if offering.pool is not None:
+            return self.create(offering)
+        return self._join(self._cluster.generate_name(f"{node.name}-"), offering)
 
-    def _add(self, pool: _Pool, shape: Shape) -> Node:
-        while (name := f"{pool.spec.name}-{pool.named}") in self._given_names or name in self._cluster.nodes:
-            pool.named += 1
-        pool.named += 1
-        return self._join(shape.node(name, pool.spec), shape)
-
-    def _join(self, node: Node, shape: Shape) -> Node:
-        self._shapes[node] = shape
+    def _join(self, name: str, offering: Offering) -> Node:
+        node = offering.node(name)
+        self._offering_of[node] = offering
         self._cluster.add_node(node)
         return node
 

@@ -4,7 +4,6 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import lru_cache
 
 from ksim.api.scenario.arrivals import ARRIVAL, GANG, Arrivals
 from ksim.api.scenario.templates import ArrivalTemplate
@@ -12,9 +11,9 @@ from ksim.cluster.apiserver.admission import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Stuck, Work
 from ksim.cluster.template import Template
-from ksim.world.arrival_times import arrival_times
-from ksim.world.stamps import KEPT, PodStamp, TraceStamp, Values, draw_values
-from ksim.world.submitter import Submitter, create_together
+from ksim.world.arrivals.submitter import Submitter, create_together
+from ksim.world.arrivals.templates import DrawnTemplates, Memo, TraceTemplates, Values, draw_values
+from ksim.world.arrivals.times import ArrivalTimes
 
 
 def start_arrivals(cluster: Cluster) -> None:
@@ -31,6 +30,8 @@ def start_arrivals(cluster: Cluster) -> None:
 
 
 class _Source(ABC):
+    """Creates what one stream brings, at its times."""
+
     kind = "Arrivals"
 
     def __init__(self, cluster: Cluster, stream: Arrivals, namespace: str) -> None:
@@ -38,7 +39,7 @@ class _Source(ABC):
         self._cluster, self._stream = cluster, stream
         self._clock = cluster.clock
         self._top = cluster.store.top_owner(namespace, stream.owner)
-        self._blocks = arrival_times(cluster, stream)
+        self._blocks = ArrivalTimes(cluster, stream)
         self._times: list[float] = []
         self._first = 0
         """The index of the arrival with which the current block begins."""
@@ -46,10 +47,9 @@ class _Source(ABC):
     def start(self) -> None:
         """Draw the next block, and wait for its first arrival."""
         self._first += len(self._times)
-        block = next(self._blocks, None)
-        if block is not None:
-            self._times = block.tolist()
-            self._draw(len(block))
+        self._times = self._blocks.next_block()
+        if self._times:
+            self._draw(len(self._times))
             self._clock.expect(self._times[-1])
             self._clock.at(self._times[0], self._on_time, 0)
 
@@ -71,6 +71,8 @@ class _Source(ABC):
 
 
 class _BarePodSource(_Source):
+    """Creates pods that have no controller, and reports those that admission refuses."""
+
     def __init__(
         self, cluster: Cluster, stream: Arrivals, namespace: str, submitter: Submitter | None
     ) -> None:
@@ -118,18 +120,20 @@ class _BarePodSource(_Source):
 
 
 class _PodSource(_BarePodSource):
+    """Pods from a template."""
+
     def __init__(
         self, cluster: Cluster, stream: Arrivals, template: ArrivalTemplate, submitter: Submitter | None
     ) -> None:
         super().__init__(cluster, stream, template.typical.namespace, submitter)
         self._written = template
         self._resubmit = stream.resubmit
-        self._stamp = PodStamp(template)
+        self._templates = DrawnTemplates(template)
         self._block: Iterator[tuple[int, str, Template]] = iter(())
 
     def _draw(self, count: int) -> None:
         indexes, prefix = range(self._first, self._first + count), f"{self.name}-"
-        templates = self._stamp.templates(
+        templates = self._templates.templates(
             draw_values(self._cluster, self.name, self._written, self._first, count)
         )
         self._block = zip(indexes, [f"{prefix}{index}" for index in indexes], templates, strict=False)
@@ -146,10 +150,12 @@ class _PodSource(_BarePodSource):
 
 
 class _TraceSource(_BarePodSource):
+    """Pods and gangs from the rows of a trace."""
+
     def __init__(self, cluster: Cluster, stream: Arrivals, submitter: Submitter | None) -> None:
         super().__init__(cluster, stream, "default", submitter)
         self._trace = cluster.scenario.traces[stream.name]
-        self._stamp = TraceStamp(stream, self._trace)
+        self._templates = TraceTemplates(stream, self._trace)
         # Two streams may replay one file.
         self._prefix = f"{stream.name}-" if len(cluster.scenario.traces) > 1 else ""
         self._rows: list[tuple[str, float, int, Template]] = []
@@ -158,7 +164,7 @@ class _TraceSource(_BarePodSource):
     def _draw(self, count: int) -> None:
         trace, rows = self._trace, slice(self._first, self._first + count)
         columns = (trace.name[rows].tolist(), trace.runtime[rows].tolist(), trace.pods[rows].tolist())
-        self._rows = list(zip(*columns, self._stamp.templates(rows), strict=True))
+        self._rows = list(zip(*columns, self._templates.templates(rows), strict=True))
 
     def _arrive(self, row: int) -> None:
         job, runtime, pods, template = self._rows[row]
@@ -173,10 +179,12 @@ class _TraceSource(_BarePodSource):
 
 
 class _JobSource(_Source):
+    """Jobs from a template."""
+
     def __init__(self, cluster: Cluster, stream: Arrivals, template: ArrivalTemplate) -> None:
         super().__init__(cluster, stream, template.typical.namespace)
         self._written = template
-        self._job = lru_cache(KEPT)(template.build)
+        self._job = Memo(template.build)
         self._values: list[Values] = []
         if stream.resubmit:
             cluster.warn(
@@ -188,7 +196,7 @@ class _JobSource(_Source):
         self._values = draw_values(self._cluster, self.name, self._written, self._first, count)
 
     def _arrive(self, row: int) -> None:
-        index, job = self._first + row, self._job(self._values[row])
+        index, job = self._first + row, self._job[self._values[row]]
         name = f"{self.name}-{index}"
         if self._cluster.store.get(type(job), self.namespace, name) is not None:
             self._cluster.record(self, "FailedCreate", f'Error creating: jobs.batch "{name}" already exists')

@@ -1,6 +1,7 @@
 """The events that an operator plays with kubectl on objects: apply, delete, scale and restart."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ksim.api.base import KubeObject
@@ -14,10 +15,10 @@ from ksim.cluster.apiserver.edits import restarted, scaled
 from ksim.cluster.apiserver.updates import changes_spec, immutable_changes, immutable_pod_changes
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, Record
-from ksim.world.cloud import PoolCloud
-from ksim.world.layers import Layers, Setting
-from ksim.world.node_verbs import NodeVerbs
-from ksim.world.turn import Turn
+from ksim.world.cloud.pools import PoolCloud
+from ksim.world.events.node_verbs import NodeVerbs
+from ksim.world.events.occurrence import Occurrence
+from ksim.world.events.overrides import Overrides, Undos
 
 SCALABLE = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController")
 RESTARTABLE = ("Deployment", "StatefulSet", "DaemonSet")
@@ -35,26 +36,32 @@ def find_targets(cluster: Cluster, target: ObjectRef) -> list[Record[Any]] | lis
 
 
 class ObjectVerbs:
-    def __init__(self, cluster: Cluster, cloud: PoolCloud, layers: Layers, nodes: NodeVerbs) -> None:
-        self._cluster, self._cloud, self._layers, self._nodes = cluster, cloud, layers, nodes
+    """The verbs that act on objects. Each `_write` method is a `Setting`."""
+
+    def __init__(self, cluster: Cluster, cloud: PoolCloud, overrides: Overrides, nodes: NodeVerbs) -> None:
+        self._cluster, self._cloud, self._overrides, self._nodes = cluster, cloud, overrides, nodes
         self._before_restart: dict[str, str] = {}
         """For the digest of a template that was restarted, the one that its manifest has."""
 
-    def apply(self, turn: Turn) -> None:
+    def apply(self, occurrence: Occurrence) -> None:
         # Pods come last, so that admission sees what is applied with them.
-        for given in sorted(turn.event.objects, key=lambda obj: isinstance(obj, pod_api.Pod)):
+        for given in sorted(occurrence.event.objects, key=lambda obj: isinstance(obj, pod_api.Pod)):
             obj = self._named(given)
             if fields := self._immutable_changes(obj):
-                turn.refuse(f"{', '.join(fields)} of {obj.kind}/{obj.name} cannot be changed")
+                occurrence.refuse(f"{', '.join(fields)} of {obj.kind}/{obj.name} cannot be changed")
                 continue
             if isinstance(obj, node_api.Node | pod_api.Pod):
-                undo = self._apply_node(obj) if isinstance(obj, node_api.Node) else self._apply_pod(turn, obj)
-                if undo is not None and turn.undos is not None:
-                    turn.undos.append(undo)
+                undo = (
+                    self._apply_node(obj)
+                    if isinstance(obj, node_api.Node)
+                    else self._apply_pod(occurrence, obj)
+                )
+                if undo is not None and occurrence.undos is not None:
+                    occurrence.undos.append(undo)
                 continue
             if obj.kind in SCALABLE and (replicas := self._replicas_after(obj)) is not None:
-                self._layers.put(self._replicas(obj), replicas, turn.undos)
-            self._layers.put(self._object(obj), obj, turn.undos)
+                self._set_replicas(obj, replicas, occurrence.undos)
+            self._set_object(obj, obj, occurrence.undos)
 
     def _immutable_changes(self, obj: KubeObject) -> list[str]:
         if isinstance(obj, pod_api.Pod):
@@ -83,9 +90,9 @@ class ObjectVerbs:
         node = self._cluster.nodes[obj.name]
         self._cloud.adopt(node)
         self._nodes.fail_if_not_ready(node)
-        return lambda: self._cloud.terminate(node)
+        return partial(self._cloud.terminate, node)
 
-    def _apply_pod(self, turn: Turn, obj: pod_api.Pod) -> Callable[[], object] | None:
+    def _apply_pod(self, occurrence: Occurrence, obj: pod_api.Pod) -> Callable[[], object] | None:
         existed = self._cluster.pods.get((obj.namespace, obj.name))
         if existed and changes_spec(existed, obj):
             self._cluster.warn(
@@ -95,84 +102,80 @@ class ObjectVerbs:
         apply_object(self._cluster, obj)
         pod = self._cluster.pods.get((obj.namespace, obj.name))
         if pod is None:
-            turn.refuse(f"admission forbids Pod/{obj.name}")
-        return None if existed or pod is None else lambda: self._cluster.delete_pod(pod, reason="Deleted")
+            occurrence.refuse(f"admission forbids Pod/{obj.name}")
+        return None if existed or pod is None else partial(self._cluster.delete_pod, pod, reason="Deleted")
 
-    def delete(self, turn: Turn) -> None:
-        target = turn.event.target
+    def delete(self, occurrence: Occurrence) -> None:
+        target = occurrence.event.target
         assert target is not None
         if target.kind == "Namespace":
-            self._delete_namespace(turn, target.name)
+            self._delete_namespace(occurrence, target.name)
         elif target.kind == "Node" and target.name in self._cluster.nodes:
             self._cloud.terminate(self._cluster.nodes[target.name])
-        elif isinstance(found := self._find(turn), Pod):
+        elif isinstance(found := self._find(occurrence), Pod):
             self._cluster.delete_pod(found, reason="Deleted")
         elif found is not None:
-            self._layers.put(self._object(found.obj), None, turn.undos)
+            self._set_object(found.obj, None, occurrence.undos)
 
-    def _delete_namespace(self, turn: Turn, namespace: str) -> None:
+    def _delete_namespace(self, occurrence: Occurrence, namespace: str) -> None:
         cluster = self._cluster
         records = [record for kind in KINDS.values() for record in cluster.store.all(kind.model)]
         for record in records:
             if record.namespace == namespace and record.owner is None:
-                self._layers.put(self._object(record.obj), None, turn.undos)
+                self._set_object(record.obj, None, occurrence.undos)
         for pod in [pod for pod in cluster.pods.values() if pod.namespace == namespace]:
             cluster.delete_pod(pod, reason="Deleted")
 
-    def scale(self, turn: Turn) -> None:
-        if isinstance(record := self._find(turn), Record):
-            self._layers.put(self._replicas(record.obj), turn.event.replicas, turn.undos)
+    def scale(self, occurrence: Occurrence) -> None:
+        if isinstance(record := self._find(occurrence), Record):
+            self._set_replicas(record.obj, occurrence.event.replicas, occurrence.undos)
 
-    def restart(self, turn: Turn) -> None:
-        if isinstance(record := self._find(turn), Record):
+    def restart(self, occurrence: Occurrence) -> None:
+        if isinstance(record := self._find(occurrence), Record):
             if getattr(record.obj.spec, "paused", False):
-                turn.refuse(f"{record} is paused")
+                occurrence.refuse(f"{record} is paused")
             else:
-                old, new = record.obj.template_digest, restarted(record.obj, turn.clock.now)
+                old, new = record.obj.template_digest, restarted(record.obj, occurrence.clock.now)
                 self._before_restart[new.template_digest] = self._before_restart.get(old, old)
                 self._cluster.store.apply(new)
 
-    def _find(self, turn: Turn) -> Record[Any] | Pod | None:
-        target = turn.event.target
+    def _find(self, occurrence: Occurrence) -> Record[Any] | Pod | None:
+        target = occurrence.event.target
         assert target is not None
         found = find_targets(self._cluster, target)
         if len(found) != 1:
-            turn.skip(f"{target} was in several namespaces" if found else f"there was no {target}")
+            occurrence.skip(f"{target} was in several namespaces" if found else f"there was no {target}")
             return None
         return found[0]
 
     def _stored(self, like: KubeObject) -> Record[Any] | None:
         return self._cluster.store.get(type(like), like.namespace, like.name)
 
-    def _replicas(self, like: KubeObject) -> Setting[int | None]:
-        def read() -> int | None:
-            record = self._stored(like)
-            return record.obj.spec.replicas if record else None
+    def _set_replicas(self, like: KubeObject, replicas: int | None, undos: Undos | None) -> None:
+        record = self._stored(like)
+        setting = (self._write_replicas, type(like), like.namespace, like.name)
+        self._overrides.set(setting, record.obj.spec.replicas if record else None, replicas, undos)
 
-        def write(replicas: int | None) -> None:
-            if replicas is not None and replicas != read() and (record := self._stored(like)):
-                self._cluster.store.apply(scaled(record.obj, replicas))
+    def _write_replicas(self, kind: type[Any], namespace: str, name: str, replicas: int | None) -> None:
+        record = self._cluster.store.get(kind, namespace, name)
+        if record is not None and replicas is not None and replicas != record.obj.spec.replicas:
+            self._cluster.store.apply(scaled(record.obj, replicas))
 
-        return Setting((type(like), like.namespace, like.name, "replicas"), read, write)
+    def _set_object(self, like: KubeObject, obj: KubeObject | None, undos: Undos | None) -> None:
+        record = self._stored(like)
+        setting = (self._write_object, type(like), like.namespace, like.name)
+        self._overrides.set(setting, record.obj if record else None, obj, undos)
 
-    def _object(self, like: KubeObject) -> Setting[KubeObject | None]:
-        """All of an object but its replicas, which `scale` and autoscalers change on their own."""
-
-        def read() -> KubeObject | None:
-            record = self._stored(like)
-            return record.obj if record else None
-
-        def write(obj: Any) -> None:
-            record = self._stored(like)
-            if obj is not None:
-                if record is not None and record.kind in SCALABLE:
-                    obj = scaled(obj, record.obj.spec.replicas)
-                if record is not None and isinstance(obj, Workload):
-                    live = record.obj.spec.template
-                    if obj.template_digest in (live.digest, self._before_restart.get(live.digest)):
-                        obj = obj.model_copy(update={"spec": obj.spec.model_copy(update={"template": live})})
-                apply_object(self._cluster, obj)
-            elif record is not None:
-                self._cluster.delete(record)
-
-        return Setting((type(like), like.namespace, like.name), read, write)
+    def _write_object(self, kind: type[Any], namespace: str, name: str, obj: Any) -> None:
+        """Write all of an object but its replicas, which `scale` and autoscalers change on their own."""
+        record = self._cluster.store.get(kind, namespace, name)
+        if obj is not None:
+            if record is not None and record.kind in SCALABLE:
+                obj = scaled(obj, record.obj.spec.replicas)
+            if record is not None and isinstance(obj, Workload):
+                live = record.obj.spec.template
+                if obj.template_digest in (live.digest, self._before_restart.get(live.digest)):
+                    obj = obj.model_copy(update={"spec": obj.spec.model_copy(update={"template": live})})
+            apply_object(self._cluster, obj)
+        elif record is not None:
+            self._cluster.delete(record)

@@ -11,9 +11,9 @@ from ksim.api.scenario.events import Event, NodeChoice
 from ksim.api.values.units import ObjectRef
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node
-from ksim.world.cloud import PoolCloud
-from ksim.world.node_verbs import meets
-from ksim.world.object_verbs import RESTARTABLE, SCALABLE, find_targets
+from ksim.world.cloud.pools import PoolCloud
+from ksim.world.events.node_verbs import meets
+from ksim.world.events.object_verbs import RESTARTABLE, SCALABLE, find_targets
 
 _MOST_REPEATS = 1e7
 _A_DAY = 86_400.0
@@ -26,6 +26,8 @@ _MADE_BY = {
 
 
 class EventChecker:
+    """Refuses an event or expectation that names a node or object that can never exist."""
+
     def __init__(self, cluster: Cluster, cloud: PoolCloud) -> None:
         self._cluster, self._cloud, self._spec = cluster, cloud, cluster.scenario.spec
         events = self._spec.events
@@ -43,7 +45,7 @@ class EventChecker:
     def _future_nodes(self) -> Iterator[Node]:
         yield from (Node.of(obj) for obj in self._applied if isinstance(obj, node_api.Node))
         for pool in self._growing:
-            yield from (self._cloud.blueprint(pool, zone, "") for zone in self._cloud.zones(pool))
+            yield from (self._cloud.offering(pool, zone).node("") for zone in self._cloud.zones(pool))
 
     def check(self, first: int = 0) -> None:
         for index, event in enumerate(self._spec.events[first:], first):

@@ -50,6 +50,8 @@ def _dismiss(cluster: Cluster, pods: list[Pod]) -> None:
 
 
 class Submitter:
+    """Follows the jobs that are gangs or may be resubmitted, until each is closed."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._awaited: dict[Pod, _Submission] = {}

@@ -1,0 +1,1 @@
+"""The Scenario's events: failures, and what an operator does."""
