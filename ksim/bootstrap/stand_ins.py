@@ -117,7 +117,7 @@ class StandIns:
         if pod.spec.priority and not name:
             name = f"priority-{pod.spec.priority}"
             make_up_class(self._cluster, name, pod.spec)
-        changes = {"node_name": "", "priority": None, "priority_class_name": name}
+        changes = {"node_name": "", "priority": None, "preemption_policy": None, "priority_class_name": name}
         return PodTemplate.model_construct(
             metadata=ObjectMeta.model_construct(labels=labels, annotations=pod.metadata.annotations),
             spec=pod.spec.model_copy(update=changes),

@@ -200,6 +200,9 @@ class Work:
     """How many pods must run together, or 0."""
     members: "dict[Pod, None] | None" = None
     """A gang's pods that have not ended."""
+    user: str = ""
+    estimate: float | None = None
+    """How long its user said that it would take."""
     saved: float = 0.0
     """Seconds of work that a new attempt starts from."""
     attempts: int = 0

@@ -14,6 +14,7 @@ from ksim.node.kernel.node_cgroup import Kernels, NodeCgroup
 from ksim.node.kubelet.images import ImageManager, Registry
 from ksim.node.kubelet.kubelet import Kubelet
 from ksim.node.kubelet.machine import Machine
+from ksim.node.kubelet.pod_worker import PodWorker
 from ksim.node.meter import Meter
 from ksim.node.programs.programs import Programs
 
@@ -56,11 +57,12 @@ class Kubelets:
         return Capacity.of(node, self._pools.get(node.pool or ""), self._cluster.scenario.spec.kubelet)
 
     def _on_node_added(self, node: Node) -> None:
-        cgroup = NodeCgroup(self._kernels, node.name, node.id, self._capacity(node))
+        workers: dict[Pod, PodWorker] = {}
+        cgroup = NodeCgroup(self._kernels, node.name, node.id, self._capacity(node), workers)
         machine = Machine(self._cluster, self._programs, self._kernels, node, cgroup)
         if self._registry is not None:
             machine.images = ImageManager(self._cluster, node, self._registry)
-        self._kubelets.append(Kubelet(machine))
+        self._kubelets.append(Kubelet(machine, workers))
         if node.health is not Health.UP:
             self._on_health(node)
 
@@ -68,6 +70,7 @@ class Kubelets:
         kubelet = self._kubelets[node.id]
         kubelet.suited.clear()
         if node.allocatable != before.allocatable:
+            kubelet.machine.note_allocatable(before.allocatable)
             kubelet.machine.cgroup.resize(self._capacity(node))
 
     def _on_health(self, node: Node) -> None:

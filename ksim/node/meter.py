@@ -1,6 +1,5 @@
 """What containers use, now and so far. Asking changes nothing."""
 
-from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from ksim.node.kubelet.kubelet import Kubelet
 from ksim.node.kubelet.pod_worker import PodWorker
 from ksim.node.programs.programs import Programs
 from ksim.node.programs.values import UseCurve
-from ksim.node.usage.log import END, FIRST, OWNER, SECOND, START, UseLog
+from ksim.node.usage.log import END, FIRST, OWNER, SECOND, START, Table, UseLog
 from ksim.node.usage.spans import Pieces, Unrolled, add_flat, add_moving, series
 
 _BEYOND = 1e-6
@@ -32,8 +31,8 @@ class Rows(NamedTuple):
     curved: dict[UseCurve, Floats]
 
 
-def _table(*parts: "array[float]") -> Floats:
-    return np.concatenate([np.frombuffer(part) for part in parts]).reshape(-1, 6)
+def _table(*parts: Table | None) -> Floats:
+    return np.concatenate([np.frombuffer(part.whole()) for part in parts if part]).reshape(-1, 6)
 
 
 def _by_owner(rows: Floats) -> Iterator[tuple[int, Floats]]:
@@ -52,7 +51,7 @@ class Reading:
                 for container in worker.running:
                     container.log_use(live, node, pod.top.id, now + _BEYOND)
         uses = dict.fromkeys([*log.curved, *live.curved])
-        curved = {use: _table(log.curved.get(use, array("d")), live.curved[use]) for use in uses}
+        curved = {use: _table(log.curved.get(use), live.curved[use]) for use in uses}
         self.rows = Rows(_table(log.flat, live.flat), _table(log.short, live.short), curved)
         self.unrolled = {use: Unrolled.as_read(use, now + _BEYOND) for use in uses}
 
@@ -157,7 +156,7 @@ class Meter:
         if not loads and not len(rows.short):
             return served, served
         for load in loads:  # A load is wanted whole, whether or not any pod is there to take it.
-            whole = np.array([[0, 0, load.changes[0], reading.now + _BEYOND, load.amount, 0.0]])
+            whole = np.array([[0, 0, load.since, reading.now + _BEYOND, load.amount, 0.0]])
             curved[load] = Unrolled.of(load.curve).pieces(whole)
         return reading.series([flat, *curved.values()], CPU), served
 

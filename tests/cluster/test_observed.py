@@ -134,7 +134,10 @@ def test_an_hpa_scales_up_but_not_down_while_one_metric_is_unknown():
     scaler = hpa()
     scaler["spec"]["metrics"] = [
         *scaler["spec"]["metrics"],
-        {"type": "Pods", "pods": {"metric": {"name": "qps"}}},
+        {
+            "type": "Pods",
+            "pods": {"metric": {"name": "qps"}, "target": {"type": "AverageValue", "averageValue": 1}},
+        },
     ]
     behaviors = [{"load": {"steps": {0: 3, 100: 0.5}}}]
     result = run(deployment("web", 4), scaler, nodePools=[pool(cpu=64)], behaviors=behaviors, duration="1h")

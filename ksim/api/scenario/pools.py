@@ -8,7 +8,7 @@ from ksim.api.base import Labels, StrictModel, Text
 from ksim.api.fields import FieldError
 from ksim.api.kubernetes.node import Taint
 from ksim.api.scenario.arrivals import TraceFile
-from ksim.api.values.distributions import Constant, RandomDuration
+from ksim.api.values.distributions import RandomDuration
 from ksim.api.values.quantity import Bytes, Millicores, ResourceList
 from ksim.api.values.units import PortionField
 
@@ -21,7 +21,7 @@ class Autoscale(StrictModel):
 
     min: NonNegativeInt = 0
     max: NonNegativeInt
-    provision_time: RandomDuration = Field(default_factory=lambda: Constant(90.0))
+    provision_time: RandomDuration | None = None
     """In place of the pool's."""
 
     @model_validator(mode="after")

@@ -90,17 +90,17 @@ class ContainerCgroup:
             return
         cpu, memory = self.cpu, program.memory
         if (curve := program.cpu_curve) is not None and cpu:
-            log.curved[curve].frombytes(pack_row(node, owner, since, now, cpu, self._origin(curve)))
+            log.curved[curve].recent.frombytes(pack_row(node, owner, since, now, cpu, self._origin(curve)))
             cpu = 0.0
         if (curve := program.memory_curve) is not None:
-            log.curved[curve].frombytes(pack_row(node, owner, since, now, memory, self._origin(curve)))
+            log.curved[curve].recent.frombytes(pack_row(node, owner, since, now, memory, self._origin(curve)))
             memory = 0.0
         if cpu or memory:
-            log.flat.frombytes(pack_row(node, owner, since, now, cpu, memory))
+            log.flat.recent.frombytes(pack_row(node, owner, since, now, cpu, memory))
 
     def log_shortfall(self, log: UseLog, node: int, owner: int, now: float) -> None:
         if self.short is not None and now > self.short_since:
-            log.short.frombytes(pack_row(node, owner, self.short_since, now, *self.short))
+            log.short.recent.frombytes(pack_row(node, owner, self.short_since, now, *self.short))
 
     def restart_log(self, log: UseLog, node: int, owner: int, now: float) -> None:
         """Close the stretch, since what it wants is about to change."""
@@ -113,13 +113,23 @@ class ContainerCgroup:
 class PodCgroup(ABC):
     """One pod's use. The kubelet's PodWorker adds its life."""
 
-    __slots__ = ("containers", "cpu_peak", "over_cpu_limit", "pod", "program", "size", "throttled_since")
+    __slots__ = (
+        "containers",
+        "cpu_peak",
+        "holds_room",
+        "over_cpu_limit",
+        "pod",
+        "program",
+        "size",
+        "throttled_since",
+    )
 
     pod: Pod
     program: PodProgram
     size: Size
     """What the kubelet has allotted to it."""
     containers: Sequence[ContainerCgroup]
+    holds_room: bool
     cpu_peak: int
     over_cpu_limit: bool
     """As the program's, with its present part of its loads."""

@@ -82,5 +82,5 @@ class LoadBalancer:
             assert program.load is not None
             most = program.cpu * self._backends[program.load].ceiling
             peak, over_limit = peak + ceil(most), over_limit or most > program.cpu_limit
-        if pod in node.pods:
+        if pod.holds_room:
             node.set_cpu_peak(pod, peak, over_limit=over_limit)

@@ -1,10 +1,11 @@
 """A node's kernel. It computes the next moment at which anything crosses a limit, and sleeps until then."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from math import inf
 
 from ksim.api.values.quantity import MEMORY
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.records import Pod
 from ksim.engine.clock import Hold, Phase, Timer
 from ksim.engine.workqueue import WorkQueue
 from ksim.node.kernel import oom
@@ -56,9 +57,12 @@ class NodeCgroup:
     on_memory: Callable[[Line], object]
     """Told of the pods' use together, while that could meet a threshold."""
 
-    def __init__(self, kernels: Kernels, name: str, node_id: int, capacity: Capacity) -> None:
+    def __init__(
+        self, kernels: Kernels, name: str, node_id: int, capacity: Capacity, pods: Mapping[Pod, PodCgroup]
+    ) -> None:
         self._kernels, self.name, self.id, self.capacity = kernels, name, node_id, capacity
-        self.pods: dict[PodCgroup, None] = {}
+        self.pods: Mapping[Pod, PodCgroup] = pods
+        """Only those that hold room count."""
         self._cpu_limited: dict[PodCgroup, None] = {}
         self._memory_limited: dict[PodCgroup, None] = {}
         self._spare_cpu, self._spare_memory = int(capacity.cpu), capacity.safe_memory
@@ -78,18 +82,16 @@ class NodeCgroup:
 
     def add(self, pod: PodCgroup) -> None:
         program = pod.program
-        self.pods[pod] = None
         self._spare_cpu -= pod.cpu_peak
         self._spare_memory -= program.memory_peak
-        if pod.over_cpu_limit:
-            self._cpu_limited[pod] = None
-        if program.over_memory_limit:
-            self._memory_limited[pod] = None
         if pod.over_cpu_limit or program.over_memory_limit or self._spare_cpu < 0 or self._spare_memory < 0:
             self.watchful = True
+            if pod.over_cpu_limit:
+                self._cpu_limited[pod] = None
+            if program.over_memory_limit:
+                self._memory_limited[pod] = None
 
     def remove(self, pod: PodCgroup) -> None:
-        del self.pods[pod]
         self._spare_cpu += pod.cpu_peak
         self._spare_memory += pod.program.memory_peak
         if self.watchful:
@@ -122,7 +124,7 @@ class NodeCgroup:
         if self._spare_memory < 0 or self._memory_limited:
             due = self._enforce_memory(now)
         if self._dividing or self._spare_cpu < 0 or self._cpu_limited:
-            pods = list(self.pods if self._dividing or self._spare_cpu < 0 else self._cpu_limited)
+            pods = self._all() if self._dividing or self._spare_cpu < 0 else list(self._cpu_limited)
             until, self._dividing = self._divide_cpu(pods, now), self._spare_cpu < 0
             self._cpu_limited = {pod: None for pod in self._cpu_limited if pod.over_cpu_limit}
             due = min(due, until) if self._dividing or self._cpu_limited else due
@@ -136,13 +138,16 @@ class NodeCgroup:
                 max(due, now + TICK), self._kernels.stale.add, self, Phase.WORLD, Hold.BACKGROUND
             )
 
+    def _all(self) -> list[PodCgroup]:
+        return [pod for pod in self.pods.values() if pod.holds_room]
+
     def _enforce_memory(self, now: float) -> float:
         """Kill until every limit holds. Return when to look again."""
         while True:
             crowded = self._spare_memory < 0
             owners = {
                 container: pod
-                for pod in (self.pods if crowded else self._memory_limited)
+                for pod in (self._all() if crowded else self._memory_limited)
                 for container in pod.running
             }
             used: dict[ContainerCgroup, Line] = {}

@@ -43,7 +43,7 @@ def shortfall(worker: PodWorker) -> Rejection | Shortfall:
     pod, machine = worker.pod, worker.machine
     allocatable, short = machine.node.allocatable, {}
     for name in dict.fromkeys([PODS, CPU, MEMORY, EPHEMERAL_STORAGE, *sorted(pod.requests)]):
-        asked, counted = _request(pod, name), machine.pods if name == PODS else machine.requested[name]
+        asked, counted = _request(pod, name), allocatable[name] - machine.free(name)
         # An extended resource that the node does not list may be counted for the whole cluster.
         exempt = (name == GPU and pod.devices) or (is_extended(name) and name not in allocatable)
         if asked and counted > allocatable[name] and not exempt:

@@ -1,12 +1,13 @@
 """Eviction for memory and disk. Of the looks every 10 s, only those that matter are made."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import ceil, inf
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from ksim.api.kubernetes.node import DISK_PRESSURE, MEMORY_PRESSURE, Taint
 from ksim.api.scenario.kubelet_settings import MEMORY_AVAILABLE, NODEFS_AVAILABLE, Signal
 from ksim.api.values.quantity import EPHEMERAL_STORAGE, MEMORY, format_amount
+from ksim.cluster.records import Pod
 from ksim.engine.clock import FOREGROUND, Hold, Phase, Timer
 from ksim.engine.grid import next_tick
 from ksim.node.kernel.capacity import Threshold
@@ -48,8 +49,8 @@ def _look_after(time: float) -> float:
 class EvictionManager:
     """Keeps a node's pressure conditions, and evicts one pod at a time while a threshold is met."""
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine, self._clock = machine, machine.clock
+    def __init__(self, machine: Machine, workers: Mapping[Pod, PodWorker]) -> None:
+        self._machine, self._clock, self._pods = machine, machine.clock, workers
         self._settings = machine.cluster.scenario.spec.kubelet
         self.conditions: list[str] = []
         self._reported: list[str] = []
@@ -68,7 +69,7 @@ class EvictionManager:
 
     @property
     def _workers(self) -> list[PodWorker]:
-        return cast("list[PodWorker]", list(self._machine.cgroup.pods))
+        return [worker for worker in self._pods.values() if worker.holds_room]
 
     def watch_memory(self, used: Line) -> None:
         """Make sure of a look soon after the pods' use, on its present course, meets a threshold."""

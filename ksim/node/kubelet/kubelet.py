@@ -17,9 +17,9 @@ class Kubelet:
 
     __slots__ = ("_backlog", "_crashed", "_making_room", "eviction", "machine", "suited", "workers")
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, workers: dict[Pod, PodWorker]) -> None:
         self.machine = machine
-        self.workers: dict[Pod, PodWorker] = {}
+        self.workers = workers
         """In the order in which it took their pods on."""
         self.suited: dict[NodeRules, None] = {}
         """The rules that the node's present labels and taints were found to meet."""
@@ -27,7 +27,7 @@ class Kubelet:
         self._backlog: list[Pod] = []
         """Pods that it has not looked at, because it is cut off or is making room for a critical pod."""
         self._making_room = False
-        self.eviction = EvictionManager(machine)
+        self.eviction = EvictionManager(machine, workers)
         machine.cgroup.on_memory, machine.on_write = self.eviction.watch_memory, self.eviction.watch_disk
 
     def __str__(self) -> str:
@@ -39,7 +39,6 @@ class Kubelet:
             self._backlog.append(pod)
             return
         worker = self.workers[pod] = PodWorker(machine, pod, machine.programs.of(pod))
-        worker.unresponsive = pod.top.unresponsive
         fits = worker.take_room()
         if pod.started is not None:
             worker.resume()

@@ -24,7 +24,6 @@ class PodWorker(PodCgroup):
         "apps_left",
         "deadline",
         "disruption",
-        "holds_room",
         "index",
         "machine",
         "outcome",
@@ -54,8 +53,9 @@ class PodWorker(PodCgroup):
         self.holds_room = False
         self.restarts = pod.restarts
         self.timer: Timer | None = None
-        self.pulled = self.unresponsive = 0
-        """How many of its images are there, and how many events keep its programs from answering."""
+        self.pulled = 0
+        """How many of its images are there."""
+        self.unresponsive = pod.top.unresponsive
         self.answers_from = 0.0
         self.apps_left, self.unready = program.apps, program.to_be_ready
         self.cpu_peak, self.over_cpu_limit = program.cpu_peak, program.over_cpu_limit
@@ -83,26 +83,22 @@ class PodWorker(PodCgroup):
             watch(self.pod)
 
     def take_room(self) -> bool:
-        """Count it on its node. Return whether the node has room for all that it requests."""
-        machine = self.machine
-        requested, allocatable = machine.requested, machine.node.allocatable
-        self.holds_room = True
+        """Count it on its node. Return False if the node may lack something that it requests."""
+        machine, size, self.holds_room = self.machine, self.size, True
         machine.cgroup.add(self)
-        machine.pods += 1
-        fits = machine.pods <= allocatable["pods"]
-        for resource, amount in self.size.requests.items():
-            requested[resource] = amount = requested[resource] + amount
-            if amount > allocatable[resource]:
-                fits = False
-        return fits
+        machine.free_pods = pods = machine.free_pods - 1
+        machine.free_cpu = cpu = machine.free_cpu - size.cpu
+        machine.free_memory = memory = machine.free_memory - size.memory
+        return (not size.unusual or machine.count_others(size, 1)) and pods >= 0 and cpu >= 0 and memory >= 0
 
     def release_room(self) -> None:
-        machine, self.holds_room = self.machine, False
-        requested = machine.requested
+        machine, size, self.holds_room = self.machine, self.size, False
         machine.cgroup.remove(self)
-        machine.pods -= 1
-        for resource, amount in self.size.requests.items():
-            requested[resource] -= amount
+        machine.free_pods += 1
+        machine.free_cpu += size.cpu
+        machine.free_memory += size.memory
+        if size.unusual:
+            machine.count_others(size, -1)
 
     # Starting
 

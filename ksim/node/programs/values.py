@@ -10,6 +10,7 @@ from ksim.api.values.distributions import Distribution
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import TopOwner
 from ksim.engine.draws import Stream
+from ksim.engine.history import History
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,14 +69,14 @@ class UseCurve:
 class Load(UseCurve):
     """The CPU wanted of a whole owner: `amount` times the curve. It reads as the part of one Ready pod."""
 
-    __slots__ = ("amount", "backends", "changes", "counts")
+    __slots__ = ("amount", "backends", "changes", "counts", "since")
 
     def __init__(self, resource: str, curve: Curve, amount: float, since: float) -> None:
         super().__init__(resource, curve, Origin.RUN)
-        self.amount = amount
+        self.amount, self.since = amount, since
         self.backends = 0
         """How many pods share it now."""
-        self.changes, self.counts = array("d", [since]), array("d", [0])
+        self.changes, self.counts = History(array("d", [since])), History(array("d", [0]))
         """The history of `backends`."""
 
     def at(self, time: float) -> tuple[float, float, float]:
@@ -88,8 +89,5 @@ class Load(UseCurve):
     def add_backends(self, change: int, now: float) -> None:
         self.backends += change
         self._read_at = -1.0
-        if self.changes[-1] == now:
-            self.counts[-1] = self.backends
-        else:
-            self.changes.append(now)
-            self.counts.append(self.backends)
+        self.changes.recent.append(now)
+        self.counts.recent.append(self.backends)

@@ -4,6 +4,7 @@ from array import array
 from collections import defaultdict
 from struct import Struct
 
+from ksim.engine.history import History
 from ksim.node.programs.values import UseCurve
 
 NODE, OWNER, START, END, FIRST, SECOND = range(6)
@@ -12,17 +13,20 @@ NODE, OWNER, START, END, FIRST, SECOND = range(6)
 pack_row = Struct("6d").pack
 
 
-def _new_table() -> "array[float]":
-    return array("d")
+Table = History["array[float]"]
+
+
+def _new_table() -> Table:
+    return History(array("d"))
 
 
 class UseLog:
     """Three tables, to which rows are only ever added."""
 
     def __init__(self) -> None:
-        self.flat = array("d")
+        self.flat = _new_table()
         """Constant use: millicores wanted, and bytes."""
-        self.curved: dict[UseCurve, array[float]] = defaultdict(_new_table)
+        self.curved: dict[UseCurve, Table] = defaultdict(_new_table)
         """Use that follows a curve: its factor, and when the curve began."""
-        self.short = array("d")
+        self.short = _new_table()
         """Millicores wanted and not served: at the start, and their change per second."""

@@ -58,7 +58,7 @@ class Unrolled:
         if not isinstance(use, Load):
             return whole
         start, _, value, slope = whole.pieces(np.array([[0.0, 0.0, 0.0, until, 1.0, 0.0]]))
-        changes, counts = np.append(0.0, use.changes), np.append(0.0, use.counts)
+        changes, counts = np.append(0.0, use.changes.whole()), np.append(0.0, use.counts.whole())
         times = np.union1d(start, changes)
         piece = np.searchsorted(start, times, side="right") - 1
         pods = counts[np.searchsorted(changes, times, side="right") - 1]
