@@ -15,7 +15,7 @@ from ksim.node.programs.program import Program
 KILLED: Final = 137
 TERMINATED: Final = 143
 _FIRST_DELAY, _LONGEST_DELAY, _FORGIVEN_AFTER = 10.0, 300.0, 600.0
-_INIT, _KUBELET = Role.INIT, Phase.KUBELET
+_APP, _INIT, _KUBELET = Role.APP, Role.INIT, Phase.KUBELET
 
 
 class Worker(Protocol):
@@ -32,6 +32,7 @@ class Worker(Protocol):
     def record(self, reason: str, message: str) -> None: ...
     def note_use(self) -> None: ...
     def sync_pod(self) -> None: ...
+    def report(self) -> None: ...
     def on_exit(self, container: "Container", reason: str = "Error") -> None: ...
 
 
@@ -88,10 +89,14 @@ class Container(ContainerCgroup):
             worker.note_use()
         if program.leads:
             self.process = machine.programs.launch_lead(behavior, worker.pod, self)
-        elif behavior.timed_by is not None or program.role is _INIT or worker.pod.work is not None:
+        elif (
+            behavior.timed_by is not None
+            or program.role is _INIT
+            or (program.role is _APP and worker.pod.work)
+        ):
             self.process = machine.programs.launch(behavior, worker.pod, self)
         if program.role is _INIT or (
-            program.memory_limit < program.memory_peak and self._starts_too_large(now)
+            program.over_memory_limit and self.bytes_used(now) > program.memory_limit
         ):
             return
         startup = behavior.startup
@@ -108,14 +113,14 @@ class Container(ContainerCgroup):
         elif behavior.exit_codes is None and behavior.timed_by is None:
             self.trouble = "is not Ready, as in the dump"
 
-    def _starts_too_large(self, now: float) -> bool:
-        return self.bytes_used(now) > self.program.memory_limit
-
     def _become_ready(self) -> None:
         self.ready = self.passed = True
-        self.trouble = ""
+        self.trouble, self.timer = "", None
         self.worker.unready -= 1
-        self.worker.sync_pod()
+        if self.program.role is _APP:
+            self.worker.report()
+        else:
+            self.worker.sync_pod()
 
     def cannot_start(self) -> bool:
         """Whether it still lacks its image or its configuration, as in the dump."""

@@ -326,34 +326,31 @@ class PodWorker(PodCgroup):
     # Reports
 
     def report(self) -> None:
-        pod, machine, phase = self.pod, self.machine, self.phase
+        """Tell the control plane how the pod is, if it can be reached."""
+        pod, machine = self.pod, self.machine
         cluster, ready = machine.cluster, not self.unready
-        serving = (
-            ready
-            and self.outcome is None
-            and not self.unresponsive
-            and self.answers_from <= machine.clock.now
-        )
+        serving = ready and not (self.outcome or self.unresponsive) and self.answers_from <= machine.clock.now
         if not machine.connected:
             cluster.set_serving(pod, serving)
             return
         if self.restarts != pod.restarts:
             cluster.set_restarts(pod, self.restarts)
-        if phase == SUCCEEDED:
-            cluster.finish_pod(pod, phase)
-        elif phase == FAILED:
-            self._note_exit_codes()
-            pod.disruption = pod.disruption or self.disruption
-            cluster.finish_pod(pod, phase, self.reason)
-        elif serving and pod.started is None and pod.start_time == machine.clock.now:
-            cluster.start_ready(pod)
-        else:
-            if phase == RUNNING and pod.phase != RUNNING:
+        if (phase := self.phase) == RUNNING:
+            if pod.started is None and serving and pod.start_time == machine.clock.now:
+                cluster.start_ready(pod)
+                return
+            if pod.phase != RUNNING:
                 cluster.start_pod(pod)
-            if ready is not pod.ready:
-                cluster.set_ready(pod, ready)
-            if serving is not pod.serving:
-                cluster.set_serving(pod, serving)
+        elif phase != PENDING:
+            if phase == FAILED:
+                self._note_exit_codes()
+                pod.disruption = pod.disruption or self.disruption
+            cluster.finish_pod(pod, phase, self.reason if phase == FAILED else None)
+            return
+        if ready is not pod.ready:
+            cluster.set_ready(pod, ready)
+        if serving is not pod.serving:
+            cluster.set_serving(pod, serving)
 
     def _note_exit_codes(self) -> None:
         self.pod.exit_codes = {c.name: c.exit_code for c in self.containers if c.exit_code is not None}

@@ -31,6 +31,7 @@ class Program:
         "memory",
         "memory_curve",
         "memory_limit",
+        "over_memory_limit",
         "place",
         "role",
         "spec",
@@ -39,6 +40,7 @@ class Program:
 
     def __init__(self, behavior: ContainerBehavior, size: Size, place: int, index: int) -> None:
         self.behavior, self.place, self.role, self.leads = behavior, place, behavior.role, False
+        self.over_memory_limit = False
         self.spec = spec = size.containers[place]
         self.cpu, self.cpu_curve = _amount(behavior.cpu, spec, size, CPU, index), behavior.cpu.curve
         memory, self.memory_curve = _amount(behavior.memory, spec, size, MEMORY, index), behavior.memory.curve
@@ -51,10 +53,6 @@ class Program:
         self.disk_curve: UseCurve | None = None
         self.volume: Volume | None = None
         """The emptyDir that it writes to, if that is on disk."""
-
-    @property
-    def memory_peak(self) -> float:
-        return self.memory if self.memory_curve is None else self.memory * self.memory_curve.curve.bounds[1]
 
     def write(self, storage: Demand, template: Template, index: int, horizon: float) -> None:
         """Put what it writes into the first emptyDir that it mounts, or else into its own layer."""
@@ -129,9 +127,12 @@ class PodProgram:
             or (behavior.storage and behavior.storage.value.draws)
         ):
             self.shareable = False
-        memory = program.memory_peak
+        memory = (
+            program.memory * program.memory_curve.curve.bounds[1] if program.memory_curve else program.memory
+        )
+        program.over_memory_limit = memory > program.memory_limit
         self.memory_peak += ceil(min(memory, program.memory_limit))
-        self.over_memory_limit = self.over_memory_limit or memory > program.memory_limit
+        self.over_memory_limit = self.over_memory_limit or program.over_memory_limit
         if behavior.load is not None:
             self.loaded.append(program)
             return
