@@ -9,8 +9,9 @@ from ksim.api.base import KubeObject
 from ksim.api.errors import InputError
 from ksim.api.fields import FieldPath
 from ksim.api.kubernetes.scheduler_config import KubeSchedulerConfiguration
-from ksim.api.scenario.data import TraceJobs, TraceNode, UsageSeries
+from ksim.api.scenario.data import TraceJobs, TraceNode
 from ksim.api.scenario.spec import ScenarioSpec
+from ksim.api.scenario.usage import UsageSeries
 
 K = TypeVar("K", bound=KubeObject)
 

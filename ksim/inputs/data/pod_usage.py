@@ -25,14 +25,13 @@ _TOP_HEADER = re.compile(r"^[A-Z ]*\bNAME +CPU\(cores\) .*", re.MULTILINE)
 _TOP_ROW = re.compile(r"\s*(?:[a-z0-9][\w.-]*\s+){1,3}\d+m\s+\d+Mi\s*(?:\n|$)")
 _HASH = "[bcdfghjklmnpqrstvwxz2456789]"
 # How each controller names its pods, after its own name.
-_POD_NAMES = {
-    "StatefulSet": re.compile(r"(.+)-\d+"),
-    "Deployment": re.compile(rf"(.+)-{_HASH}{{1,10}}-{_HASH}{{5}}"),
-    "CronJob": re.compile(rf"(.+)-\d+-{_HASH}{{5}}"),
-    **dict.fromkeys(
-        ("DaemonSet", "Job", "ReplicaSet", "ReplicationController"), re.compile(rf"(.+)-{_HASH}{{5}}")
-    ),
-}
+_POD_NAMES = (
+    (("StatefulSet",), re.compile(r"(.+)-\d+")),
+    (("CronJob", "Job"), re.compile(rf"(.+)-\d+-{_HASH}{{5}}")),
+    (("Deployment",), re.compile(rf"(.+)-(?:{_HASH}{{1,10}}-{_HASH}{{5}}|[0-9a-f]{{6,10}}-[a-z0-9]{{5}})")),
+    (("DaemonSet", "Job", "ReplicaSet", "ReplicationController"), re.compile(rf"(.+)-{_HASH}{{5}}")),
+)
+_LONGEST_NAME, _RANDOM_LETTERS = 63, 5
 
 
 class Sample(NamedTuple):
@@ -70,6 +69,8 @@ class PodIndex:
                 if template is not None:
                     found = PodOwner(item.namespace, owners.top(item), template.spec)
                     self._by_name.setdefault((item.kind, item.name), []).append(found)
+                    if isinstance(item, Pod) and (maker := item.metadata.controller):
+                        self._by_name.setdefault((maker.kind, maker.name), []).append(found)
                     names = (one.name for one in (*found.spec.init_containers, *found.spec.containers))
                     self.containers.setdefault(found[:2], set()).update(names)
 
@@ -77,12 +78,25 @@ class PodIndex:
         """Without a namespace, the name must be in only one."""
         keys = [(kind, name)]
         if kind == "Pod":
-            keys += [(maker, m[1]) for maker, form in _POD_NAMES.items() if (m := form.fullmatch(name))]
+            keys += self._makers(name)
         for key in keys:
             found = [one for one in self._by_name.get(key, ()) if namespace in (None, one.namespace)]
             if found:
                 return found[0] if len({one.namespace for one in found}) == 1 else None
         return None
+
+    def _makers(self, pod: str) -> list[tuple[str, str]]:
+        """Return who could have named a pod so. The longest name comes first: web-db before web."""
+        makers = [(kind, m[1]) for kinds, form in _POD_NAMES if (m := form.fullmatch(pod)) for kind in kinds]
+        if len(pod) == _LONGEST_NAME:  # The API server cut it short, to make room for the random letters.
+            stem = pod[:-_RANDOM_LETTERS]
+            makers += [
+                (kind, name)
+                for kind, name in self._by_name
+                if kind != "Pod" and re.fullmatch(rf"{_HASH}*-?|\d*-?", stem[len(name) + 1 :])
+                if stem.startswith(f"{name}-"[: len(stem)])
+            ]
+        return sorted(makers, key=lambda maker: -len(maker[1]))
 
 
 def is_pod_metrics(document: Document) -> bool:

@@ -1,16 +1,17 @@
 """Values over time from CSV files: curves, and measured use."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from ksim.api.errors import InputError
 from ksim.api.notes import Notes
 from ksim.api.phrases import nearest
-from ksim.api.scenario.data import UsageSeries
+from ksim.api.scenario.usage import Samples, UsageSeries
 from ksim.api.values.curves import Curve
 from ksim.api.values.distributions import Floats
+from ksim.api.values.quantity import CPU, MEMORY
 from ksim.api.values.units import parse_millicores, parse_object_ref, parse_size
 from ksim.inputs.data.pod_usage import LEFT_OUT, PodIndex
 from ksim.inputs.data.tables import EMPTY_CELL, Table
@@ -107,29 +108,29 @@ def read_usage(
         notes.warn(
             LEFT_OUT, f"the container {container} of {owner}" if is_there else f"{owner} in {namespace}"
         )
-    return [
-        (
-            UsageSeries(
-                *key, _mean(table, parts, times, "cpu", cpu), _mean(table, parts, times, "memory", memory)
-            ),
-            table.source.at(table.lines[parts[0][0]]),
-        )
-        for key, parts in sorted((known or unknown).items())
-    ]
+    series = []
+    for key, parts in sorted((known or unknown).items()):
+        measured = {
+            column: tuple(
+                Samples(np.array(list(found)), values[list(found.values())])
+                for rows in parts
+                if (found := _rows_by_time(table, rows, times, column, values))
+            )
+            for column, values in ((CPU, cpu), (MEMORY, memory))
+        }
+        curves = _mean(measured[CPU]), _mean(measured[MEMORY])
+        series.append((UsageSeries(*key, *curves, pods=measured), table.source.at(table.lines[parts[0][0]])))
+    return series
 
 
-def _mean(table: Table, pods: list[list[int]], times: Floats, column: str, values: Floats) -> Curve | None:
+def _mean(pods: Sequence[Samples]) -> Curve | None:
     """Return the mean over the pods, of which each counts from its first sample to its last."""
-    samples = [found for rows in pods if (found := _rows_by_time(table, rows, times, column, values))]
-    if not samples:
+    if not pods:
         return None
-    moments = np.unique([time for rows in samples for time in rows])
+    moments = np.unique(np.concatenate([times for times, _ in pods]))
     totals, counts = np.zeros(len(moments)), np.zeros(len(moments))
-    for rows in samples:
-        own = np.array(list(rows))
-        alive = (moments >= own[0]) & (moments <= own[-1])
-        totals[alive] += values[list(rows.values())][np.searchsorted(own, moments[alive], side="right") - 1]
+    for times, values in pods:
+        alive = (moments >= times[0]) & (moments <= times[-1])
+        totals[alive] += values[np.searchsorted(times, moments[alive], side="right") - 1]
         counts += alive
-    # Of the samples up to time 0, the last one holds.
-    points = dict(zip(np.maximum(moments, 0).tolist(), (totals / counts).tolist(), strict=True))
-    return Curve.through(list(points.items()), ramp=False)
+    return Samples(moments, totals / counts).curve()

@@ -53,14 +53,21 @@ class Demands:
         top, load = pod.top, chosen.get("load")
         measured = self._measured(top, name, CPU, chosen) if load is None else None
         demand = measured or self._given(top, CPU, "cpu" if load is None else "load", chosen)
+        shared = pod.owner is not None and pod.owner.kind not in _NO_SERVICES
+        key = (top.namespace, top.label, name)
+        total = self._usage[key].cpu_total if measured and shared and key in self._usage else None
+        if total is not None:
+            demand = self._following(total, (*key, "total"), CPU, Origin.RUN, share=False)
         if "times" in chosen:
             demand = self._multiplied(demand, top, name, chosen["times"])
         elif measured is None:
             return demand, load
         if load is not None:
             return demand, (load, chosen["times"])
-        if pod.owner is None or pod.owner.kind in _NO_SERVICES or not demand.known:
+        if not shared or not demand.known:
             return demand, None
+        if total is not None:
+            return demand, name
         pods = (top.observed and top.observed.ready_pods.get(name)) or top.desired or 1
         return replace(demand, value=Value(demand.value.at(0) * pods)), name
 
