@@ -39,7 +39,7 @@ class Actuator:
         self._settings = cluster.scenario.spec.autoscaler
         self.deleting: dict[Node, bool] = {}
         """With whether each needs a drain."""
-        self.last_deletion = self.last_failure = -inf
+        self.last_deletion = -inf
         self._marked: dict[Node, None] = {}
 
     def take_over(self, nodes: Iterable[Node]) -> None:
@@ -130,7 +130,6 @@ class Actuator:
         if failure is None:
             self._cloud.terminate(node)
         else:
-            self.last_failure = self._clock.now
             self._cluster.record(node, "ScaleDownFailed", f"failed to drain the node: {failure}")
             self._release(node, deletion.was_cordoned)
 

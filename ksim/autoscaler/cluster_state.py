@@ -84,7 +84,7 @@ class ClusterStateRegistry:
         """Return why the group must not be scaled up now, if so."""
         if self._too_many(sum(node in group.nodes for node in self.not_ready), len(group.nodes)):
             return "not ready for scale-up"
-        if group.backoff and not self._trigger.passed(group.failed + group.backoff, self._hold(group)):
+        if group.backoff and not self._trigger.waited(group.failed, group.backoff, self._hold(group)):
             return "in backoff after failed scale-up"
         return None
 
@@ -141,7 +141,7 @@ class ClusterStateRegistry:
                 )
                 self._cluster.record(STATUS, "FailedToScaleUpGroup", message)
                 self._back_off(group)
-            elif group.ordered and self._trigger.passed(group.increased + limit, self._hold(group)):
+            elif group.ordered and self._trigger.waited(group.increased, limit, self._hold(group)):
                 self._time_out(group)
                 timed_out = True
             elif group.unfilled:
@@ -163,9 +163,10 @@ class ClusterStateRegistry:
 
     def _back_off(self, group: NodeGroup) -> None:
         settings, now = self._settings, self._clock.now
-        if now > group.failed + settings.node_group_backoff_reset_timeout:
+        since_failure = round(now - group.failed, 6)
+        if since_failure >= settings.node_group_backoff_reset_timeout:
             group.backoff = settings.initial_node_group_backoff_duration
-        elif now > group.failed + group.backoff:
+        elif since_failure >= group.backoff:
             group.backoff = min(2 * group.backoff, settings.max_node_group_backoff_duration)
         group.failed, group.unfilled = now, 0
         self._trigger.expect(now, self._hold(group))

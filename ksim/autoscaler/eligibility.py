@@ -31,7 +31,7 @@ class Eligibility:
         self.utilization: dict[Node, float] = {}
         self._idle: dict[Node, None] = {}
         self._limits = {
-            gpus: (limit, Reason("NotUnderutilized", f"over {100 * limit:g}% of its {what} requested"))
+            gpus: (limit, Reason("NotUnderutilized", f"at least {100 * limit:g}% of its {what} requested"))
             for gpus, limit, what in (
                 (False, settings.scale_down_utilization_threshold, "CPU or memory is"),
                 (True, settings.scale_down_gpu_utilization_threshold, "GPUs are"),
@@ -50,7 +50,7 @@ class Eligibility:
             limit, too_busy = self._limits[node.allocatable[GPU] > 0]
             if node.annotations.get(_DISABLED) == "true":
                 self._keep(node, _ANNOTATED)
-            elif utilization > limit:
+            elif utilization >= limit:
                 self._keep(node, too_busy)
             else:
                 self._idle[node] = None

@@ -45,6 +45,13 @@ class LoopTrigger:
     def passed(self, time: float, hold: Hold = Hold.FOREGROUND) -> bool:
         return self.reached(time + _MOMENT, hold)
 
+    def waited(self, since: float, wait: float, hold: Hold = Hold.FOREGROUND) -> bool:
+        """Whether more than `wait` has gone by since the loop at `since`.
+
+        Upstream sleeps a whole interval after each loop's work, so n loops take a little over n intervals.
+        """
+        return self.reached(since + max(wait, _MOMENT), hold)
+
     def expect(self, time: float, hold: Hold = Hold.FOREGROUND) -> None:
         """Something will be different from then on."""
         self._era_ends = min(self._era_ends, self.visit(time, hold))

@@ -196,7 +196,7 @@ class Planner:
             self.unneeded.items(), key=lambda item: (bool(item[1].pods), item[1].risky)
         ):
             if (
-                not self._trigger.passed(unneeded.since + self._patience(node))
+                not self._trigger.waited(unneeded.since, self._patience(node))
                 or spare[group_of[node].pool] <= 0
             ):
                 continue

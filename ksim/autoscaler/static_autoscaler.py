@@ -170,7 +170,6 @@ class ClusterAutoscaler:
             0.0,
             self._last_scale_up + self._settings.scale_down_delay_after_add,
             self._actuator.last_deletion + self._settings.scale_down_delay_after_delete,
-            self._actuator.last_failure + self._settings.scale_down_delay_after_failure,
         )
 
     def _scale_down(self) -> None:

@@ -34,6 +34,11 @@ def resource_metric(name, **target):
     return {"type": "Resource", "resource": {"name": name, "target": {"type": kind, **target}}}
 
 
+def named_metric(kind, **target):
+    target["type"] = "Value" if "value" in target else "AverageValue"
+    return {"type": kind, kind.lower(): {"metric": {"name": "queue"}, "target": target}}
+
+
 def bought(result):
     """Return the pool and arrival of each node that was not there at the start."""
     return result.nodes.filter(result.nodes["added"] > 0).sort("added", "pool").select("pool", "added").rows()

@@ -1,4 +1,4 @@
-"""A node that is unneeded from 0 has been so for over 10 minutes at 610, and goes 5 s later."""
+"""A node that is unneeded from 0 has been so for 10 minutes at 600, and goes 5 s later."""
 
 import pytest
 
@@ -23,14 +23,14 @@ def causes(result):
 
 def test_an_idle_node_goes_after_10_minutes():
     result = run(nodePools=[scaled_pool(count=3, least=1)])
-    assert removals(result) == [615, 615]
+    assert removals(result) == [605, 605]
     assert causes(result) == ["NodeGroupMinSizeReached"]
 
 
 def test_the_wait_starts_again_after_a_busy_spell():
     later = [applied(300, pod("busy", cpu=3))]
     result = run(nodePools=[scaled_pool(count=1)], events=later, behaviors=[{"runtime": "95s"}])
-    assert removals(result) == [400 + 615]
+    assert removals(result) == [400 + 605]
 
 
 def test_a_scale_up_anywhere_holds_back_all_scale_down():
@@ -44,14 +44,14 @@ def test_a_node_that_is_not_ready_goes_after_20_minutes():
     result = run(
         nodePools=[scaled_pool(count=1), pool("fixed")], events=[{"at": 0, "do": "fail", "nodes": "main-0"}]
     )
-    assert removals(result) == [1215]
+    assert removals(result) == [1205]
 
 
 def test_a_dead_node_goes_although_its_pods_are_stuck_terminating():
     result = with_spare_node(app(cpu=3), events=[{"at": 10, "do": "fail", "nodes": "main-0"}])
     evicted = result.pods["terminating"].min()
     unneeded = (evicted + 30 + 30 + 30) // 10 * 10 + 10
-    assert removals(result) == [unneeded + 1215]
+    assert removals(result) == [unneeded + 1205]
 
 
 def test_a_drain_waits_for_the_pods_to_stop():
@@ -59,16 +59,16 @@ def test_a_drain_waits_for_the_pods_to_stop():
 
     # At 0 there is no other node, so the next look is at 300.
     assert result.pods.sort("created").select("node", "terminating").rows() == [
-        ("main-0", 915),
+        ("main-0", 905),
         ("fixed-0", None),
     ]
-    assert removals(result) == [915 + 15]
+    assert removals(result) == [905 + 15]
     assert causes(result) == ["NoPlaceToMovePods"]
 
 
 def test_the_grace_period_is_capped():
     result = with_spare_node(app(terminationGracePeriodSeconds=3600))
-    assert removals(result) == [915 + 600]
+    assert removals(result) == [905 + 600]
 
 
 def in_kube_system(obj):
@@ -85,7 +85,7 @@ def owned_by_operator():
 @pytest.mark.parametrize(
     ("objects", "cause"),
     [
-        ([app(cpu="2001m")], "NotUnderutilized"),
+        ([app(cpu=2)], "NotUnderutilized"),
         ([app(memory="9Gi")], "NotUnderutilized"),
         ([pod("bare")], "NotReplicated"),
         ([owned_by_operator()], "NotReplicated"),
@@ -106,8 +106,8 @@ def test_each_blocker_keeps_its_node_and_is_named(objects, cause):
 @pytest.mark.parametrize(
     ("objects", "settings"),
     [
-        ([app(cpu=2)], {}),
-        ([app(cpu=3)], {"scaleDownUtilizationThreshold": 0.75}),
+        ([app(cpu="1999m")], {}),
+        ([app(cpu=3)], {"scaleDownUtilizationThreshold": 0.76}),
         ([pod("bare", metadata={"annotations": {f"{PREFIX}safe-to-evict": "true"}})], {}),
         ([owned_by_operator()], {"skipNodesWithCustomControllerPods": False}),
         ([in_kube_system(app())], {"skipNodesWithSystemPods": False}),
@@ -117,24 +117,24 @@ def test_each_blocker_keeps_its_node_and_is_named(objects, cause):
     ],
 )
 def test_each_blocker_can_be_lifted(objects, settings):
-    assert removals(with_spare_node(*objects, autoscaler=settings)) == [915 + 30]
+    assert removals(with_spare_node(*objects, autoscaler=settings)) == [905 + 30]
 
 
 def test_a_system_pod_stops_blocking_after_an_hour():
-    assert removals(with_spare_node(in_kube_system(app()))) == [3900 + 615 + 30]
+    assert removals(with_spare_node(in_kube_system(app()))) == [3900 + 605 + 30]
 
 
 def test_a_node_is_looked_at_again_only_every_five_minutes():
     gone = {"at": "10d1m", "do": "delete", "target": "Pod/bare"}
-    assert removals(with_spare_node(pod("bare"), events=[gone])) == [864_000 + 300 + 615]
+    assert removals(with_spare_node(pod("bare"), events=[gone])) == [864_000 + 300 + 605]
 
 
 def test_expendable_pods_do_not_count():
     filler = pod("filler", cpu=4, priorityClassName="low")
-    assert removals(run(priority_class("low", -11), filler, nodePools=[scaled_pool(count=1)])) == [615]
+    assert removals(run(priority_class("low", -11), filler, nodePools=[scaled_pool(count=1)])) == [605]
 
 
-@pytest.mark.parametrize(("ignore", "removed"), [(False, []), (True, [615])])
+@pytest.mark.parametrize(("ignore", "removed"), [(False, []), (True, [605])])
 def test_daemon_sets_count_unless_ignored(ignore, removed):
     agent, settings = workload("DaemonSet", "agent", template(cpu=3)), {"ignoreDaemonsetsUtilization": ignore}
     assert removals(run(agent, nodePools=[scaled_pool(count=1)], autoscaler=settings)) == removed
@@ -158,33 +158,53 @@ def test_explain_says_why_a_node_is_kept_and_a_pod_is_not_helped():
 def test_a_running_job_is_evicted_and_starts_over():
     result = with_spare_node(job("report"), behaviors=[{"runtime": "20m", "shutdown": "0s"}])
     assert result.jobs["attempts"].to_list() == [2]
-    assert result.jobs["lost_cpu_seconds"].to_list() == [915]
+    assert result.jobs["lost_cpu_seconds"].to_list() == [905]
 
 
 def test_a_drain_evicts_one_pod_at_a_time_if_the_budget_says_so():
     behaviors = [{"startup": "25s", "shutdown": "0s"}]
-    result = with_spare_node(app(replicas=2), budget("web", maxUnavailable=1), behaviors=behaviors)
-    assert sorted(result.pods["terminating"].drop_nulls()) == [915, 945]
-    assert removals(result) == [945 + 5]
+    result = with_spare_node(
+        app(replicas=2, cpu="500m"), budget("web", maxUnavailable=1), behaviors=behaviors
+    )
+    assert sorted(result.pods["terminating"].drop_nulls()) == [905, 935]
+    assert removals(result) == [935 + 5]
 
 
 def test_a_drain_that_a_budget_holds_up_for_two_minutes_is_given_up():
-    objects = [app(replicas=2), budget("web", maxUnavailable=1)]
+    objects = [app(replicas=2, cpu="500m"), budget("web", maxUnavailable=1)]
     result = with_spare_node(*objects, behaviors=[{"startup": "200s"}], duration=1100)
 
-    assert {time for time, _ in events(result, "ScaleDownFailed")} == {915 + 120}
+    assert {time for time, _ in events(result, "ScaleDownFailed")} == {905 + 120}
     assert "PodDisruptionBudget/default/web" in " ".join(said(result, "ScaleDownFailed"))
     assert removals(result) == []
 
 
+def test_a_failed_drain_does_not_put_off_the_next_removal():
+    objects = [app(replicas=2, cpu="500m"), budget("web", maxUnavailable=1)]
+    pools = [scaled_pool(count=1), pool("fixed", 0), scaled_pool("idle", cpu="100m")]
+    later = [
+        {"at": 1, "do": "add", "nodes": {"pool": "fixed", "count": 1}},
+        {"at": 450, "do": "add", "nodes": {"pool": "idle", "count": 1}},
+    ]
+    result = run(*objects, nodePools=pools, events=later, behaviors=[{"startup": "200s"}], duration=1100)
+    assert {time for time, _ in events(result, "ScaleDownFailed")} == {905 + 120}
+    assert removals(result) == [450 + 605]
+
+
+@pytest.mark.parametrize(("wait", "loop"), [(0, 10), (25, 30), (30, 30)])
+def test_a_wait_ends_at_the_first_later_loop_that_is_not_before_its_end(wait, loop):
+    result = run(nodePools=[scaled_pool(count=1)], autoscaler={"scaleDownUnneededTime": wait})
+    assert removals(result) == [loop + 5]
+
+
 def test_ten_empty_nodes_go_at_a_time():
     result = run(nodePools=[scaled_pool(count=25, most=25)])
-    assert removals(result) == [615] * 10 + [625] * 10 + [635] * 5
+    assert removals(result) == [605] * 10 + [615] * 10 + [625] * 5
 
 
 def test_one_node_is_drained_at_a_time():
     result = run(app(replicas=3), nodePools=[scaled_pool(count=3)])
-    assert removals(result) == [615 + 30, 655 + 30]
+    assert removals(result) == [605 + 30, 645 + 30]
 
 
 def test_new_pods_avoid_an_unneeded_node():

@@ -116,8 +116,8 @@ STOCKOUT = {"at": 0, "do": "stockout", "nodes": {"pool": "spot"}}
 
 def test_a_silent_stockout_holds_the_pod_for_15_minutes_and_then_another_pool_is_tried():
     result = with_fallback([STOCKOUT])
-    assert [time for time, _ in events(result, "ScaleUpTimedOut")] == [10 + 900 + 10]
-    assert bought(result) == [("regular", 930 + 90)]
+    assert [time for time, _ in events(result, "ScaleUpTimedOut")] == [10 + 900]
+    assert bought(result) == [("regular", 920 + 90)]
 
 
 def test_a_reported_stockout_falls_back_in_the_next_loop():
@@ -130,7 +130,7 @@ def test_an_order_is_filled_when_the_stockout_ends():
 
 
 def test_a_node_that_is_too_slow_is_given_up():
-    assert bought(with_fallback([], scaled_pool("spot", provision="20m"))) == [("regular", 930 + 90)]
+    assert bought(with_fallback([], scaled_pool("spot", provision="20m"))) == [("regular", 920 + 90)]
 
 
 def test_the_back_off_doubles_up_to_30_minutes():
@@ -139,10 +139,10 @@ def test_the_back_off_doubles_up_to_30_minutes():
         app(), nodePools=[scaled_pool("spot")], events=[STOCKOUT], autoscaler=settings, duration=6000
     )
 
-    # Each failure is seen one loop after the order, and the next order comes one loop after the back-off.
+    # Each failure is seen one loop after the order, and the next order comes as the back-off ends.
     failures = result.events.filter(reason="FailedToScaleUpGroup").row(0, named=True)
     assert failures["count"] == 6
-    assert failures["last_time"] == 20 + sum(wait + 20 for wait in (300, 600, 1200, 1800, 1800))
+    assert failures["last_time"] == 20 + sum(wait + 10 for wait in (300, 600, 1200, 1800, 1800))
     assert "1 in backoff after failed scale-up" in said(result, "NotTriggerScaleUp")[0]
 
 

@@ -97,7 +97,10 @@ def test_scale_up_balance_groups():
 
 
 def removed_first(cores, placed, eligible, threshold=1):
-    """Return the nodes that go in the first round. Upstream's test has a stand-in say which are eligible."""
+    """Return the nodes that go in the first round. Upstream's test has a stand-in say which are eligible.
+
+    Here a full node never is, so pods that would fill one are a millicore smaller than upstream's.
+    """
     nodes = [node(name, cpu, labels={"auto": "yes"}) for name, cpu in cores.items()]
     for one in nodes:
         disabled = str(one["metadata"]["name"] not in eligible).lower()
@@ -123,10 +126,10 @@ TWO, THREE = {"n1": 1, "n2": 1}, {"n1": 1, "n2": 1, "n3": 1}
         pytest.param(THREE, [], ["n1", "n2"], ["n1", "n2"], id="some eligible"),
         pytest.param(THREE, [], [], [], id="none eligible"),
         pytest.param({"n1": 1}, [("n1", 500)], ["n1"], [], id="the only node"),
-        pytest.param(TWO, [("n1", 500)] * 2, ["n1"], ["n1"], id="moves to a node that stays"),
+        pytest.param(TWO, [("n1", 500), ("n1", 499)], ["n1"], ["n1"], id="moves to a node that stays"),
         pytest.param(
             {"n1": 2, "n2": 1, "n3": "500m"},
-            [("n1", 1000), ("n1", 1000), ("n2", 1000)],
+            [("n1", 999), ("n1", 999), ("n2", 999)],
             ["n1", "n2"],
             [],
             id="no room anywhere",

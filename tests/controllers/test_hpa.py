@@ -3,7 +3,7 @@
 import pytest
 
 import ksim
-from tests.autoscaler.parts import app, events, hpa, resource_metric, said
+from tests.autoscaler.parts import app, events, hpa, named_metric, resource_metric, said
 from tests.build import applied, container, deployment, pool, run, template, workload
 
 
@@ -151,7 +151,7 @@ def test_a_run_without_duration_ends_once_it_has_settled():
     assert result.summary["warnings"] == []
 
 
-def test_a_missing_target_is_named():
+def test_a_missing_target_is_named_metric():
     [warning] = play(app(), hpa("wbe"), duration=0).summary["warnings"]
     assert "Deployment/default/wbe" in warning
     nameless = hpa()
@@ -166,14 +166,9 @@ def test_a_step_overwrites_an_older_one_that_the_other_direction_would_still_cou
         "scaleUp": {"policies": [policy("Pods", 10, 15)]},
         "scaleDown": {"stabilizationWindowSeconds": 0, "policies": [policy("Pods", 1, 600)]},
     }
-    given = [app(replicas=2), hpa(metrics=[named("External", averageValue=1)], behavior=behavior)]
+    given = [app(replicas=2), hpa(metrics=[named_metric("External", averageValue=1)], behavior=behavior)]
     result = play(*given, externalMetrics=queue({"steps": {0: 4, 40: 7, 70: 10, 100: 1}}), duration=300)
     assert steps(result) == [(15, 4), (45, 7), (75, 10), (105, 10 - 3 - 1)]
-
-
-def named(kind, **target):
-    target["type"] = "Value" if "value" in target else "AverageValue"
-    return {"type": kind, kind.lower(): {"metric": {"name": "queue"}, "target": target}}
 
 
 def queue(value):
@@ -183,14 +178,16 @@ def queue(value):
 @pytest.mark.parametrize(
     ("metric", "value", "expected"),
     [
-        (named("External", averageValue=30), 100, [(15, 4)]),
-        (named("Object", averageValue="300m"), "1", [(15, 4)]),
-        (named("Pods", averageValue=30), 100, [(15, 4)]),
-        pytest.param(named("External", averageValue=30), 66, [], id="within tolerance"),
-        pytest.param(named("External", value=60), 90, [(15, 3), (30, 5), (45, 8)], id="ready pods times 1.5"),
-        (named("Object", value=60), 90, [(15, 3), (30, 5), (45, 8)]),
+        (named_metric("External", averageValue=30), 100, [(15, 4)]),
+        (named_metric("Object", averageValue="300m"), "1", [(15, 4)]),
+        (named_metric("Pods", averageValue=30), 100, [(15, 4)]),
+        pytest.param(named_metric("External", averageValue=30), 66, [], id="within tolerance"),
+        pytest.param(
+            named_metric("External", value=60), 90, [(15, 3), (30, 5), (45, 8)], id="ready pods times 1.5"
+        ),
+        (named_metric("Object", value=60), 90, [(15, 3), (30, 5), (45, 8)]),
         # 60 + t/10 passes 66 after 60 s, and 99 after 390 s.
-        (named("External", averageValue=30), {"ramp": {0: 60, 400: 100}}, [(75, 3), (405, 4)]),
+        (named_metric("External", averageValue=30), {"ramp": {0: 60, 400: 100}}, [(75, 3), (405, 4)]),
     ],
 )
 def test_named_metrics(metric, value, expected):
@@ -200,19 +197,19 @@ def test_named_metrics(metric, value, expected):
 
 
 def test_a_value_multiplies_only_the_ready_pods():
-    given = [app(replicas=2), hpa(metrics=[named("External", value=60)])]
+    given = [app(replicas=2), hpa(metrics=[named_metric("External", value=60)])]
     result = play(*given, externalMetrics=queue({"steps": {0: 60, 100: 90}}), behavior={"startup": 50})
     assert steps(result)[:2] == [(105, 3), (165, 5)]
 
 
 def test_a_metric_can_come_from_a_file(tmp_path):
     (tmp_path / "queue.csv").write_text("time,depth\n0,60\n100,120\n")
-    given = [app(replicas=2), hpa(metrics=[named("External", averageValue=30)])]
+    given = [app(replicas=2), hpa(metrics=[named_metric("External", averageValue=30)])]
     assert steps(play(*given, externalMetrics=queue({"steps": str(tmp_path / "queue.csv")}))) == [(105, 4)]
 
 
 def test_a_metric_that_nothing_gives_holds_it_and_is_said():
-    metrics = [resource_metric("cpu", averageUtilization=50), named("External", value=1)]
+    metrics = [resource_metric("cpu", averageUtilization=50), named_metric("External", value=1)]
     misspelt = [{"name": "qeueu", "value": 1}]
     result = play(app(replicas=3), hpa(metrics=metrics), load={0: 2, 60: 0.1}, externalMetrics=misspelt)
     assert steps(result) == [(15, 4)]
@@ -223,10 +220,10 @@ def test_a_metric_that_nothing_gives_holds_it_and_is_said():
 @pytest.mark.parametrize(
     ("metric", "values", "message"),
     [
-        (named("Pods", value=1), queue(1), "needs `averageValue`"),
-        (named("External", value=0), queue(1), "above 0"),
-        (named("External", value=1), queue(-1), "negative"),
-        (named("External", value=1), queue(1) + queue(2), "two items"),
+        (named_metric("Pods", value=1), queue(1), "needs `averageValue`"),
+        (named_metric("External", value=0), queue(1), "above 0"),
+        (named_metric("External", value=1), queue(-1), "negative"),
+        (named_metric("External", value=1), queue(1) + queue(2), "two items"),
     ],
 )
 def test_mistakes_in_named_metrics(metric, values, message):

@@ -84,6 +84,7 @@ class AutoscalerSettings(StrictModel):
     scale_down_delay_after_add: Duration = 600.0
     scale_down_delay_after_delete: Duration = 0.0
     scale_down_delay_after_failure: Duration = 180.0
+    """It follows a node that could not be tainted, which never happens here, and not a failed drain."""
     unremovable_node_recheck_timeout: Duration = 300.0
     max_scale_down_parallelism: PositiveInt = 10
     max_drain_parallelism: PositiveInt = 1
