@@ -7,8 +7,10 @@ through the whole cluster. Here each mutable object is first written empty, and 
 import io
 import itertools
 import pickle
+from collections.abc import Callable
 from enum import Enum
 from functools import cache
+from operator import attrgetter
 from types import FunctionType
 from typing import Any, SupportsAbs, TypeVar
 
@@ -36,9 +38,9 @@ def dumps(state: object, shared: list[object] | None = None) -> bytes:
     pickler = _Pickler(file, shared)
     try:
         pickler.dump(state)
-        while pickler.unfilled:
-            fillings, pickler.unfilled = pickler.unfilled, []
-            pickler.dump(fillings)
+        while pickler.unfilled or pickler.slotted:
+            batch, pickler.slotted, pickler.unfilled = (pickler.slotted, pickler.unfilled), [], []
+            pickler.dump(batch)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise _refusal(pickler.filling, error) from None
     pickler.dump(None)
@@ -48,14 +50,16 @@ def dumps(state: object, shared: list[object] | None = None) -> bytes:
 def loads(data: bytes, shared: list[object] | None = None) -> Any:
     unpickler = _Unpickler(data, shared or [])
     state = unpickler.load()
-    while unpickler.load() is not None:
-        pass
+    while (batch := unpickler.load()) is not None:
+        for obj, values in batch[0]:
+            _slot_writer(type(obj))(obj, values)
     return state
 
 
 class _Copying(Enum):
     SHARED = "it never changes"
     IN_ROUNDS = "it is known by its identity, so it can be a key while it is still empty"
+    BY_SLOTS = "the same, but quicker: it is one of ksim's, and is nothing but its slots"
     AT_ONCE = "as pickle does"
 
 
@@ -65,9 +69,34 @@ def _copying_of(kind: Any) -> _Copying:
     if of_input or issubclass(kind, Immutable | type):
         return _Copying.SHARED
     plain = kind.__reduce__ is object.__reduce__ and kind.__reduce_ex__ is object.__reduce_ex__
-    if plain and kind.__new__ is object.__new__ and kind.__hash__ is object.__hash__:
-        return _Copying.IN_ROUNDS
+    if plain and kind is not _Filling and kind.__new__ is object.__new__ and kind.__hash__ is object.__hash__:
+        simple = kind.__getstate__ is object.__getstate__ and kind.__setattr__ is object.__setattr__
+        slotted = kind.__module__.startswith("ksim.") and not kind.__dictoffset__ and len(_slots_of(kind)) > 1
+        return (
+            _Copying.BY_SLOTS
+            if simple and slotted and not hasattr(kind, "__setstate__")
+            else _Copying.IN_ROUNDS
+        )
     return _Copying.AT_ONCE
+
+
+def _slots_of(kind: type) -> list[str]:
+    return [
+        name for base in kind.__mro__ for name in vars(base).get("__slots__", ()) if name != "__weakref__"
+    ]
+
+
+@cache
+def _slot_reader(kind: Any) -> Callable[[object], tuple[object, ...]]:
+    return attrgetter(*_slots_of(kind))
+
+
+@cache
+def _slot_writer(kind: Any) -> Callable[..., None]:
+    """Compiled, as `dataclasses` compiles an `__init__`: one assignment is far quicker than a loop."""
+    scope: dict[str, Callable[..., None]] = {}
+    exec(f"def write(obj, values): {', '.join(f'obj.{name}' for name in _slots_of(kind))} = values", scope)
+    return scope["write"]
 
 
 class _Filling:
@@ -92,17 +121,25 @@ class _Pickler(pickle.Pickler):
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._shared = shared
         self.unfilled: list[_Filling] = []
+        self.slotted: list[tuple[object, tuple[object, ...]]] = []
         self.filling: object = None
         """The object whose attributes are being written."""
 
     def reducer_override(self, obj: Any) -> Any:
         kind: Any = type(obj)
+        copying = _copying_of(kind)
+        if copying is _Copying.BY_SLOTS:
+            try:
+                self.slotted.append((obj, _slot_reader(kind)(obj)))
+            except AttributeError:  # a slot is not set
+                copying = _Copying.IN_ROUNDS
+            else:
+                return object.__new__, (kind,)
         if kind is _Filling:
             self.filling = obj.target
             return _same, (obj.target,), obj.state
         if kind is _ALIAS:  # `WorkQueue[Pod](...)` notes its alias on the instance
             return _same, (obj.__origin__,)
-        copying = _copying_of(kind)
         if copying is _Copying.IN_ROUNDS:
             if isinstance(obj, simpy.Event):
                 raise SimulationError(_OWN_PROCESS)

@@ -86,7 +86,7 @@ class PodGarbageCollector:
         heapq.heappush(self._oldest, (pod.reason != "Evicted", pod.born, pod.uid, pod))
         if len(self._finished) > self._threshold:
             self._trim.request(self._clock.now, Hold.BACKGROUND)
-        elif len(self._oldest) > 2 * len(self._finished) + self._threshold:
+        elif len(self._oldest) > 2 * len(self._finished) + 16:
             self._oldest = sorted(entry for entry in self._oldest if not entry[-1].removed)
 
     def _on_removed(self, pod: Pod) -> None:

@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 import polars as pl
 
-from ksim.engine.history import Sealed
+from ksim.engine.history import History, Sealed
 
 T = TypeVar("T", bound=Hashable)
 
@@ -29,9 +29,25 @@ _OPTIMIZATIONS = pl.QueryOptFlags(comm_subexpr_elim=False)
 class Codes(dict[T, int]):
     """Numbers distinct values as they are looked up, so that a row holds four bytes in place of texts."""
 
+    def __init__(self) -> None:
+        self._earlier: History[list[T]] = History([])
+        self._first = 0
+        """How many values have moved to `_earlier`."""
+
     def __missing__(self, value: T) -> int:
-        code = self[value] = len(self)
+        code = self[value] = self._first + len(self)
         return code
+
+    def by_code(self) -> list[T]:
+        return [*self._earlier.whole(), *self]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Forks share the values so far. One that comes again gets a second code, which does no harm."""
+        if len(self) > FEW:
+            self._earlier.recent += self
+            self._first += len(self)
+            self.clear()
+        return Codes, (), vars(self), None, iter(self.items())
 
 
 def decode(code: str, rows: Sequence[Sequence[object]], schema: Schema) -> dict[str, pl.Expr]:
@@ -72,7 +88,7 @@ class Rows:
 
     def __getstate__(self) -> dict[str, Any]:
         """The forks of a simulation share all but the last few rows."""
-        if len(self.packed) > BATCH // 8:
+        if len(self.packed) > 4 * FEW:
             self.flush()
         return vars(self) | {"pack": None, "_made": {}}
 

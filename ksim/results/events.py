@@ -1,5 +1,6 @@
 """The `events` and `actions` tables."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,31 +33,22 @@ class EventLog:
         self._rows = Rows({"time": "d", "uid": "i", "topic": "I", "said": "I"}, ["name"])
         self._topics = Codes[tuple[str, str, str]]()
         self._messages = Codes[object]()
-        self._earlier_messages: History[list[object]] = History([])
-        self._first_code = 0
-        """That of the first of `_messages`. It follows those of `_earlier_messages`."""
         cluster.on.event.append(self._add)
 
     def _add(self, subject: Subject, reason: str, message: object) -> None:
         rows, topic = self._rows, self._topics[subject.kind, subject.namespace, reason]
         # A StatefulSet's pods share a name, but not their events.
         uid = getattr(subject, "uid", -1)
-        rows.packed.append(rows.pack(self._clock.now, uid, topic, self._first_code + self._messages[message]))
+        rows.packed.append(rows.pack(self._clock.now, uid, topic, self._messages[message]))
         rows.texts["name"].append(subject.name)
         if len(rows.packed) >= BATCH:
             rows.flush()
 
-    def __getstate__(self) -> object:
-        """Forks share the messages so far. One that is said again gets a second code, which does no harm."""
-        self._earlier_messages.recent += self._messages
-        self._first_code += len(self._messages)
-        self._messages.clear()
-        return vars(self)
-
     def table(self, pods: Narrow) -> "EventTable":
         rows = self._rows.copy().frame()
-        messages = [*self._earlier_messages.whole(), *self._messages]
-        return EventTable(rows, list(self._topics), messages, pods.with_column("prebound"))
+        return EventTable(
+            rows, self._topics.by_code(), self._messages.by_code(), pods.with_column("prebound")
+        )
 
 
 @dataclass
@@ -89,7 +81,7 @@ class EventTable:
             .lazy()
             .with_columns(
                 **decode("topic", self.topics, _TOPIC),
-                **decode("said", [(text,) for text in texts], {"message": pl.String}),
+                **decode("said", [(text,) for text in texts.by_code()], {"message": pl.String}),
             )
         )
         return collect(folded.select(_COLUMNS)).lazy()
@@ -107,6 +99,24 @@ def _scheduled(pods: pl.LazyFrame) -> pl.LazyFrame:
         count=pl.lit(1, pl.Int64),
         last_time="scheduled",
     )
+
+
+class ActionLog:
+    """Keeps each playing of a Scenario event, in the order in which they began."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._finished: History[list[Action]] = History([])
+        self._later: deque[Action] = deque()
+        """From the first that may still change."""
+        cluster.on.action.append(self._add)
+
+    def _add(self, action: Action) -> None:
+        while self._later and self._later[0].finished is not None:
+            self._finished.recent.append(self._later.popleft())
+        self._later.append(action)
+
+    def all(self) -> list[Action]:
+        return [*self._finished.whole(), *self._later]
 
 
 def actions_table(actions: Sequence[Action]) -> pl.LazyFrame:

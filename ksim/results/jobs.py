@@ -86,7 +86,7 @@ class JobLog:
                 outcome or "unfinished",
                 outcome == "succeeded",
             )
-            for top, priority_class, outcome in self._traits
+            for top, priority_class, outcome in self._traits.by_code()
         ]
         traits = decode("traits", distinct, _TRAITS)
         took = seconds_between(pl.col("submitted"), pl.coalesce("closed", self._cluster.clock.now))

@@ -45,8 +45,9 @@ class PodLog:
         self._rows = Rows(_NUMBERS, ["name", "job"])
         self._traits = Codes[tuple[str, int, str | None, str]]()
         self._fates = Codes[tuple[TopOwner, str, str | None, str | None, str, str | None]]()
-        self._others = Codes[tuple[tuple[str, float], ...]]({(): 0})
+        self._others = Codes[tuple[tuple[str, float], ...]]()
         """Requests of extended resources."""
+        self._no_others = self._others[()]
         self._prebound: list[int] = []
         self._earlier_restarts: dict[int, int] = {}
         """By uid: those that a dump's pod had before the run."""
@@ -79,7 +80,7 @@ class PodLog:
                 pod.uid,
                 traits,
                 fates[pod.top, pod.phase, pod.reason, pod.preempted_by, size.qos, missing_node],
-                self._others[_extended(size)] if size.unusual else 0,
+                self._others[_extended(size)] if size.unusual else self._no_others,
                 pod.restarts and pod.restarts - self._earlier_restarts.get(pod.uid, 0),
                 pod.oom_kills,
                 -1 if node is None else node.id,
@@ -108,16 +109,16 @@ class PodLog:
         self._pack_removed()
         cluster, rows = self._cluster, self._rows.copy()
         self._add(rows, cluster.pods.values(), live=True)
-        others = [dict(one) for one in self._others]
+        others = [dict(pairs) for pairs in self._others.by_code()]
         extended = sorted(set().union(*others))
-        amounts = [[one.get(name, 0) for name in extended] for one in others]
+        amounts = [[asked.get(name, 0) for name in extended] for asked in others]
         schema = {f"{name}_request": pl.Float64 for name in extended}
         requests = decode("others", amounts, schema) if extended else {}
-        fates = decode("fate", [(top.label, *rest) for top, *rest in self._fates], _FATE)
+        fates = decode("fate", [(top.label, *rest) for top, *rest in self._fates.by_code()], _FATE)
         # The last row serves the index -1.
         nodes = [(node.name, node.zone) for node in cluster.all_nodes] + [(None, None)]
         places = decode("node_id", nodes, {"node": pl.String, "zone": pl.String})
-        if any(fate[-1] for fate in self._fates):
+        if any(fate[-1] for fate in self._fates.by_code()):
             places["node"] = places["node"].fill_null(fates["missing_node"])
         placed = pl.coalesce("scheduled", "ended", cluster.clock.now)
         derived = {name: pl.col(name).cast(pl.Int64) for name in ("uid", "restarts", "oom_kills")}
@@ -125,5 +126,5 @@ class PodLog:
         derived["cpu_request"] = (pl.col("millicores") / 1000).round(3)
         derived["pending_seconds"] = seconds_between(pl.col("created"), placed)
         derived["prebound"] = pl.col("uid").is_in(pl.Series(self._prebound, dtype=pl.UInt32).implode())
-        derived |= decode("traits", list(self._traits), _TRAITS) | fates | places | requests
+        derived |= decode("traits", self._traits.by_code(), _TRAITS) | fates | places | requests
         return Narrow(rows.frame(), derived, [*_COLUMNS, *requests])

@@ -17,7 +17,7 @@ from ksim.results import summary
 from ksim.results.availability import AvailabilityLog
 from ksim.results.columns import collect
 from ksim.results.digest import workload_digest
-from ksim.results.events import EventLog, actions_table
+from ksim.results.events import ActionLog, EventLog, actions_table
 from ksim.results.expect import judge, window_of
 from ksim.results.fragmentation import FragmentationLog
 from ksim.results.jobs import JobLog
@@ -38,6 +38,8 @@ _MOST_SAMPLES = 1_000_000
 
 
 class Recorder:
+    """Holds a log for each table."""
+
     def __init__(self, cluster: Cluster, meter: Meter) -> None:
         self._cluster, self._meter = cluster, meter
         self._pods = PodLog(cluster, meter)
@@ -48,8 +50,7 @@ class Recorder:
         self._events = EventLog(cluster)
         sharing = cluster.scenario.spec.scheduler.gpu_sharing
         self._fragments = FragmentationLog(cluster) if sharing else None
-        self._actions: dict[Action, None] = {}
-        cluster.on.action.append(self._actions.setdefault)
+        self._actions = ActionLog(cluster)
 
     def result(
         self,
@@ -72,7 +73,7 @@ class Recorder:
             "workloads": self._workloads.table(),
             "nodes": nodes.nodes,
             "node_load": nodes.load,
-            "actions": actions_table(list(self._actions)),
+            "actions": actions_table(self._actions.all()),
             "events": self._events.table(pods),
         }
         of_rows = summary.row_metrics(tables, window)
@@ -100,7 +101,7 @@ class Recorder:
             workloads=workloads,
             cost=summary.cost(nodes.pools),
             stuck=stuck[:MOST_LISTED],
-            actions=_listed(list(self._actions)),
+            actions=_listed(self._actions.all()),
             expectations=verdicts,
             warnings=warnings,
             assumed=[
