@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ksim.api.kubernetes.node import BETA_ZONE, HOSTNAME, ZONE, Taint
+from ksim.api.kubernetes.storage import CSINodeSpec
 from ksim.cluster.records import Node
 from ksim.cluster.size import Amounts
 from ksim.engine.history import Immutable
@@ -22,6 +23,8 @@ class Offering(Immutable):
     taints: tuple[Taint, ...]
     pool: str | None = None
     hourly_cost: float | None = None
+    csi_node: CSINodeSpec | None = None
+    """Its storage drivers and their attach limits, if it is the copy of a node that has them."""
 
     @property
     def zone(self) -> str | None:

@@ -1,7 +1,8 @@
 import pytest
 
 import ksim
-from tests.build import by_name, node, pod, pool, run
+from tests.build import applied, by_name, node, pod, pool, run
+from tests.scheduler.test_volumes import claim, storage_class, user
 
 ZONE = "topology.kubernetes.io/zone"
 NODE_LIST = "sn,cpu_milli,memory_mib,gpu,model\n" + "".join(
@@ -84,3 +85,31 @@ def test_a_node_list_is_sampled_by_the_seed(listed):
     assert cores("100%", 1) == sum(range(1, 11))
     assert cores("30%", 1) == cores(3, 1)
     assert len({cores(3, seed) for seed in range(4)}) > 1
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        pytest.param({"events": [{"at": 1, "do": "remove", "nodes": "old", "for": 1}]}, id="replacement"),
+        pytest.param(
+            {
+                "nodePools": [existing()],
+                "events": [
+                    {"at": 1, "do": "cordon", "nodes": "old"},
+                    {"at": 2, "do": "add", "nodes": {"pool": "existing"}},
+                ],
+            },
+            id="of an adopted pool",
+        ),
+    ],
+)
+def test_a_copy_of_a_node_has_its_attach_limit(fields):
+    driver = {"name": "ebs.csi.aws.com", "nodeID": "old", "allocatable": {"count": 2}}
+    limit = {"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": "old"}}
+    limit["spec"] = {"drivers": [driver]}
+    claims = [storage_class(provisioner=driver["name"]), *map(claim, "xyz")]
+    events = [*fields["events"], applied(10, *(user(name, name) for name in "xyz"))]
+
+    result = run(dumped("old", "a"), limit, *claims, **fields | {"events": events}, duration=100)
+
+    assert result.pods["scheduled"].drop_nulls().to_list() == [10, 10]

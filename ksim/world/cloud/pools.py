@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
 
+from ksim.api.base import ObjectMeta
 from ksim.api.kubernetes import node as node_api
+from ksim.api.kubernetes.storage import CSINode
 from ksim.api.scenario.pools import NodePool
 from ksim.api.values.distributions import Constant, Distribution
 from ksim.api.values.quantity import CPU, MEMORY
@@ -51,6 +53,7 @@ class PoolCloud:
         self._pools = {spec.name: _Pool(spec) for spec in cluster.scenario.spec.node_pools}
         self._offering_of: dict[Node, Offering] = {}
         self._given_names: set[str] = set()
+        self._csi_nodes = {obj.name: obj.spec for obj in cluster.scenario.of(CSINode)}
         self._joined = {
             node.name: seconds
             for node in cluster.scenario.of(node_api.Node)
@@ -65,13 +68,14 @@ class PoolCloud:
     def adopt(self, node: Node) -> None:
         """Give a Node object to the first pool whose `adopt` labels it has."""
         self._given_names.add(node.name)
-        self._offering_of[node] = like_node(node)
+        offering = like_node(node)
         for pool in self._pools.values():
             if pool.spec.adopt is not None and pool.spec.adopt.items() <= node.labels.items():
                 node.pool, node.hourly_cost = pool.spec.name, pool.spec.hourly_cost
                 pool.adopted.append(node)
-                self._offering_of[node] = of_adopted(node, pool.spec, self._kubelet)
-                return
+                offering = of_adopted(node, pool.spec, self._kubelet)
+                break
+        self._offering_of[node] = replace(offering, csi_node=self._csi_nodes.get(node.name))
 
     def populate(self) -> None:
         """Add the nodes that the pools have at time 0."""
@@ -211,6 +215,9 @@ class PoolCloud:
     def _join(self, name: str, offering: Offering) -> Node:
         node = offering.node(name)
         self._offering_of[node] = offering
+        if offering.csi_node is not None:
+            metadata = ObjectMeta(name=name, namespace="")
+            self._cluster.store.apply(CSINode(kind="CSINode", metadata=metadata, spec=offering.csi_node))
         self._cluster.add_node(node)
         return node
 
