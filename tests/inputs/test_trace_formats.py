@@ -148,6 +148,12 @@ def test_a_format_is_read_and_saved_without_what_no_run_reads(
     assert not any(b"secret" in path.read_bytes() for path in (tmp_path / "out/input").rglob("*.*"))
 
 
+def test_a_job_keeps_its_user_and_estimate(load):
+    simulation = ksim.Simulation(load("swf", SWF))
+    simulation.run(until=20)
+    assert [(work.user, work.estimate) for work in simulation._cluster.open_work] == [("7", 600), ("", None)]
+
+
 def test_steps_are_no_jobs_in_a_csv_file_either(load):
     text = "JobID,arrival,runtime,cpu\n1,0,5,1\n1.batch,0,5,\n1.0,0,5,1\n2.0,1,5,1\n"
     assert load("csv", text, {"columns": {"name": "JobID"}}).traces["log"].name.tolist() == ["1", "2.0"]

@@ -14,11 +14,12 @@ from ksim.cluster.template import Template
 from ksim.world.arrivals.submitter import Submitter, create_together
 from ksim.world.arrivals.templates import DrawnTemplates, Memo, TraceTemplates, Values, draw_values
 from ksim.world.arrivals.times import ArrivalTimes
+from ksim.world.arrivals.trace_jobs import gang_sizes, sampled, split
 
 
 def start_arrivals(cluster: Cluster) -> None:
     streams = cluster.scenario.spec.arrivals
-    followed = any(stream.resubmit or (stream.gang and stream.trace) for stream in streams)
+    followed = any(stream.resubmit or stream.trace for stream in streams)
     submitter = Submitter(cluster) if followed else None
     for stream in streams:
         if stream.template is None:
@@ -83,12 +84,20 @@ class _BarePodSource(_Source):
         cluster.on.stuck.append(self._report)
 
     def _submit(
-        self, template: Template, job: str, index: int, seconds: float | None = None, pods: int = 1
+        self,
+        template: Template,
+        job: str,
+        index: int,
+        seconds: float | None = None,
+        pods: int = 1,
+        user: str = "",
+        estimate: float | None = None,
     ) -> None:
         """Create a job's pod, or the pods of a gang."""
         cluster, retried = self._cluster, self._stream.resubmit
         named = template.rules.spec.priority_class_name
         work = cluster.submit(Work(job, self._top, index, named, cluster.clock.now, seconds, retried))
+        work.user, work.estimate = user, estimate
         names = [job]
         if pods > 1:
             work.gang, work.members = pods, {}
@@ -154,28 +163,34 @@ class _TraceSource(_BarePodSource):
 
     def __init__(self, cluster: Cluster, stream: Arrivals, submitter: Submitter | None) -> None:
         super().__init__(cluster, stream, "default", submitter)
-        self._trace = cluster.scenario.traces[stream.name]
-        self._templates = TraceTemplates(stream, self._trace)
+        jobs = sampled(cluster, stream)
+        self._splits = gang_sizes(cluster, stream, jobs)
+        self._trace = split(jobs, self._splits)
+        self._blocks = ArrivalTimes(cluster, stream, jobs.arrival)
+        self._templates = TraceTemplates(stream, self._trace, cluster.scenario.spec.behaviors)
         # Two streams may replay one file.
         self._prefix = f"{stream.name}-" if len(cluster.scenario.traces) > 1 else ""
-        self._rows: list[tuple[str, float, int, Template]] = []
+        self._rows: list[tuple[str, float, int, int, str, float, Template]] = []
         self._pods = 0
 
     def _draw(self, count: int) -> None:
         trace, rows = self._trace, slice(self._first, self._first + count)
-        columns = (trace.name[rows].tolist(), trace.runtime[rows].tolist(), trace.pods[rows].tolist())
-        self._rows = list(zip(*columns, self._templates.templates(rows), strict=True))
+        columns = (trace.name, trace.runtime, trace.pods, self._splits, trace.user, trace.estimate)
+        cells = (column[rows].tolist() for column in columns)
+        self._rows = list(zip(*cells, self._templates.templates(rows), strict=True))
 
     def _arrive(self, row: int) -> None:
-        job, runtime, pods, template = self._rows[row]
+        job, runtime, pods, splits, user, said, template = self._rows[row]
         job = self._prefix + job
         seconds = None if math.isnan(runtime) else runtime
-        index, self._pods = self._pods, self._pods + pods
-        if pods == 1 or self._stream.gang:
-            self._submit(template, job, index, seconds, pods)
+        estimate = None if math.isnan(said) else said
+        # A job takes the same draws, however the cluster makes it split.
+        index, self._pods = self._pods, self._pods + pods // splits
+        if pods == splits or self._stream.gang:
+            self._submit(template, job, index, seconds, pods, user, estimate)
         else:
             for member in range(pods):
-                self._submit(template, f"{job}-{member}", index + member, seconds)
+                self._submit(template, f"{job}-{member}", index + member, seconds, 1, user, estimate)
 
 
 class _JobSource(_Source):

@@ -1,16 +1,20 @@
 """What each arrival looks like. Arrivals that are alike share one Template, and so one set of caches."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from ksim.api.kubernetes.node import HOSTNAME
 from ksim.api.kubernetes.pod import Pod
 from ksim.api.scenario.arrivals import APP_LABEL, CLASS_LABEL, GPU_MILLI, Arrivals
+from ksim.api.scenario.behaviors import Behavior
 from ksim.api.scenario.data import TraceJobs
 from ksim.api.scenario.pools import GPU_MODEL
 from ksim.api.scenario.templates import ArrivalTemplate, Hole, Tree
 from ksim.api.values.distributions import Choice
+from ksim.api.values.units import LONGEST_DURATION
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.gpus import WHOLE
 from ksim.cluster.size import Container, Role, Size
@@ -24,6 +28,8 @@ Values = tuple[int, ...]
 _Traits = tuple[str, str, int, tuple[str, ...], int]
 """All of a trace's row that is not an amount."""
 
+_GRACE, _DEFAULT_GRACE = "terminationGracePeriodSeconds", 30
+_ALMOST_ALL = np.array([1 - 1e-6])
 _MORE_THAN_ALL_NODES = 2**31 - 1
 
 
@@ -138,8 +144,8 @@ class DrawnTemplates:
 class TraceTemplates:
     """Turns the rows of a trace into Templates."""
 
-    def __init__(self, stream: Arrivals, trace: TraceJobs) -> None:
-        self._stream, self._trace = stream, trace
+    def __init__(self, stream: Arrivals, trace: TraceJobs, behaviors: Sequence[Behavior]) -> None:
+        self._stream, self._trace, self._behaviors = stream, trace, behaviors
         self._base = Memo(self._make_base)
         self._template = Memo(self._make)
 
@@ -168,6 +174,12 @@ class TraceTemplates:
             "restartPolicy": "Never",
             "priorityClassName": self._stream.priority_classes.get(kind, ""),
         }
+        # The trace says nothing of grace periods, so the default one must not cut a shutdown short.
+        about = (self._stream.owner, "default", labels, spec["priorityClassName"])
+        for behavior in self._behaviors:
+            if behavior.shutdown is not None and behavior.match.matches(*about):
+                longest = min(float(behavior.shutdown.quantile(_ALMOST_ALL)[0]), LONGEST_DURATION)
+                spec[_GRACE] = max(spec.get(_GRACE, _DEFAULT_GRACE), math.ceil(longest))
         if models:
             term = {"matchExpressions": [{"key": GPU_MODEL, "operator": "In", "values": list(models)}]}
             required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}

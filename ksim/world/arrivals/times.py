@@ -15,8 +15,9 @@ _BLOCK = 1024
 class ArrivalTimes:
     """Hands out the times of one stream, a block at a time."""
 
-    def __init__(self, cluster: Cluster, stream: Arrivals) -> None:
-        self._stream, self._trace = stream, cluster.scenario.traces.get(stream.name)
+    def __init__(self, cluster: Cluster, stream: Arrivals, offsets: Floats | None = None) -> None:
+        """`offsets` are those of a trace's jobs."""
+        self._stream, self._offsets = stream, offsets
         self._draws = cluster.stream("arrivals", stream.name, "time")
         self._drawn = 0
         self._left = math.inf if stream.count is None else stream.count
@@ -45,5 +46,5 @@ class ArrivalTimes:
             offsets: Floats = np.concatenate([[0.0], np.cumsum(gaps)])
             self._reached += float(offsets[-1])
             return start + offsets[:-1]
-        assert self._trace is not None
-        return start + self._trace.arrival[self._drawn : self._drawn + _BLOCK]
+        assert self._offsets is not None
+        return start + self._offsets[self._drawn : self._drawn + _BLOCK]
