@@ -14,7 +14,19 @@ from ksim.cli.options import Status
 from ksim.cli.terminal import complain, say
 
 # Each is a function in the module of the same name.
-_COMMANDS = ("run", "explain", "validate", "sweep", "size", "compare", "plot", "report", "example", "schema")
+_COMMANDS = (
+    "snapshot",
+    "run",
+    "explain",
+    "validate",
+    "sweep",
+    "size",
+    "compare",
+    "plot",
+    "report",
+    "example",
+    "schema",
+)
 
 app = typer.Typer(
     add_completion=False,
