@@ -8,14 +8,17 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import ksim
+from ksim.autoscaler.eligibility import Eligibility
 from ksim.cluster.cache.snapshot import Column, Snapshot
 from ksim.engine import kernel
+from ksim.engine.transient import Cache
 from ksim.scheduler.diagnosis import Diagnoser
 from ksim.scheduler.framework.builtin import Profile
 from ksim.scheduler.gangs.backlog import GangBacklog
 from ksim.scheduler.plugins.image_locality import ImageLocality
 from ksim.scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from ksim.scheduler.plugins.node_affinity import NodeAffinity
+from ksim.scheduler.plugins.node_volume_limits import NodeVolumeLimits
 from ksim.scheduler.plugins.pod_topology_spread import PodTopologySpread
 from ksim.scheduler.plugins.taint_toleration import TaintToleration
 from ksim.scheduler.queue.retry_when import RetryWhen
@@ -45,8 +48,8 @@ def count_calls(patch, seen, owner, name):
 
 
 def take_the_long_way(patch):
-    """Switch off each short cut that docs/architecture.md lists."""
-    is_due = RetryWhen.is_due
+    """Switch off each short cut of the scheduler and the periodic loops."""
+    is_due, filter_out_unremovable = RetryWhen.is_due, Eligibility.filter_out_unremovable
 
     def plain_queue(*arguments):
         queue = SchedulingQueue(*arguments)
@@ -56,6 +59,10 @@ def take_the_long_way(patch):
     def always_due(retry_when, *arguments):
         # That a policy which chose to wait is left alone is a rule, and no short cut.
         return retry_when.until == math.inf or is_due(retry_when, *arguments)
+
+    def measure_all(eligibility, *arguments):
+        eligibility.stale |= dict.fromkeys(eligibility.utilization)
+        return filter_out_unremovable(eligibility, *arguments)
 
     def new_column(snapshot, key, compute, dtype, reads_pods=False):
         return Column(snapshot, compute, dtype, reads_pods=reads_pods)
@@ -69,6 +76,9 @@ def take_the_long_way(patch):
     patch.setattr(Profile, "find", lambda *_: None)
     for plugin in (ImageLocality, InterPodAffinity, NodeAffinity, PodTopologySpread, TaintToleration):
         patch.setattr(plugin, "scores", lambda *_: True)
+    patch.setattr(NodeVolumeLimits, "_slack", lambda *_: 0)
+    patch.setattr(Eligibility, "filter_out_unremovable", measure_all)
+    patch.setattr(Cache, "get", lambda _, key, default=None: default)
     patch.setattr(Snapshot, "memo", lambda _, key, compute: compute())
     patch.setattr(Snapshot, "column", new_column)
 

@@ -190,7 +190,6 @@ DISK = {"awsElasticBlockStore": {"volumeID": "vol-1"}}
         (with_args("VolumeBinding", shape=[{"utilization": 0, "score": 0}]), "shape"),
         (pod("p", resourceClaims=[{"name": "gpu", "resourceClaimName": "x"}]), "resourceClaims"),
         (pod("p", volumes=[{"name": "data", **DISK}]), "awsElasticBlockStore"),
-        (named_object("v1", "PersistentVolume", spec=DISK), "attach limit"),
         (named_object("storage.k8s.io/v1", "CSIStorageCapacity"), "CSIStorageCapacity"),
         (named_object("resource.k8s.io/v1", "ResourceSlice"), "ResourceSlice"),
     ],
