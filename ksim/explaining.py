@@ -53,6 +53,8 @@ def explain(
     if isinstance(found, Pod):
         # The run is deterministic, so a second one can look on while this pod is placed.
         placing = found.node_name and _Inquiry(scenario, seed=seed, plugins=plugins).decision(found)
+        if placing:
+            placing.notes += first.notes_on(found)
         found = placing or first.judge(found)
     return first.completed(found, target, until)
 
@@ -110,6 +112,9 @@ def _as_given(
     # Whether Kueue lets a pod through is known only once its controller runs.
     if pod is None or target.kind == "node" or (QUEUE_NAME in pod.labels and not pod.node_name):
         return None
+    # So is whether a volume is on another node.
+    if pod.node_name and pod.template.rules.claims and pod.started is None and pod.ended is None:
+        return None
     answer = Explainer(scheduler, None).explain(pod)
     answer.notes += target.census(cluster.pods.values())
     bound = sum(map(is_bound, claims_of(cluster.store, pod)))
@@ -154,6 +159,9 @@ class _Inquiry(Simulation):
             return self._parts.explainer.node(target.name)
         pod = target.choose(cluster.pods.values()) or target.choose(gone)
         return pod or self._without_pods(target)
+
+    def notes_on(self, subject: Subject) -> list[str]:
+        return [note for ask in self._cluster.on.notes for note in ask(subject)]
 
     def judge(self, pod: Pod) -> Explanation:
         answer = self._parts.explainer.explain(pod)
@@ -217,7 +225,7 @@ class _Inquiry(Simulation):
         kind, _, name = top.label.partition("/")
         jobs = [job for job in cluster.store.all(Job) if job.top is top]
         records = dict.fromkeys([*cluster.store.find(kind, top.namespace, name), *jobs[:1]])
-        notes = [note for record in records for ask in cluster.on.notes for note in ask(record)]
+        notes = [note for record in records for note in self.notes_on(record)]
         if not (notes or self._refusal):
             raise InputError(f"{target.text} has had no pod by {now}. Give a later time with --at.")
         return Explanation(top.label, self.env.now, f"has had no pod by {now}.", notes=notes)

@@ -94,7 +94,7 @@ class ClusterStateRegistry:
     def capacity(self, resource: str) -> int:
         """Return the total of all nodes, with those that are ordered."""
         ordered = (
-            group.ordered * self._cloud.blueprint(group.pool.name, group.zone, "").capacity[resource]
+            group.ordered * self._cloud.offering(group.pool.name, group.zone).capacity[resource]
             for group in self.groups
         )
         return sum(node.capacity[resource] for node in self._cluster.nodes.values()) + sum(ordered)
@@ -125,7 +125,7 @@ class ClusterStateRegistry:
         group, order = which
         del group.booting[order]
         if self._cloud.can_supply(group.pool.name, group.zone):
-            self._cloud.launch(group.pool.name, group.zone)
+            self._cloud.create(self._cloud.offering(group.pool.name, group.zone))
         else:
             group.unfilled += 1
             self._trigger.nudge()

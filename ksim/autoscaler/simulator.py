@@ -75,7 +75,8 @@ class Simulator(Trial):
 
     def _blueprint(self, group: NodeGroup) -> Node:
         # Names come from the row, since the snapshot keeps a number for every hostname that it has seen.
-        return self._cloud.blueprint(group.pool.name, group.zone, f"template node {len(self.snapshot.nodes)}")
+        offering = self._cloud.offering(group.pool.name, group.zone)
+        return offering.node(f"template node {len(self.snapshot.nodes)}")
 
     def try_schedule_pods(self, pods: Sequence[Pod], among: Mask, start: int) -> list[Node]:
         """Deal alike pods round the nodes from the row `start` on, until one does not fit."""

@@ -81,10 +81,6 @@ class Cloud(Protocol):
     def assume_provision_time(self, pool: str | None) -> None:
         """Say where that time came from, unless the Scenario gave it."""
 
-    def blueprint(self, pool: str, zone: str | None, name: str) -> Node: ...
-
-    def launch(self, pool: str, zone: str | None) -> Node: ...
-
     def create(self, offering: Offering) -> Node:
         """Add a node to the cluster, now."""
 

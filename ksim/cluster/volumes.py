@@ -97,7 +97,7 @@ def _driver_name(store: Store, volume: PersistentVolume) -> str:
 
 def csi_driver_of(store: Store, volume_name: str) -> CSIDriver | None:
     volume = store.get(PersistentVolume, "", volume_name)
-    driver = volume and store.get(CSIDriver, "", _driver_name(store, volume.obj))
+    driver = store.get(CSIDriver, "", _driver_name(store, volume.obj)) if volume else None
     return driver.obj if driver else None
 
 

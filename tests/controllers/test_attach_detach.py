@@ -37,6 +37,11 @@ def replacement_starts(*events, **options):
     return started
 
 
+def dumped(name, phase):
+    given = {"metadata": {"uid": name}, "status": {"phase": phase}}
+    return pod(name, nodeName=name, volumes=DATA, restartPolicy="Always", **given)
+
+
 def on_old(at, verb, **fields):
     return {"at": at, "do": verb, "nodes": "old", **fields}
 
@@ -52,6 +57,15 @@ def test_a_rolling_update_across_nodes_never_ends_and_says_why():
     assert told.select("time", "message").rows() == [(100, error)]
     assert result.pods.sort("created")["phase"].to_list() == ["Running", "Pending"]
     assert any(new in stuck["why"] and error in stuck["why"] for stuck in result.summary["stuck"])
+
+
+def test_explain_names_the_error_and_what_would_end_it():
+    error = 'FailedAttachVolume: Multi-Attach error for volume "disk"'
+    assert error in str(ksim.explain(inputs(RESTART), "Deployment/db", at="5m"))
+    lost = ksim.explain(inputs(on_old(100, "fail")), "Deployment/db", at="20m")
+    assert "node.kubernetes.io/out-of-service would free it" in " ".join(lost.notes)
+    dump = ksim.load([node("a"), node("b"), *storage(), dumped("a", "Pending"), dumped("b", "Running")])
+    assert f"{error} Volume is already used by pod(s) b" in " ".join(ksim.explain(dump, "a").notes)
 
 
 def test_with_recreate_the_old_pod_lets_go_first():
@@ -104,16 +118,18 @@ def test_nothing_is_forced_while_the_old_pod_exists_or_if_that_is_disabled():
     assert replacement_starts(on_old(100, "remove"), controllers=controllers) is None
 
 
+def test_a_saved_input_keeps_what_decides_on_attaching(tmp_path):
+    ksim.run(inputs(RESTART, volume=storage(nfs={"server": "files", "path": "/"}))).save(tmp_path / "run")
+    again = ksim.run(ksim.load(str(tmp_path / "run")))
+    assert again.pods.filter(node="new")["started"].to_list() == [100]
+
+
 def test_a_run_without_duration_waits_for_a_forced_detach():
     assert 100 + 360 < replacement_starts(on_old(100, "remove"), duration=None) <= 100 + 60 + 360
 
 
 @pytest.mark.parametrize(("other", "phases"), [("Pending", ["Pending"] * 2), ("Running", ["Running"] * 2)])
 def test_a_dump_starts_attached_and_shows_what_needs_no_attaching(other, phases):
-    def dumped(name, phase):
-        given = {"metadata": {"uid": name}, "status": {"phase": phase}}
-        return pod(name, nodeName=name, volumes=DATA, restartPolicy="Always", **given)
-
     third = pod("c", nodeName="c", volumes=DATA, restartPolicy="Always")
     pods = [dumped("a", other), dumped("b", "Running"), third]
     result = run(*map(node, "abc"), *storage(), *pods, duration=60)

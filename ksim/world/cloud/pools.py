@@ -166,8 +166,7 @@ class PoolCloud:
         if pool is None:
             return None
         spec = self._pools[pool].spec
-        given = spec.autoscale and "provision_time" in spec.autoscale.model_fields_set
-        return spec.autoscale.provision_time if spec.autoscale and given else spec.provision_time
+        return (spec.autoscale.provision_time if spec.autoscale else None) or spec.provision_time
 
     def _observed_time(self, pool: str | None) -> float | None:
         own = [node.name for node in self._pools[pool].adopted if node.name in self._joined] if pool else []
@@ -190,12 +189,6 @@ class PoolCloud:
             for waiting in self.on_restock:
                 self._cluster.clock.soon(waiting)
             self.on_restock.clear()
-
-    def blueprint(self, pool: str, zone: str | None, name: str) -> Node:
-        return self.offering(pool, zone).node(name)
-
-    def launch(self, pool: str, zone: str | None) -> Node:
-        return self.create(self.offering(pool, zone))
 
     def create(self, offering: Offering) -> Node:
         assert offering.pool is not None
