@@ -232,7 +232,8 @@ class _Inquiry(Simulation):
 
     def _not_found(self, target: _Target) -> InputError:
         cluster, now = self._cluster, roughly(self.env.now)
-        if refusals := [one for one in cluster.warnings if f"/{target.text.rpartition('/')[2]}: " in one]:
+        refused = f'pods "{target.text.rpartition("/")[2]}" is forbidden'
+        if refusals := [warning for warning in cluster.warnings if refused in warning]:
             return InputError(refusals[0])
         pods = list(cluster.pods.values())[:_NAMES_OFFERED]
         owners = [top.label for top in cluster.store.tops if top.created_pods]

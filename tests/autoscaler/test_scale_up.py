@@ -13,7 +13,8 @@ ZONE = "topology.kubernetes.io/zone"
 
 @pytest.mark.parametrize(("created", "scan"), [(0, 10), (28, 30), (29, 40), (30, 40)])
 def test_a_pod_runs_after_the_scan_and_the_provision_time_and_no_second_node_is_bought(created, scan):
-    result = run(nodePools=[scaled_pool()], events=[applied(created, app())])
+    pools = [scaled_pool(), pool("small", cpu="100m")]
+    result = run(nodePools=pools, events=[applied(created, app())])
 
     assert bought(result) == [("main", scan + 90)]
     assert result.pods["started"].to_list() == [scan + 90]

@@ -9,9 +9,10 @@ from ksim.api.kubernetes.scheduler_config import KubeSchedulerConfiguration
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod
 from ksim.engine.clock import Hold, Timer, Waker
+from ksim.engine.grid import next_tick
 from ksim.scheduler.fit.active_plugins import ActivePlugins
 from ksim.scheduler.fit.checker import FitChecker
-from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent
+from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.queue.batch import Batch
 from ksim.scheduler.queue.retry_when import FitError
 
@@ -51,11 +52,16 @@ class SchedulingQueue:
         """By priority, the batch that failed last."""
         self._alone: dict[Pod, Batch] = {}
         self._flush: Timer | None = None
+        self._without_nodes: dict[Pod, float] = {}
+        """The pods that found no node at all, and since when. No event wakes them, only their back-off."""
 
     # Rounds
 
     def note(self, event: ClusterEvent) -> None:
         """Keep an event for the next round, if it could matter to a pod."""
+        if self._without_nodes and event.kind == On.NODE_ADDED and len(self._snapshot.nodes) == 1:
+            for pod, since in self._without_nodes.items():
+                self._clock.at(self._next_retry(since), self._retry_after_error, pod)
         if self.in_round:
             self._events.append(event)
         elif self._held_up or (self.unschedulable and self._awaited & event.kind):
@@ -139,7 +145,10 @@ class SchedulingQueue:
 
     def add_unschedulable(self, pod: Pod, error: FitError, attempts: int, *, report: bool = True) -> None:
         """`attempts` counts the pod's earlier failures."""
-        self._wait(pod, error, min(attempts + 1, self._most_attempts))
+        if self._snapshot.nodes or not self._backs_off:
+            self._wait(pod, error, min(attempts + 1, self._most_attempts))
+        else:
+            self._without_nodes[pod] = self._clock.now
         if report:
             self._cluster.record(pod, "FailedScheduling", error.message)
             self._cluster.mark_unschedulable(pod)
@@ -157,6 +166,7 @@ class SchedulingQueue:
 
     def forget(self, pod: Pod) -> None:
         """Note that a pod that waited alone is being tried, or is gone."""
+        self._without_nodes.pop(pod, None)
         if (batch := self._alone.pop(pod, None)) is not None:
             self.unschedulable.pop(batch, None)
 
@@ -250,9 +260,26 @@ class SchedulingQueue:
         if not self._backs_off:
             heappush(self.active, (batch.key, batch.sequence, batch))
             return
-        doubled = self._config.pod_initial_backoff_seconds << (batch.attempts - 1)
-        backoff_end = math.floor(batch.failed_at + min(doubled, self._config.pod_max_backoff_seconds))
+        backoff_end = math.floor(batch.failed_at + self._backoff_duration(batch.attempts))
         heappush(self._backoff, (backoff_end, batch.key, batch.sequence, batch))
+
+    def _backoff_duration(self, attempts: int) -> int:
+        config = self._config
+        return min(config.pod_initial_backoff_seconds << (attempts - 1), config.pod_max_backoff_seconds)
+
+    def _next_retry(self, first_error: float) -> float:
+        """Skip the retries that found no node. Each comes on the whole second after its back-off."""
+        due, now = math.floor(first_error), self._clock.now
+        for errors in range(1, self._most_attempts + 1):
+            due += self._backoff_duration(errors) + 1
+            if due >= now:
+                return due
+        return next_tick(now, self._config.pod_max_backoff_seconds + 1, due)
+
+    def _retry_after_error(self, pod: Pod) -> None:
+        if self._without_nodes.pop(pod, None) is not None:
+            self.incoming.append(pod)
+            self.waker.wake()
 
     def _flush_after(self, failed_at: float) -> float:
         return ((failed_at + self._longest_wait) // _FLUSH_PERIOD + 1) * _FLUSH_PERIOD
