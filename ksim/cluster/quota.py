@@ -96,6 +96,18 @@ class Quotas:
                 raise
             self._admit_pod(template)
 
+    def _admit_resize(self, pod: Pod, template: Template) -> None:
+        wanted, held = self._charges(template), dict(self._charged.get(pod, ()))
+        for quota, usage in wanted:
+            more = {name: amount - held.get(quota, {}).get(name, 0) for name, amount in usage.items()}
+            quota.check(quota.used, {name: amount for name, amount in more.items() if amount > 0})
+
+    def _on_updated(self, pod: Pod, before: Template) -> None:
+        if pod.template.size is not before.size and pod in self._charged:
+            for quota, usage in self._charged.pop(pod):
+                _add(quota.used, usage, -1)
+            self._charge(pod)
+
     def _release_overdue(self) -> bool:
         """A pod stops counting a grace period after it should have been gone, as on a dead node."""
         now = self._cluster.clock.now
@@ -117,7 +129,9 @@ class Quotas:
         if not self._watching:
             self._watching = True
             cluster.admission.validators.append(self._admit_pod)
+            cluster.admission.resize_validators.append(self._admit_resize)
             cluster.on.pod_created.append(self._charge)
+            cluster.on.pod_updated.append(self._on_updated)
             cluster.on.pod_terminating.append(self._on_terminating)
             cluster.on.pod_ended.append(self._release)
             cluster.on.pod_removed.append(self._on_removed)

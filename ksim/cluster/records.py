@@ -9,7 +9,7 @@ from ksim.api.base import KubeObject
 from ksim.api.kubernetes import node as api
 from ksim.api.kubernetes.annotations import Annotations
 from ksim.api.kubernetes.selectors import Selector
-from ksim.cluster.size import Amounts, Probes
+from ksim.cluster.size import Amounts, Probes, Size
 from ksim.cluster.template import Template
 
 K = TypeVar("K", bound=KubeObject)
@@ -62,8 +62,6 @@ class TopOwner:
     """Set for long-running owners only."""
     created_pods: int = 0
     observed: Observed | None = None
-    unresponsive: int = 0
-    """How many events keep its programs from answering."""
 
 
 @dataclass(slots=True, eq=False)
@@ -132,6 +130,7 @@ class Node:
     ready: str = "True"
     """The Ready condition as the control plane sees it: True, False or Unknown."""
     health: Health = Health.UP
+    shutting_down: bool = False
     id: int = -1
     """Its place among all the nodes ever present."""
     added: float = 0.0
@@ -249,6 +248,8 @@ class Pod:
     """The scheduler has tried it and found no node."""
     devices: tuple[int, ...] = ()
     """Which of its node's GPUs it uses, if GPUs are shared."""
+    resize: Size | None = None
+    """What it asks for, while its kubelet has not granted that."""
     unattached: bool = False
     """It is bound, and cannot start until its volumes are attached to its node."""
 

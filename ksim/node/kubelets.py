@@ -11,10 +11,12 @@ from ksim.engine.workqueue import WorkQueue
 from ksim.node.kernel.capacity import Capacity
 from ksim.node.kernel.load_balancer import LoadBalancer
 from ksim.node.kernel.node_cgroup import Kernels, NodeCgroup
+from ksim.node.kubelet.allocation import AllocationManager
 from ksim.node.kubelet.images import ImageManager, Registry
 from ksim.node.kubelet.kubelet import Kubelet
 from ksim.node.kubelet.machine import Machine
 from ksim.node.kubelet.pod_worker import PodWorker
+from ksim.node.kubelet.shutdown import NodeShutdown
 from ksim.node.meter import Meter
 from ksim.node.programs.programs import Programs
 
@@ -36,11 +38,17 @@ class Kubelets:
         self._waker = Waker(clock, Phase.KUBELET, self._add_pods, self._describe)
         self._deleted = WorkQueue[Pod](clock, self._terminate, Phase.KUBELET)
         self._changed = WorkQueue[Kubelet](clock, Kubelet.sync_health, Phase.KUBELET)
+        self._resizing = WorkQueue[AllocationManager](
+            clock, AllocationManager.retry_pending_resizes, Phase.KUBELET
+        )
         on = cluster.on
         on.node_added.append(self._on_node_added)
         on.node_changed.append(self._on_node_changed)
         on.node_health.append(self._on_health)
         on.node_removed.append(self._on_health)
+        on.node_shutdown.append(WorkQueue[Node](clock, self._shut_down, Phase.KUBELET).add)
+        on.pod_resized.append(self._on_resized)
+        on.pod_answers.append(WorkQueue[Pod](clock, self._note_responsiveness, Phase.KUBELET).add)
         on.pod_bound.append(self._on_bound)
         on.pod_attached.append(WorkQueue[Pod](clock, self._sync_pod, Phase.KUBELET).add)
         on.pod_terminating.append(self._on_terminating)
@@ -62,7 +70,7 @@ class Kubelets:
         machine = Machine(self._cluster, self._programs, self._kernels, node, cgroup)
         if self._registry is not None:
             machine.images = ImageManager(self._cluster, node, self._registry)
-        self._kubelets.append(Kubelet(machine, workers))
+        self._kubelets.append(Kubelet(machine, workers, self._balancer))
         if node.health is not Health.UP:
             self._on_health(node)
 
@@ -77,6 +85,10 @@ class Kubelets:
         kubelet = self._kubelets[node.id]
         kubelet.note_health()
         self._changed.add(kubelet)
+
+    def _shut_down(self, node: Node) -> None:
+        kubelet = self._kubelets[node.id]
+        NodeShutdown(kubelet.machine, kubelet.workers).start()
 
     # Pods
 
@@ -102,8 +114,17 @@ class Kubelets:
 
     def _sync_pod(self, pod: Pod) -> None:
         if worker := self.meter.worker(pod):
-            worker.set_unresponsive(pod.top.unresponsive)
             worker.sync_pod()
+
+    def _note_responsiveness(self, pod: Pod) -> None:
+        if worker := self.meter.worker(pod):
+            worker.note_responsiveness()
+
+    def _on_resized(self, pod: Pod) -> None:
+        if pod.node is not None:
+            allocation = self._kubelets[pod.node.id].allocation
+            allocation.pending.setdefault(pod, "")
+            self._resizing.add(allocation)
 
     def _on_terminating(self, pod: Pod) -> None:
         if pod.grace:
@@ -114,7 +135,11 @@ class Kubelets:
             self._kubelets[pod.node.id].terminate(pod)
 
     def _on_ended(self, pod: Pod) -> None:
-        if pod.node is not None and (worker := self._kubelets[pod.node.id].workers.pop(pod, None)):
+        if pod.node is not None and (
+            worker := (kubelet := self._kubelets[pod.node.id]).workers.pop(pod, None)
+        ):
+            if kubelet.allocation.pending:
+                self._resizing.add(kubelet.allocation)
             if worker.program.loaded:
                 self._balancer.set_backend(worker, worker.machine.cgroup, False)
             worker.discard()
@@ -134,6 +159,9 @@ class Kubelets:
                 for container in worker.containers if worker.unready and worker.outcome is None else ():
                     if container.trouble:
                         waiting.setdefault((pod.top, container.name, container.trouble), []).append(pod)
+        for kubelet in self._kubelets:
+            for pod, why in kubelet.allocation.pending.items():
+                yield Stuck(f"resize of {pod}", pod.scheduled or 0.0, why or "its node does not answer")
         for (top, name, trouble), pods in waiting.items():
             where = f"pod {pods[0].name}" + (f" and {len(pods) - 1} more" if len(pods) > 1 else "")
             since = min(max(pod.ready_changed, pod.scheduled or 0.0) for pod in pods)

@@ -11,6 +11,7 @@ from ksim.engine.series import Series
 from ksim.results.columns import collect
 
 _MILLI = 1000
+_RESIZES = pl.List(pl.Struct({"time": pl.Float64, "cpu": pl.Float64, "memory": pl.Int64}))
 
 
 def series_table(series: Mapping[str, Series]) -> pl.LazyFrame:
@@ -31,6 +32,21 @@ def extended_requests(pods: pl.LazyFrame) -> list[str]:
     return [name.removesuffix("_request") for name in pods.collect_schema() if is_extended(name)]
 
 
+def with_earlier_requests(pods: pl.LazyFrame) -> pl.LazyFrame:
+    """Add a row for each resize. It ends then, and holds what the pod requested more before than after."""
+    if "resizes" not in (columns := pods.collect_schema()):
+        return pods
+    resizes = pods.drop_nulls("resizes").with_columns(pl.col("resizes").str.json_decode(_RESIZES))
+    field = pl.col("resizes").struct.field
+    rows = resizes.explode("resizes").with_columns(
+        *(pl.lit(0, columns[name]).alias(name) for name in columns if is_extended(name)),
+        ended=field("time"),
+        cpu_request=-field("cpu"),
+        memory_request=-field("memory"),
+    )
+    return pl.concat([pods.drop("resizes"), rows.drop("resizes")])
+
+
 def of_pods(pods: pl.LazyFrame, column: str) -> Series | None:
     """Return how many of these pods wait or run, or what they hold, at every instant."""
     resource, _, what = column.rpartition("_")
@@ -40,6 +56,7 @@ def of_pods(pods: pl.LazyFrame, column: str) -> Series | None:
     elif column != "running_pods":
         if f"{resource}_request" not in pods.collect_schema():
             return None
+        pods = with_earlier_requests(pods)
         start, amount = (
             pl.col("scheduled" if what == "requested" else "started"),
             pl.col(f"{resource}_request"),
@@ -49,7 +66,7 @@ def of_pods(pods: pl.LazyFrame, column: str) -> Series | None:
     spans = pods.select(
         start=start, stop=stop.fill_null(np.inf), amount=(amount.cast(pl.Float64) * scale).round()
     )
-    held = collect(spans.filter((pl.col("start") < pl.col("stop")) & (pl.col("amount") > 0)))
+    held = collect(spans.filter((pl.col("start") < pl.col("stop")) & (pl.col("amount") != 0)))
     steps = of_spans(held["start"].to_numpy(), held["stop"].to_numpy(), held["amount"].to_numpy())
     np.divide(steps.values, scale, out=steps.values)
     return steps

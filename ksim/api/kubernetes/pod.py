@@ -95,6 +95,11 @@ class Probe(Model):
         return value or cls.model_fields[info.field_name or ""].default
 
 
+class ContainerResizePolicy(Model):
+    resource_name: Literal["cpu", "memory"]
+    restart_policy: Literal["NotRequired", "RestartContainer"] = "NotRequired"
+
+
 class VolumeMount(Model):
     name: Text = ""
     read_only: bool = False
@@ -111,6 +116,7 @@ class Container(Model):
     startup_probe: Probe | None = None
     readiness_probe: Probe | None = None
     liveness_probe: Probe | None = None
+    resize_policy: tuple[ContainerResizePolicy, ...] = ()
     volume_mounts: tuple[VolumeMount, ...] = ()
 
     @field_validator("restart_policy")

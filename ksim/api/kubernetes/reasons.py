@@ -2,7 +2,7 @@
 
 _OF_KUBELET = """
     DeadlineExceeded Evicted NodeAffinity NodePorts OOMKilled Preempting TaintToleration
-    UnexpectedAdmissionError
+    NodeShutdown Terminated UnexpectedAdmissionError
 """
 _OF_FAILED_JOB = "BackoffLimitExceeded FailedIndexes MaxFailedIndexesExceeded PodFailurePolicy"
 _OUT_OF_ROOM = "OutOfcpu OutOfmemory OutOfpods OutOfephemeral-storage OutOfhugepages-2Mi OutOfhugepages-1Gi"
@@ -24,6 +24,7 @@ REASONS = {
         NodeNotReady NotTriggerScaleUp ProgressDeadlineExceeded RecreatingFailedPod RecreatingTerminatedPod
         Resumed ScaleDown ScaleDownEmpty ScaleDownFailed ScaleUpTimedOut ScaledUpGroup ScalingReplicaSet
         Killing NodeHasDiskPressure NodeHasNoDiskPressure Unhealthy
+        ResizeCompleted ResizeDeferred ResizeError ResizeInfeasible Shutdown
         Scheduled Stopped SuccessfulCreate SuccessfulDelete SuccessfulRescale TriggeredScaleUp
         FailedAttachVolume FailedGetExternalMetric FailedGetObjectMetric FailedGetPodsMetric
     """.split(),

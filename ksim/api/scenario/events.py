@@ -8,11 +8,12 @@ from ksim.api.base import KubeObject, Labels, StrictModel, Text
 from ksim.api.fields import FieldError, Parsed, quote
 from ksim.api.kubernetes.node import Taint
 from ksim.api.values.distributions import RandomDuration, RandomPeriod
+from ksim.api.values.quantity import ResourceList
 from ksim.api.values.units import Duration, Portion, PortionField, Reference
 
 Verb = Literal[
     "fail", "partition", "recover", "cordon", "uncordon", "drain", "add", "remove", "stockout",
-    "taint", "untaint", "label", "apply", "delete", "scale", "restart",
+    "taint", "untaint", "label", "apply", "delete", "scale", "restart", "shutdown", "unresponsive", "resize",
 ]  # fmt: skip
 
 # For each verb: the fields that it needs, and the others that it takes.
@@ -33,6 +34,9 @@ _FIELDS: dict[Verb, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "delete": (("target",), ("for_",)),
     "scale": (("target", "replicas"), ("for_",)),
     "restart": (("target",), ()),
+    "shutdown": (("nodes",), ("for_",)),
+    "unresponsive": (("target",), ("for_",)),
+    "resize": (("target", "resources"), ("container",)),
 }
 _TRIGGERS = ("at", "every", "after")
 
@@ -74,6 +78,13 @@ def _loaded(value: object) -> KubeObject:
     return value
 
 
+class Resources(StrictModel):
+    """The amounts that a `resize` changes."""
+
+    requests: ResourceList = Field(default_factory=dict)
+    limits: ResourceList = Field(default_factory=dict)
+
+
 class Event(StrictModel):
     """The loader validates `objects`, and moves the objects of `manifests` there."""
 
@@ -97,6 +108,8 @@ class Event(StrictModel):
     manifests: tuple[str, ...] = ()
     target: Reference | None = None
     replicas: NonNegativeInt | None = None
+    container: Text | None = None
+    resources: Resources | None = None
 
     @property
     def choice(self) -> NodeChoice:

@@ -44,11 +44,16 @@ class KubeletSettings(StrictModel):
     serialize_image_pulls: bool = True
     max_parallel_image_pulls: PositiveInt | None = None
     node_status_update_frequency: Period = 10.0
+    shutdown_grace_period: Duration = 0.0
+    shutdown_grace_period_critical_pods: Duration = 0.0
 
     @model_validator(mode="after")
     def _check_grace_periods(self) -> Self:
         if self.eviction_soft.keys() - self.eviction_soft_grace_period.keys():
             raise FieldError(("evictionSoft",), "a soft threshold needs its `evictionSoftGracePeriod`.")
+        if self.shutdown_grace_period_critical_pods > self.shutdown_grace_period:
+            message = "this is a part of `shutdownGracePeriod`. Lower it or raise that."
+            raise FieldError(("shutdownGracePeriodCriticalPods",), message)
         return self
 
 

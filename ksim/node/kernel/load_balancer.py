@@ -37,7 +37,7 @@ class LoadBalancer:
         self._changed = WorkQueue[Load](kernels.clock, self._bound, Phase.KUBELET)
 
     def set_backend(self, pod: PodCgroup, node: NodeCgroup, serves: bool) -> None:
-        if serves is (pod in self._members):
+        if serves is (pod in self._members) or not pod.program.loaded:
             return
         now = self._clock.now
         for container in pod.containers:

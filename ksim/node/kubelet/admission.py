@@ -9,7 +9,7 @@ from ksim.api.values.quantity import CPU, EPHEMERAL_STORAGE, GPU, MEMORY, PODS, 
 from ksim.cluster.records import Node, Pod
 from ksim.node.kubelet.pod_worker import PodWorker
 
-_CRITICAL_PRIORITY = 2_000_000_000
+CRITICAL_PRIORITY = 2_000_000_000
 _UNEXPECTED = "UnexpectedAdmissionError"
 
 Shortfall = dict[str, int]
@@ -23,7 +23,7 @@ class Rejection(NamedTuple):
 
 
 def is_critical(pod: Pod) -> bool:
-    return pod.priority >= _CRITICAL_PRIORITY or MIRROR in pod.template.rules.annotations
+    return pod.priority >= CRITICAL_PRIORITY or MIRROR in pod.template.rules.annotations
 
 
 def _request(pod: Pod, resource: str) -> int:

@@ -27,7 +27,7 @@ class Worker(Protocol):
     unready: int
     restarts: int
     answers_from: float
-    unresponsive: int
+    unresponsive: bool
 
     def record(self, reason: str, message: str) -> None: ...
     def note_use(self) -> None: ...

@@ -6,7 +6,9 @@ from ksim.api.kubernetes.workloads import MIRROR
 from ksim.cluster.records import Health, Pod
 from ksim.cluster.rules import NodeRules
 from ksim.engine.clock import Phase
+from ksim.node.kernel.load_balancer import LoadBalancer
 from ksim.node.kubelet import admission
+from ksim.node.kubelet.allocation import AllocationManager
 from ksim.node.kubelet.eviction import EvictionManager
 from ksim.node.kubelet.machine import Machine
 from ksim.node.kubelet.pod_worker import PodWorker
@@ -15,9 +17,18 @@ from ksim.node.kubelet.pod_worker import PodWorker
 class Kubelet:
     """It admits each pod that is bound to its node, and gives it a worker."""
 
-    __slots__ = ("_backlog", "_crashed", "_making_room", "eviction", "machine", "suited", "workers")
+    __slots__ = (
+        "_backlog",
+        "_crashed",
+        "_making_room",
+        "allocation",
+        "eviction",
+        "machine",
+        "suited",
+        "workers",
+    )
 
-    def __init__(self, machine: Machine, workers: dict[Pod, PodWorker]) -> None:
+    def __init__(self, machine: Machine, workers: dict[Pod, PodWorker], balancer: LoadBalancer) -> None:
         self.machine = machine
         self.workers = workers
         """In the order in which it took their pods on."""
@@ -27,6 +38,7 @@ class Kubelet:
         self._backlog: list[Pod] = []
         """Pods that it has not looked at, because it is cut off or is making room for a critical pod."""
         self._making_room = False
+        self.allocation = AllocationManager(workers, balancer)
         self.eviction = EvictionManager(machine, workers)
         machine.cgroup.on_memory, machine.on_write = self.eviction.watch_memory, self.eviction.watch_disk
 
@@ -55,6 +67,8 @@ class Kubelet:
         """Return why the pod is refused, or the pods that must stop first, or None if it can start."""
         pod, node = worker.pod, self.machine.node
         rules = pod.template.rules
+        if node.shutting_down:
+            return admission.Rejection("NodeShutdown", "Pod was rejected as the node is shutting down.")
         if self.eviction.conditions and (refusal := admission.under_pressure(pod, self.eviction.conditions)):
             return refusal
         short = None if fits else admission.shortfall(worker)
@@ -120,6 +134,7 @@ class Kubelet:
             if pod.ended is None:
                 worker.report()
         self.eviction.report()
+        self.allocation.retry_pending_resizes()
         self._catch_up()
 
     def _admit_again(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import inf
 
 from ksim.cluster.records import FAILED, PENDING, RUNNING, SUCCEEDED, Pod
-from ksim.cluster.size import Role
+from ksim.cluster.size import Role, Size
 from ksim.engine.clock import Phase, Timer
 from ksim.node.kernel.cgroup import ContainerCgroup, PodCgroup
 from ksim.node.kubelet.container import KILLED, TERMINATED, Container
@@ -55,7 +55,7 @@ class PodWorker(PodCgroup):
         self.timer: Timer | None = None
         self.pulled = 0
         """How many of its images are there."""
-        self.unresponsive = pod.top.unresponsive
+        self.unresponsive = machine.cluster.is_unresponsive(pod) if machine.cluster.unresponsive else False
         self.answers_from = 0.0
         self.apps_left, self.unready = program.apps, program.to_be_ready
         self.cpu_peak, self.over_cpu_limit = program.cpu_peak, program.over_cpu_limit
@@ -178,12 +178,42 @@ class PodWorker(PodCgroup):
         clock = self.machine.clock
         self.timer = clock.at(clock.now + _REJECTION_TAKES, PodWorker._kill_containers, self, Phase.KUBELET)
 
-    def set_unresponsive(self, events: int) -> None:
-        changed, self.unresponsive = bool(events) != bool(self.unresponsive), events
-        if changed and self.outcome is None:
+    # Changes
+
+    def note_responsiveness(self) -> None:
+        """An event has made its programs stop answering, or answer again."""
+        before, self.unresponsive = self.unresponsive, self.machine.cluster.is_unresponsive(self.pod)
+        if self.unresponsive is not before and self.outcome is None:
             for container in self.containers:
                 container.note_responsiveness()
             self.sync_pod()
+
+    def restarts_for(self, container: Container) -> list[str]:
+        """Return the resources that it takes a restart of this container to change."""
+        spec = self.pod.template.rules.spec
+        policies = (*spec.init_containers, *spec.containers)[container.program.place].resize_policy
+        return [policy.resource_name for policy in policies if policy.restart_policy == "RestartContainer"]
+
+    def resize(self, size: Size, program: PodProgram) -> None:
+        machine, now = self.machine, self.machine.clock.now
+        self.release_room()
+        self.size, self.program = size, program
+        self.cpu_peak, self.over_cpu_limit = program.cpu_peak, True  # One look lifts an old limit.
+        self.take_room()
+        for container, new in zip(self.containers, program.containers, strict=True):
+            old = container.program.spec
+            container.restart_log(machine.log, machine.cgroup.id, self.pod.top.id, now)
+            container.program, container.cpu = new, 0.0 if new.load else new.cpu
+            changed = [
+                (old.requests.get(name), old.limits.get(name))
+                != (new.spec.requests.get(name), new.spec.limits.get(name))
+                for name in self.restarts_for(container)
+            ]
+            if container.running and any(changed):
+                self.record("Killing", f"Container {container.name} resize requires restart")
+                container.kill(now + self.grace, now, now)
+        self.over_cpu_limit = program.over_cpu_limit
+        self.note_use()
 
     # Exits
 
