@@ -1,7 +1,7 @@
 """The shared state that every component watches and writes to."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any
 
@@ -50,6 +50,10 @@ class Cluster:
         self._notes = Notes()
         self.assumed: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
         """The subjects of each assumption, by its `what`, `source` and `change`."""
+        self.unresponsive: dict[Pod | Record[Any], None] = {}
+        """The pods and workloads whose programs do not answer."""
+        self.resize_validators: list[Callable[[Pod, Template], object]] = []
+        """They raise Forbidden if a pod may not take this size."""
         self.progress = 0
         """Grows when a pod is created or bound."""
         self.admission = Admission(self.store, scenario)
@@ -171,6 +175,12 @@ class Cluster:
             watch(pod)
         if (owner := pod.owner) is not None and owner.on_pod is not None:
             owner.on_pod(pod)
+
+    def is_unresponsive(self, pod: Pod) -> bool:
+        owner = pod.owner
+        while owner is not None and owner not in self.unresponsive:
+            owner = owner.owner
+        return owner is not None or pod in self.unresponsive
 
     def mark_unschedulable(self, pod: Pod) -> None:
         if not pod.unschedulable:

@@ -129,7 +129,7 @@ class Quotas:
         if not self._watching:
             self._watching = True
             cluster.admission.validators.append(self._admit_pod)
-            cluster.admission.resize_validators.append(self._admit_resize)
+            cluster.resize_validators.append(self._admit_resize)
             cluster.on.pod_created.append(self._charge)
             cluster.on.pod_updated.append(self._on_updated)
             cluster.on.pod_terminating.append(self._on_terminating)

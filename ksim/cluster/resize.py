@@ -1,8 +1,10 @@
 """The pod's `resize` subresource: what the API server allows, and what the scheduler counts meanwhile."""
 
+from ksim.api.kubernetes.policy import LimitRange
 from ksim.api.scenario.events import Resources
 from ksim.api.values.quantity import CPU, MEMORY
 from ksim.cluster.apiserver.errors import Forbidden
+from ksim.cluster.apiserver.limit_ranger import apply_limits
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod
 from ksim.cluster.size import Role, Size
@@ -13,7 +15,9 @@ def resize(cluster: Cluster, pod: Pod, container: str | None, resources: Resourc
     """Ask for other resources for a container, or else for each app container. It may raise Forbidden."""
     counted = pod.template.size
     desired = _resized(pod.resize or counted, container, resources)
-    for validate in cluster.admission.resize_validators:
+    ranges = (record.obj for record in cluster.store.all(LimitRange) if record.namespace == pod.namespace)
+    apply_limits(desired, [item for limit_range in ranges for item in limit_range.spec.limits])
+    for validate in cluster.resize_validators:
         validate(pod, Template(pod.template.rules, desired))
     if pod.node is None:
         cluster.update_pod(pod, Template(pod.template.rules, desired))

@@ -48,6 +48,10 @@ class Watches:
     """
     pod_updated: list[Callable[[Pod, Template], object]] = field(default_factory=list)
     """Its template changed. The old one comes along."""
+    pod_resized: PodWatchers = field(default_factory=list)
+    """It asks for other resources, in `pod.resize`."""
+    pod_answers: PodWatchers = field(default_factory=list)
+    """Its programs may have stopped answering, or answer again."""
     pod_terminating: PodWatchers = field(default_factory=list)
     """It got its deletion timestamp, or a shorter grace period."""
     pod_ended: PodWatchers = field(default_factory=list)
@@ -61,6 +65,8 @@ class Watches:
     node_changed: list[Callable[[Node, NodeBefore], object]] = field(default_factory=list)
     node_health: NodeWatchers = field(default_factory=list)
     """`node.health` changed. The control plane finds out only through heartbeats."""
+    node_shutdown: NodeWatchers = field(default_factory=list)
+    """`node.shutting_down` was set."""
     node_removed: NodeWatchers = field(default_factory=list)
 
     desired: list[Callable[[TopOwner], object]] = field(default_factory=list)

@@ -104,7 +104,9 @@ class NodeLifecycleController:
             self._overdue_at.pop(node, None)
             self._back_since[node] = self._clock.now
             self._heard[node] = None
-        elif node not in self._overdue_at and (node.ready == "True" or node in self._heard):
+        elif node not in self._overdue_at and (
+            node.ready == "True" or node in self._heard or node.shutting_down
+        ):
             self._overdue_at[node] = self._overdue_after(self._last_heartbeat(node))
         self._on_changed(node)
 

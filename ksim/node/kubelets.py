@@ -30,9 +30,9 @@ class Kubelets:
         self._pools = {pool.name: pool for pool in spec.node_pools}
         self._registry = None if spec.images == Images() else Registry(cluster)
         self._balancer = LoadBalancer(self._kernels)
-        self._kubelets: list[Kubelet] = []
-        """By node id."""
-        self.meter = Meter(self._kubelets, self._kernels, programs)
+        self._kubelets: dict[Node | None, Kubelet] = {}
+        """Until a node is removed and its pods are gone."""
+        self.meter = Meter(cluster, self._kubelets, self._kernels, programs)
         self._bound: list[Pod] = []
         self._resumed: list[Pod] = []
         self._waker = Waker(clock, Phase.KUBELET, self._add_pods, self._describe)
@@ -70,25 +70,27 @@ class Kubelets:
         machine = Machine(self._cluster, self._programs, self._kernels, node, cgroup)
         if self._registry is not None:
             machine.images = ImageManager(self._cluster, node, self._registry)
-        self._kubelets.append(Kubelet(machine, workers, self._balancer))
+        self._kubelets[node] = Kubelet(machine, workers, self._balancer)
         if node.health is not Health.UP:
             self._on_health(node)
 
     def _on_node_changed(self, node: Node, before: NodeBefore) -> None:
-        kubelet = self._kubelets[node.id]
+        kubelet = self._kubelets[node]
         kubelet.suited.clear()
         if node.allocatable != before.allocatable:
             kubelet.machine.note_allocatable(before.allocatable)
             kubelet.machine.cgroup.resize(self._capacity(node))
 
     def _on_health(self, node: Node) -> None:
-        kubelet = self._kubelets[node.id]
-        kubelet.note_health()
-        self._changed.add(kubelet)
+        if kubelet := self._kubelets.get(node):
+            kubelet.note_health()
+            self._changed.add(kubelet)
+            if node.removed is not None and not kubelet.workers:
+                del self._kubelets[node]
 
     def _shut_down(self, node: Node) -> None:
-        kubelet = self._kubelets[node.id]
-        NodeShutdown(kubelet.machine, kubelet.workers).start()
+        if kubelet := self._kubelets.get(node):
+            NodeShutdown(kubelet.machine, kubelet.workers).start()
 
     # Pods
 
@@ -101,15 +103,15 @@ class Kubelets:
         if self._resumed:
             self._resume_pods()
         for pod in pods:
-            if pod.node is not None and pod.ended is None:
-                self._kubelets[pod.node.id].handle_pod_addition(pod)
+            if pod.ended is None and (kubelet := self._kubelets.get(pod.node)):
+                kubelet.handle_pod_addition(pod)
 
     def _resume_pods(self) -> None:
         """What a dump shows as running was there first."""
         pods, self._resumed = self._resumed, []
         for pod in pods:
-            if pod.node is not None and pod.ended is None:
-                self._kubelets[pod.node.id].handle_pod_addition(pod)
+            if pod.ended is None and (kubelet := self._kubelets.get(pod.node)):
+                kubelet.handle_pod_addition(pod)
                 self._balance(pod)
 
     def _sync_pod(self, pod: Pod) -> None:
@@ -121,28 +123,27 @@ class Kubelets:
             worker.note_responsiveness()
 
     def _on_resized(self, pod: Pod) -> None:
-        if pod.node is not None:
-            allocation = self._kubelets[pod.node.id].allocation
-            allocation.pending.setdefault(pod, "")
-            self._resizing.add(allocation)
+        if kubelet := self._kubelets.get(pod.node):
+            kubelet.allocation.pending.setdefault(pod, "")
+            self._resizing.add(kubelet.allocation)
 
     def _on_terminating(self, pod: Pod) -> None:
         if pod.grace:
             self._deleted.add(pod)
 
     def _terminate(self, pod: Pod) -> None:
-        if pod.node is not None and pod.ended is None:
-            self._kubelets[pod.node.id].terminate(pod)
+        if pod.ended is None and (kubelet := self._kubelets.get(pod.node)):
+            kubelet.terminate(pod)
 
     def _on_ended(self, pod: Pod) -> None:
-        if pod.node is not None and (
-            worker := (kubelet := self._kubelets[pod.node.id]).workers.pop(pod, None)
-        ):
+        if (kubelet := self._kubelets.get(pod.node)) and (worker := kubelet.workers.pop(pod, None)):
             if kubelet.allocation.pending:
                 self._resizing.add(kubelet.allocation)
             if worker.program.loaded:
                 self._balancer.set_backend(worker, worker.machine.cgroup, False)
             worker.discard()
+            if not kubelet.workers and kubelet.machine.node.removed is not None:
+                del self._kubelets[pod.node]
 
     def _watch_readiness(self) -> None:
         self._cluster.on.pod_ready.append(self._balance)
@@ -154,12 +155,12 @@ class Kubelets:
 
     def _stuck(self) -> Iterator[Stuck]:
         waiting: dict[tuple[TopOwner, str, str], list[Pod]] = {}
-        for kubelet in self._kubelets:
+        for kubelet in self._kubelets.values():
             for pod, worker in kubelet.workers.items() if kubelet.machine.powered else ():
                 for container in worker.containers if worker.unready and worker.outcome is None else ():
                     if container.trouble:
                         waiting.setdefault((pod.top, container.name, container.trouble), []).append(pod)
-        for kubelet in self._kubelets:
+        for kubelet in self._kubelets.values():
             for pod, why in kubelet.allocation.pending.items():
                 yield Stuck(f"resize of {pod}", pod.scheduled or 0.0, why or "its node does not answer")
         for (top, name, trouble), pods in waiting.items():

@@ -1,14 +1,15 @@
 """What containers use, now and so far. Asking changes nothing."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ksim.api.values.quantity import CPU
+from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Trend, Use
-from ksim.cluster.records import Pod, TopOwner
+from ksim.cluster.records import Node, Pod, TopOwner
 from ksim.engine.draws import Floats
 from ksim.engine.series import Series
 from ksim.node.kernel.node_cgroup import Kernels
@@ -44,12 +45,12 @@ def _by_owner(rows: Floats) -> Iterator[tuple[int, Floats]]:
 class Reading:
     """The log with the running containers added, at one moment."""
 
-    def __init__(self, kubelets: Sequence[Kubelet], log: UseLog, now: float) -> None:
+    def __init__(self, kubelets: Iterable[Kubelet], log: UseLog, now: float) -> None:
         self.now, live = now, UseLog()
-        for node, kubelet in enumerate(kubelets):
+        for kubelet in kubelets:
             for pod, worker in kubelet.workers.items():
                 for container in worker.running:
-                    container.log_use(live, node, pod.top.id, now + _BEYOND)
+                    container.log_use(live, kubelet.machine.node.id, pod.top.id, now + _BEYOND)
         uses = dict.fromkeys([*log.curved, *live.curved])
         curved = {use: _table(log.curved.get(use), live.curved[use]) for use in uses}
         self.rows = Rows(_table(log.flat, live.flat), _table(log.short, live.short), curved)
@@ -97,20 +98,19 @@ def _unserved(rows: Rows) -> Pieces:
 class Meter:
     """Implements `cluster.protocols.Meter`."""
 
-    def __init__(self, kubelets: Sequence[Kubelet], kernels: Kernels, programs: Programs) -> None:
-        self._kubelets, self._log, self._clock, self._programs = (
-            kubelets,
-            kernels.log,
-            kernels.clock,
-            programs,
-        )
+    def __init__(
+        self, cluster: Cluster, kubelets: Mapping[Node | None, Kubelet], kernels: Kernels, programs: Programs
+    ) -> None:
+        self._nodes, self._clock, self._kubelets = cluster.all_nodes, cluster.clock, kubelets
+        self._log, self._programs = kernels.log, programs
         self._latest: Reading | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_latest": None}
 
     def worker(self, pod: Pod) -> PodWorker | None:
-        return None if pod.node is None else self._kubelets[pod.node.id].workers.get(pod)
+        kubelet = self._kubelets.get(pod.node)
+        return kubelet.workers.get(pod) if kubelet else None
 
     def use(self, pod: Pod) -> Mapping[str, Use]:
         worker, now = self.worker(pod), self._clock.now
@@ -139,7 +139,7 @@ class Meter:
         self._latest = None
 
     def _reading(self) -> Reading:
-        self._latest = self._latest or Reading(self._kubelets, self._log, self._clock.now)
+        self._latest = self._latest or Reading(self._kubelets.values(), self._log, self._clock.now)
         return self._latest
 
     def of_cluster(self, resource: str) -> Series:
@@ -162,7 +162,7 @@ class Meter:
 
     def of_nodes(self, resource: str, edges: Floats) -> Floats:
         reading = self._reading()
-        rows, table = reading.rows, np.zeros((len(self._kubelets), max(len(edges) - 1, 0)))
+        rows, table = reading.rows, np.zeros((len(self._nodes), max(len(edges) - 1, 0)))
         if not table.size:
             return table
         edges = np.minimum(edges, reading.now)

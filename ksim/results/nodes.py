@@ -17,7 +17,7 @@ from ksim.engine.draws import Floats
 from ksim.engine.history import History
 from ksim.engine.series import Series
 from ksim.results.columns import collect
-from ksim.results.series import extended_requests, of_spans
+from ksim.results.series import extended_requests, of_spans, with_earlier_requests
 from ksim.results.statistics import Window
 
 _MOST_CELLS = 120_000
@@ -157,11 +157,15 @@ def _edges(end: float, nodes: int, window: Window) -> Floats:
 
 
 def _requested(pods: pl.LazyFrame, resource: str, edges: Floats, added: Floats, left: Floats) -> Floats:
-    spans = pods.filter(pl.col("node_id") >= 0).select(
-        "node_id",
-        "scheduled",
-        pl.col("ended").fill_null(math.inf),
-        pl.col(f"{resource}_request").cast(pl.Float64),
+    spans = (
+        with_earlier_requests(pods)
+        .filter(pl.col("node_id") >= 0)
+        .select(
+            "node_id",
+            "scheduled",
+            pl.col("ended").fill_null(math.inf),
+            pl.col(f"{resource}_request").cast(pl.Float64),
+        )
     )
     total = np.zeros((len(added), len(edges) - 1))
     for part in collect(spans).iter_slices(250_000):

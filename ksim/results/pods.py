@@ -1,5 +1,7 @@
 """The `pods` table."""
 
+import json
+
 import polars as pl
 
 from ksim.api.values.quantity import GPU, is_extended
@@ -9,6 +11,7 @@ from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Pod, TopOwner
 from ksim.cluster.rules import Rules
 from ksim.cluster.size import Size
+from ksim.cluster.template import Template
 from ksim.results.columns import BATCH, FEW, NEVER, Codes, Narrow, Rows, Schema, decode, seconds_between
 
 _NUMBERS = (
@@ -51,9 +54,17 @@ class PodLog:
         self._prebound: list[int] = []
         self._earlier_restarts: dict[int, int] = {}
         """By uid: those that a dump's pod had before the run."""
+        self._resizes: dict[int, list[dict[str, float]]] = {}
         self._removed: list[Pod] = []
         cluster.on.pod_prebound.append(self._on_prebound)
+        cluster.on.pod_updated.append(self._on_updated)
         cluster.on.pod_removed.append(self._on_removed)
+
+    def _on_updated(self, pod: Pod, before: Template) -> None:
+        cpu, memory = pod.template.size.cpu - before.size.cpu, pod.template.size.memory - before.size.memory
+        if (cpu or memory) and pod.node is not None:
+            change = {"time": self._cluster.clock.now, "cpu": cpu / 1000, "memory": memory}
+            self._resizes.setdefault(pod.uid, []).append(change)
 
     def _on_prebound(self, pod: Pod) -> None:
         self._prebound.append(pod.uid)
@@ -127,4 +138,6 @@ class PodLog:
         derived["pending_seconds"] = seconds_between(pl.col("created"), placed)
         derived["prebound"] = pl.col("uid").is_in(pl.Series(self._prebound, dtype=pl.UInt32).implode())
         derived |= decode("traits", self._traits.by_code(), _TRAITS) | fates | places | requests
-        return Narrow(rows.frame(), derived, [*_COLUMNS, *requests])
+        if resizes := {uid: json.dumps(changes) for uid, changes in self._resizes.items()}:
+            derived["resizes"] = pl.col("uid").replace_strict(resizes, default=None, return_dtype=pl.String)
+        return Narrow(rows.frame(), derived, [*_COLUMNS, *requests, *(["resizes"] if resizes else [])])

@@ -65,7 +65,7 @@ def test_a_startup_probe_saves_it_if_it_waits_long_enough(tries, restarts):
 
 @pytest.mark.parametrize(
     ("seconds", "ready"),
-    [(100, [(0, 1), (130 + 2, 0), (210, 1)]), (24, [(0, 1)]), (26, [(0, 1), (132, 0), (140, 1)])],
+    [(100, [(0, 1), (130 + 2, 0), (210, 1)]), (24, [(0, 1)]), (30, [(0, 1), (132, 0), (140, 1)])],
 )
 def test_three_probes_in_a_row_must_time_out(seconds, ready):
     result = probed(events=[silence(105, seconds)], readiness={"timeoutSeconds": 2})

@@ -23,6 +23,8 @@ _MADE_BY = {
     "Job": ("CronJob",),
     "ReplicaSet": ("Deployment",),
 }
+_WITH_PODS = ("Pod", *_MADE_BY["Pod"])
+_TARGETS = {"scale": SCALABLE, "restart": RESTARTABLE, "unresponsive": _WITH_PODS, "resize": _WITH_PODS}
 
 
 class EventChecker:
@@ -138,11 +140,11 @@ class EventChecker:
 
     @staticmethod
     def _check_kind(event: Event, target: ObjectRef) -> None:
-        kinds = {"scale": SCALABLE, "restart": RESTARTABLE}.get(event.do)
+        kinds = _TARGETS.get(event.do)
         if kinds is not None and target.kind not in kinds:
             message = f"`{event.do}` does not work on the kind {target.kind!r}. {suggest(target.kind, kinds)}"
             raise FieldError(("target",), message)
-        if event.for_ is not None and target.kind in ("Pod", "Node"):
+        if event.for_ is not None and event.do == "delete" and target.kind in ("Pod", "Node"):
             advice = "Use `do: remove`." if target.kind == "Node" else "Use `do: apply` in a second event."
             raise FieldError(("for",), f"this cannot bring a deleted {target.kind} back. {advice}")
 

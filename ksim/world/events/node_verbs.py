@@ -74,13 +74,28 @@ class NodeVerbs:
     def partition(self, occurrence: Occurrence) -> None:
         self._break(occurrence, Health.PARTITIONED)
 
-    def _break(self, occurrence: Occurrence, fault: Health) -> None:
+    def shutdown(self, occurrence: Occurrence) -> None:
+        graceful = self._cluster.scenario.spec.kubelet.shutdown_grace_period > 0
+        if not graceful:
+            what = "A node that shuts down does not stop its pods first"
+            change = "kubelet: {shutdownGracePeriod: 30s, shutdownGracePeriodCriticalPods: 10s}"
+            self._cluster.assume(what, "upstream's default", change)
+        self._break(occurrence, Health.FAILED, graceful=graceful)
+
+    def _break(self, occurrence: Occurrence, fault: Health, *, graceful: bool = False) -> None:
         choice = occurrence.event.choice
         if choice.whole_zone:
             self._set_outage(choice.zone, True, occurrence.undos)
             if not any(node.zone == choice.zone for node in self._cluster.nodes.values()):
                 return
         for node in choose(occurrence, lambda node: node.health is Health.UP):
+            if graceful and node.health is Health.UP and not node.shutting_down:
+                node.shutting_down = True
+                for watch in self._cluster.on.node_shutdown:
+                    watch(node)
+            elif not graceful and fault is Health.FAILED and node.shutting_down:
+                self._cluster.set_health(node, fault)
+                node.shutting_down = False
             self._set_fault(node, fault, True, occurrence.undos)
 
     def recover(self, occurrence: Occurrence) -> None:
@@ -158,7 +173,8 @@ class NodeVerbs:
             self._faults[node, fault] = None
         else:
             self._faults.pop((node, fault), None)
-        if node.removed is None:
+            node.shutting_down = node.shutting_down and fault is not Health.FAILED
+        if node.removed is None and not node.shutting_down:  # Else its kubelet switches it off.
             left = (other for other in (Health.FAILED, Health.PARTITIONED) if (node, other) in self._faults)
             self._cluster.set_health(node, next(left, Health.UP))
 

@@ -35,6 +35,16 @@ def find_targets(cluster: Cluster, target: ObjectRef) -> list[Record[Any]] | lis
     return found or cluster.store.find(target.kind, target.namespace, target.name)
 
 
+def find_target(occurrence: Occurrence) -> Record[Any] | Pod | None:
+    target = occurrence.event.target
+    assert target is not None
+    found = find_targets(occurrence.cluster, target)
+    if len(found) != 1:
+        occurrence.skip(f"{target} was in several namespaces" if found else f"there was no {target}")
+        return None
+    return found[0]
+
+
 class ObjectVerbs:
     """The verbs that act on objects. Each `_write` method is a `Setting`."""
 
@@ -112,7 +122,7 @@ class ObjectVerbs:
             self._delete_namespace(occurrence, target.name)
         elif target.kind == "Node" and target.name in self._cluster.nodes:
             self._cloud.terminate(self._cluster.nodes[target.name])
-        elif isinstance(found := self._find(occurrence), Pod):
+        elif isinstance(found := find_target(occurrence), Pod):
             self._cluster.delete_pod(found, reason="Deleted")
         elif found is not None:
             self._set_object(found.obj, None, occurrence.undos)
@@ -127,26 +137,17 @@ class ObjectVerbs:
             cluster.delete_pod(pod, reason="Deleted")
 
     def scale(self, occurrence: Occurrence) -> None:
-        if isinstance(record := self._find(occurrence), Record):
+        if isinstance(record := find_target(occurrence), Record):
             self._set_replicas(record.obj, occurrence.event.replicas, occurrence.undos)
 
     def restart(self, occurrence: Occurrence) -> None:
-        if isinstance(record := self._find(occurrence), Record):
+        if isinstance(record := find_target(occurrence), Record):
             if getattr(record.obj.spec, "paused", False):
                 occurrence.refuse(f"{record} is paused")
             else:
                 old, new = record.obj.template_digest, restarted(record.obj, occurrence.clock.now)
                 self._before_restart[new.template_digest] = self._before_restart.get(old, old)
                 self._cluster.store.apply(new)
-
-    def _find(self, occurrence: Occurrence) -> Record[Any] | Pod | None:
-        target = occurrence.event.target
-        assert target is not None
-        found = find_targets(self._cluster, target)
-        if len(found) != 1:
-            occurrence.skip(f"{target} was in several namespaces" if found else f"there was no {target}")
-            return None
-        return found[0]
 
     def _stored(self, like: KubeObject) -> Record[Any] | None:
         return self._cluster.store.get(type(like), like.namespace, like.name)

@@ -16,6 +16,7 @@ from ksim.world.events.node_verbs import NodeVerbs
 from ksim.world.events.object_verbs import ObjectVerbs
 from ksim.world.events.occurrence import Occurrence
 from ksim.world.events.overrides import Overrides, Undos
+from ksim.world.events.pod_verbs import PodVerbs
 
 
 @dataclass(slots=True, eq=False)
@@ -42,6 +43,7 @@ class Player:
             ObjectVerbs(cluster, cloud, overrides, nodes),
             Maintenance(cluster, cloud, nodes),
         )
+        pods = PodVerbs(cluster, overrides)
         self._verbs: dict[Verb, Callable[[Occurrence], None]] = {
             "fail": nodes.fail,
             "partition": nodes.partition,
@@ -57,6 +59,9 @@ class Player:
             "delete": objects.delete,
             "scale": objects.scale,
             "restart": objects.restart,
+            "shutdown": nodes.shutdown,
+            "unresponsive": pods.unresponsive,
+            "resize": pods.resize,
         }
         self._slow_verbs: dict[Verb, Callable[[Occurrence], None]] = {
             "drain": maintenance.drain,
