@@ -1,4 +1,4 @@
-"""Graceful node shutdown: ordinary pods are stopped first, then the critical ones, and then the power goes."""
+"""Graceful node shutdown: ordinary pods are stopped first, then critical ones, and then the power goes."""
 
 from collections.abc import Mapping
 
