@@ -7,6 +7,7 @@ through the whole cluster. Here each mutable object is first written empty, and 
 import io
 import itertools
 import pickle
+import sys
 from collections.abc import Callable
 from enum import Enum
 from functools import cache
@@ -20,6 +21,7 @@ from ksim.api.errors import SimulationError
 from ksim.api.kubernetes.annotations import Annotations
 from ksim.api.notes import Notes
 from ksim.engine.history import Immutable
+from ksim.scheduler.profiles.registry import PluginFile
 
 T = TypeVar("T")
 _ALIAS = type(SupportsAbs[int])
@@ -153,6 +155,10 @@ class _Pickler(pickle.Pickler):
         if copying is _Copying.SHARED and self._shared is not None:
             self._shared.append(obj)
             return _shared, (len(self._shared) - 1,)
+        if isinstance(obj, type | FunctionType):
+            module = sys.modules.get(obj.__module__)
+            if isinstance(module, PluginFile) and "<" not in obj.__qualname__:
+                return attrgetter(obj.__qualname__), (module,)
         return NotImplemented
 
 

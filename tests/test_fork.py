@@ -130,8 +130,16 @@ def test_a_large_cluster_needs_no_deep_recursion():
     assert unpickled(simulation.fork()).result().pods["node"].n_unique() == 400
 
 
-def test_another_process_plays_a_pickle_on():
-    simulation = paused(ksim.load(STORIES["drain"]), 95)
+def test_another_process_plays_a_pickle_on_without_the_plugins_file(tmp_path):
+    plugin = tmp_path / "picky.py"
+    plugin.write_text(
+        "import ksim\n"
+        "class Picky(ksim.Plugin):\n"
+        "    def filter(self, pod, node):\n"
+        "        return 'not this one' if node.name == 'main-3' else None\n"
+    )
+    simulation = paused(ksim.load(STORIES["drain"]), 95, plugins=[plugin])
+    plugin.unlink()
     code = (
         "import pickle, sys; run = pickle.load(sys.stdin.buffer); run.run(); print(run.result().pods.rows())"
     )

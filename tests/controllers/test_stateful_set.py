@@ -121,3 +121,13 @@ def test_a_claim_ties_its_ordinal_to_a_zone_for_as_long_as_it_is_kept(policy, le
     result = play(one, nodePools=nodes, events=[leave, *swap, applied(300, one)])
 
     assert result.pods.sort("created")["node"].to_list() == ["first-0", "second-0" if moves else None]
+
+
+def test_an_unready_pod_is_not_scaled_away_while_a_lower_one_is_unready_too():
+    pools = [pool(count=3, cpu=1)]
+    hosts = dict(play(db(), nodePools=pools).pods.select("name", "node").rows())
+    cuts = [{"at": 100, "do": "partition", "nodes": hosts[name], "for": 200} for name in ("db-1", "db-2")]
+
+    result = play(db(), nodePools=pools, events=[*cuts, scale(200, DB, 1)])
+
+    assert lives(result, "terminating") == [("db-2", 300), ("db-1", 303)]

@@ -142,3 +142,8 @@ def test_an_upgrade_replaces_every_node_and_never_breaks_the_budget(parallel, su
     assert (
         min(ready for time, ready in result.workloads.select("time", "ready").rows() if time > 7) >= 7 - away
     )
+
+
+def test_a_bare_pod_that_has_finished_needs_no_force():
+    result = drained(pod("done"), behaviors=[{"runtime": 10}])
+    assert (action(result)["outcome"], action(result)["finished"]) == ("done", 100)

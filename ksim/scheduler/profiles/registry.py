@@ -72,12 +72,7 @@ class Registry:
         except OSError as error:
             raise InputError(f"{path}: cannot read the plugin: {error.strerror}.") from None
         digest = hashlib.sha256(code).hexdigest()
-        module = sys.modules[f"ksim_plugin_{digest[:16]}"] = ModuleType(f"ksim_plugin_{digest[:16]}")
-        module.__file__ = str(path)
-        try:
-            exec(compile(code, path, "exec"), vars(module))
-        except (Exception, SystemExit) as error:
-            raise InputError(f"{path}: loading the plugin {raised(error)}") from error
+        module = PluginFile(code, path)
         found = [
             value
             for name, value in vars(module).items()
@@ -87,6 +82,22 @@ class Registry:
             raise InputError(f"{path}: it defines no plugin. Write a class that derives from ksim.Plugin.")
         for plugin in found:
             self._add(_checked(plugin), digest)
+
+
+class PluginFile(ModuleType):
+    """The module that a file of plugins makes. Its pickle holds the code, since no worker can import it."""
+
+    def __init__(self, code: bytes, path: Path) -> None:
+        super().__init__(f"ksim_plugin_{hashlib.sha256(code).hexdigest()[:16]}")
+        self.__file__, self.__code = str(path), code
+        sys.modules[self.__name__] = self
+        try:
+            exec(compile(code, path, "exec"), vars(self))
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{path}: loading the plugin {raised(error)}") from error
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return PluginFile, (self.__code, Path(str(self.__file__)))
 
 
 def _is_plugin(value: object) -> bool:

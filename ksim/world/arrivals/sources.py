@@ -11,8 +11,9 @@ from ksim.cluster.apiserver.admission import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Stuck, Work
 from ksim.cluster.template import Template
+from ksim.engine.history import Sealed
 from ksim.world.arrivals.submitter import Submitter, create_together
-from ksim.world.arrivals.templates import DrawnTemplates, Memo, TraceTemplates, Values, draw_values
+from ksim.world.arrivals.templates import DrawnTemplates, Memo, TraceTemplates, draw_values
 from ksim.world.arrivals.times import ArrivalTimes
 from ksim.world.arrivals.trace_jobs import gang_sizes, sampled, split
 
@@ -200,7 +201,8 @@ class _JobSource(_Source):
         super().__init__(cluster, stream, template.typical.namespace)
         self._written = template
         self._job = Memo(template.build)
-        self._values: list[Values] = []
+        self._block = Sealed([])
+        """What each arrival of the block puts into the template's holes."""
         if stream.resubmit:
             cluster.warn(
                 f"{cluster.scenario.locate(('arrivals', stream.name, 'resubmit'))}: this is for bare pods. "
@@ -208,10 +210,10 @@ class _JobSource(_Source):
             )
 
     def _draw(self, count: int) -> None:
-        self._values = draw_values(self._cluster, self.name, self._written, self._first, count)
+        self._block = Sealed(draw_values(self._cluster, self.name, self._written, self._first, count))
 
     def _arrive(self, row: int) -> None:
-        index, job = self._first + row, self._job[self._values[row]]
+        index, job = self._first + row, self._job[self._block.value[row]]
         name = f"{self.name}-{index}"
         if self._cluster.store.get(type(job), self.namespace, name) is not None:
             self._cluster.record(self, "FailedCreate", f'Error creating: jobs.batch "{name}" already exists')
