@@ -59,6 +59,8 @@ def loads(data: bytes, shared: list[object] | None = None) -> Any:
 
 
 class _Copying(Enum):
+    """How the instances of a class are copied, and why."""
+
     SHARED = "it never changes"
     IN_ROUNDS = "it is known by its identity, so it can be a key while it is still empty"
     BY_SLOTS = "the same, but quicker: it is one of ksim's, and is nothing but its slots"
@@ -119,6 +121,8 @@ def _shared(index: int) -> object:
 
 
 class _Pickler(pickle.Pickler):
+    """Leaves the attributes of mutable objects in `unfilled` and `slotted`, for the next round."""
+
     def __init__(self, file: io.BytesIO, shared: list[object] | None) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._shared = shared
@@ -140,14 +144,18 @@ class _Pickler(pickle.Pickler):
         if kind is _Filling:
             self.filling = obj.target
             return _same, (obj.target,), obj.state
-        if kind is _ALIAS:  # `WorkQueue[Pod](...)` notes its alias on the instance
-            return _same, (obj.__origin__,)
         if copying is _Copying.IN_ROUNDS:
             if isinstance(obj, simpy.Event):
                 raise SimulationError(_OWN_PROCESS)
             make, arguments, state, *_ = obj.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
             self.unfilled.append(_Filling(obj, state))
             return make, arguments
+        return self._reduce_whole(obj, copying)
+
+    def _reduce_whole(self, obj: Any, copying: _Copying) -> Any:
+        kind = type(obj)
+        if kind is _ALIAS:  # `WorkQueue[Pod](...)` notes its alias on the instance
+            return _same, (obj.__origin__,)
         if kind is itertools.count:  # which Python 3.14 no longer pickles
             return kind, (int(repr(obj)[len("count(") : -1]),)
         if kind is FunctionType and obj.__closure__ is None and obj is not _shared:
@@ -163,6 +171,8 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
+    """Looks up the shared objects by their place in a list."""
+
     def __init__(self, data: bytes, shared: list[object]) -> None:
         super().__init__(io.BytesIO(data))
         self._shared = shared

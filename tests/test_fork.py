@@ -116,9 +116,9 @@ def test_a_fork_does_not_copy_the_history():
         return peak
 
     given = stream(
-        duration="5h", events=[{"every": "5m", "do": "cordon", "nodes": {"count": 2}, "for": "1m"}]
+        duration="90m", events=[{"every": "5m", "do": "cordon", "nodes": {"count": 2}, "for": "1m"}]
     )
-    early, late = paused(given, "30m"), paused(given, "5h")
+    early, late = paused(given, "10m"), paused(given, "90m")
     assert allocated(late) < 2 * allocated(early)
     assert outcome(late.fork()) == outcome(ksim.Simulation(given))
 

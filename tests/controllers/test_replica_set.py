@@ -116,3 +116,11 @@ def test_crowding_is_counted_anew_for_each_scale_down():
         "a-2",
         "b-1",
     ]
+
+
+def test_a_new_template_is_for_new_pods_only():
+    before, after = (workload("ReplicaSet", "web", template(cpu), replicas=cpu) for cpu in (1, 2))
+
+    result = run(before, nodePools=[pool()], events=[applied(10, after)])
+
+    assert result.pods.select("created", "cpu_request", "ended").rows() == [(0, 1, None), (10, 2, None)]
