@@ -54,7 +54,7 @@ def loads(data: bytes, shared: list[object] | None = None) -> Any:
     state = unpickler.load()
     while (batch := unpickler.load()) is not None:
         for obj, values in batch[0]:
-            _slot_writer(type(obj))(obj, values)
+            _slot_writer(obj.__class__)(obj, values)
     return state
 
 
