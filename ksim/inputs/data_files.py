@@ -15,9 +15,10 @@ from ksim.api.fields import FieldPath, checked_map
 from ksim.api.kubernetes.node import Node
 from ksim.api.notes import Notes
 from ksim.api.scenario.behaviors import is_multiple, parse_multiple
-from ksim.api.scenario.data import TraceJobs, TraceNode, UsageSeries
+from ksim.api.scenario.data import TraceJobs, TraceNode
 from ksim.api.scenario.spec import ScenarioSpec
 from ksim.api.scenario.templates import Tree
+from ksim.api.scenario.usage import UsageSeries
 from ksim.api.values.curves import CURVE_FORMS
 from ksim.api.values.units import (
     SECONDS_PER,
@@ -31,6 +32,7 @@ from ksim.api.values.units import (
 from ksim.inputs.compose.objects import Loaded
 from ksim.inputs.data import pod_usage
 from ksim.inputs.data.dates import FileClock
+from ksim.inputs.data.prometheus import Replies
 from ksim.inputs.data.series import USAGE_COLUMNS, read_curve, read_usage
 from ksim.inputs.data.tables import Table
 from ksim.inputs.read import trees
@@ -52,7 +54,7 @@ def _parse_use(value: object) -> float:
 _CURVE_FIELDS: tuple[tuple[str, str, Callable[[object], float]], ...] = (
     ("arrivals", "rate", parse_rate),
     ("externalMetrics", "value", parse_size),
-    *(("behaviors", field, _parse_use) for field in ("cpu", "memory", "load")),
+    *(("behaviors", field, _parse_use) for field in ("cpu", "memory", "ephemeralStorage", "load")),
 )
 
 
@@ -72,14 +74,17 @@ class DataFiles:
         self._disk = disk
         self._notes = notes
         self._tables: dict[FieldPath, Table] = {}
+        self._replies: Replies | None = None
         self._clock = FileClock()
         if (start := scenario.tree.get("startTime")) is not None:
             with scenario.blamed("startTime"):
                 self._clock.origin = TypeAdapter(Timestamp).validate_python(start)
 
     def saved(self) -> dict[FieldPath, bytes]:
-        """Return CSV that gives the same run and holds only what was read, by the field that names it."""
-        return {field: table.as_read() for field, table in self._tables.items()}
+        """Return files that give the same run and hold only what was read, by the field that names each."""
+        replies = self._replies.as_read() if self._replies else {}
+        tables = {field: table.as_read() for field, table in self._tables.items()}
+        return tables | {(*_USAGE, resource): reply for resource, reply in replies.items()}
 
     def share_clock(self, spec: ScenarioSpec) -> bool:
         """Settle time 0, now that every file was read. Return whether they must be read again."""
@@ -161,9 +166,13 @@ class DataFiles:
         if spec.usage is None and not metrics:
             return []
         pods = pod_usage.PodIndex(loaded)
-        source = metrics[0].place.source if spec.usage is None else self._source(_USAGE)
         if spec.usage is not None and metrics:
             self._notes.warn("`usage` goes before the PodMetrics in the input", metrics[0].place.source.name)
+        if isinstance(spec.usage, dict):
+            sources = {resource: self._source((*_USAGE, resource)) for resource in sorted(spec.usage)}
+            self._replies = self._replies or Replies(sources, pods, self._notes)
+            return self._replies.series(self._clock)
+        source = metrics[0].place.source if spec.usage is None else self._source(_USAGE)
         samples = pod_usage.of_pod_metrics(metrics) if spec.usage is None else self._samples(source)
         if samples is not None:
             table = pod_usage.as_usage_table(samples, pods, self._notes)
@@ -180,6 +189,9 @@ class DataFiles:
         text = source.text()
         if pod_usage.is_top(text):
             return pod_usage.of_top(source)
+        if '"resultType"' in text[:200]:
+            advice = "Say what it measures, as in usage: {cpu: cpu.json, memory: memory.json}."
+            raise InputError(f"{source.name}: this is a reply of Prometheus. {advice}")
         if not re.search(r"""kind["']?: *["']?PodMetrics""", text):
             return None
         documents = Reader(self._disk, self._notes).unpack(source.parse().documents, Place(source, ()))

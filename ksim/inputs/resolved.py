@@ -16,6 +16,7 @@ from ksim.api.scenario.templates import Tree
 from ksim.inputs.assembly import Assembly
 from ksim.inputs.loader import collector_paused, load
 from ksim.inputs.read import trees
+from ksim.inputs.read.archives import is_gzipped
 from ksim.inputs.recipe import digest_of, recipe_of
 from ksim.inputs.redaction import Redactor
 from ksim.inputs.traces import CONVERTERS
@@ -42,7 +43,7 @@ def resolve(
         # Most are about what is cut, so a replay could not give them again.
         tree = trees.put(tree, ("metadata", "warnings"), list(scenario.warnings))
     for number, (field, content) in enumerate(assembly.data_files.saved().items(), 1):
-        name = f"data/{number}-{field[0]}.csv"
+        name = f"data/{number}-{field[0]}.{'gz' if is_gzipped(content) else 'csv'}"
         files[name] = content
         tree = trees.put(tree, field, name)
         if field[-2:] == ("trace", "file") and trees.get(tree, *field[:-1], "format") in CONVERTERS:

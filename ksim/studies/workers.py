@@ -6,15 +6,15 @@ import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, contextmanager
 from numbers import Integral
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import loky
 
-from ksim.api.errors import InputError
+from ksim.api.errors import InputError, SimulationError
 from ksim.inputs.resolved import redacted
 from ksim.studies.identity import LOADED_CODE, code_digest
 from ksim.studies.task import Outcome, Setup, Task, perform, perform_packed
@@ -22,6 +22,9 @@ from ksim.studies.task import Outcome, Setup, Task, perform, perform_packed
 if TYPE_CHECKING:
     import distributed
 
+T = TypeVar("T")
+
+_DIED = "The process died: it was killed, ran out of memory, or a plugin crashed it."
 _SAFE_PATH = "PYTHONSAFEPATH"
 _CONNECT_SECONDS = 5
 _FIRST_WORKER_SECONDS = 60
@@ -43,15 +46,42 @@ def open_workers(jobs: int | None, cluster: str | None) -> Iterator[Workers]:
         raise InputError(
             "Give `jobs` or `cluster`, not both: a Dask cluster decides how many runs go at once."
         )
-    if jobs is not None and (not isinstance(jobs, Integral) or jobs < 1):
-        raise InputError(f"jobs: got {jobs!r}. Write 1 or more.")
+    count = _count(jobs)
     workers: Workers
     if cluster is not None:
         workers = _Dask(cluster)
     else:
-        workers = _ThisProcess() if jobs == 1 else _Processes(int(jobs or 0) or loky.cpu_count())
+        workers = _ThisProcess() if jobs == 1 else _Processes(count)
     with closing(workers):
         yield workers
+
+
+def _count(jobs: int | None) -> int:
+    if jobs is not None and (not isinstance(jobs, Integral) or jobs < 1):
+        raise InputError(f"jobs: got {jobs!r}. Write 1 or more.")
+    return int(jobs or 0) or int(loky.cpu_count())
+
+
+class Caller:
+    """Calls a function in local processes, for work that needs no saved result. Close it afterwards."""
+
+    def __init__(self, jobs: int | None) -> None:
+        self.count = _count(jobs)
+        self._processes: loky.ProcessPoolExecutor | None = None
+
+    def map(self, function: Callable[[bytes], T], arguments: Iterable[bytes]) -> Iterator[T]:
+        """Yield the results in order."""
+        with _safe_path():
+            self._processes = self._processes or _new_process(self.count)
+            futures = [self._processes.submit(function, argument) for argument in arguments]
+        try:
+            yield from (future.result() for future in futures)
+        except loky.BrokenProcessPool:
+            raise SimulationError(_DIED) from None
+
+    def close(self) -> None:
+        if self._processes is not None:
+            self._processes.shutdown(kill_workers=True)
 
 
 class _ThisProcess:
@@ -97,9 +127,7 @@ class _Processes:
         task, process = self._busy.pop(future)
         if isinstance(future.exception(), loky.BrokenProcessPool):
             process.shutdown(kill_workers=True)
-            return task, Outcome(
-                error="The process died: it was killed, ran out of memory, or a plugin crashed it."
-            )
+            return task, Outcome(error=_DIED)
         self._idle.append(process)
         return task, future.result()
 
@@ -124,9 +152,9 @@ def _safe_path() -> Iterator[None]:
             os.environ[_SAFE_PATH] = before
 
 
-def _new_process() -> loky.ProcessPoolExecutor:
+def _new_process(count: int = 1) -> loky.ProcessPoolExecutor:
     return loky.ProcessPoolExecutor(
-        1, initializer=_follow_parent, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+        count, initializer=_follow_parent, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
     )
 
 

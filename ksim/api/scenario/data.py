@@ -1,4 +1,4 @@
-"""The contents of a Scenario's data files: traces, node lists and measured use."""
+"""The contents of a Scenario's data files: traces and node lists."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
@@ -6,7 +6,6 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import NDArray
 
-from ksim.api.values.curves import Curve
 from ksim.api.values.distributions import Floats
 
 Ints = NDArray[np.int64]
@@ -63,16 +62,3 @@ class TraceNode:
 
     allocatable: Mapping[str, int]
     gpu_model: str = ""
-
-
-@dataclass(frozen=True)
-class UsageSeries:
-    """Measured use by the clock, of one container in each of an owner's pods. A sample is a step."""
-
-    namespace: str
-    owner: str
-    container: str
-    cpu: Curve | None
-    """Millicores."""
-    memory: Curve | None
-    """Bytes."""

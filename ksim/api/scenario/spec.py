@@ -19,6 +19,7 @@ from ksim.api.scenario.external_metrics import ExternalMetric
 from ksim.api.scenario.kubelet_settings import Images, KubeletSettings
 from ksim.api.scenario.match import Match
 from ksim.api.scenario.pools import NodePool
+from ksim.api.scenario.usage import UsageFiles
 from ksim.api.values.units import Duration
 
 API_VERSION = "ksim/v1"
@@ -49,7 +50,7 @@ class ScenarioSpec(StrictModel):
     node_pools: tuple[NodePool, ...] = ()
     arrivals: tuple[Arrivals, ...] = ()
     behaviors: tuple[Behavior, ...] = ()
-    usage: str | None = None
+    usage: UsageFiles | None = None
     external_metrics: tuple[ExternalMetric, ...] = ()
     images: Images = Field(default_factory=Images)
     patches: tuple[Patch, ...] = ()

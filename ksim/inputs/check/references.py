@@ -12,11 +12,12 @@ from ksim.api.kubernetes.scheduling import SYSTEM_PRIORITIES, PriorityClass
 from ksim.api.kubernetes.workloads import POD_INDEX, POD_NAME, POD_TEMPLATE_HASH, REVISION
 from ksim.api.notes import Notes
 from ksim.api.scenario.arrivals import APP_LABEL, CLASS_LABEL
-from ksim.api.scenario.data import TraceJobs, UsageSeries
+from ksim.api.scenario.data import TraceJobs
 from ksim.api.scenario.expect import Expectation
 from ksim.api.scenario.match import Match
 from ksim.api.scenario.spec import ScenarioSpec
 from ksim.api.scenario.templates import Tree
+from ksim.api.scenario.usage import UsageSeries
 from ksim.api.values.units import ObjectRef
 from ksim.inputs.compose.objects import Loaded
 from ksim.inputs.compose.owners import Owners

@@ -73,7 +73,9 @@ class _Patcher:
 
     def apply(self, target: _Target) -> bool:
         """Return whether anything was set."""
-        document, root = target.document, target.root
+        document, root, owner = target.document, target.root, self._match.owner
+        if owner is not None and not owner.matches(target.owner, target.namespace):
+            return False  # Advice has a patch for each of thousands of containers.
         before = trees.get(document.tree, *root)
         for template in trees.pod_templates(before):
             if self._matches(target, trees.get(before, *template)):
