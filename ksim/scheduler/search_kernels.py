@@ -14,6 +14,14 @@ NO_LINES: Ints = np.zeros((0, 3), np.int64)
 _VERSION, _FIT, _BALANCE, _SCORE = 15, 8, 1, 127
 
 
+def _insufficient(free: Ints, needs: Ints, short: Mask) -> None:
+    """`needs` has a line of index and amount for each resource."""
+    for line in range(len(needs)):
+        column, amount = free[needs[line, 0]], needs[line, 1]
+        for position in range(len(short)):
+            short[position] |= column[position] < amount
+
+
 def _shortages(
     free: Ints,
     needs: Ints,
@@ -213,6 +221,7 @@ def _search(
     return count, processed, found[_draw_best(totals[:count], draw)]
 
 
+insufficient = Kernel(_insufficient)
 shortages = Kernel(_shortages)
 fit_scores = Kernel(_fit_scores)
 balance_scores = Kernel(_balance_scores)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.build import by_name, node, pod, pool, run
+from tests.build import applied, by_name, node, pod, pool, run
 from tests.scheduler.parts import ZONE, config, explain
 
 
@@ -73,3 +73,18 @@ def test_a_tie_break_never_beats_a_score():
     nodes = [node(name, cpu=cpu, labels={ZONE: "z"}) for name, cpu in [("a", 4), ("b", 64), ("c", 4)]]
 
     assert by_name(run(*nodes, pod("p"), scheduler={"tieBreak": "fixed"}), "node") == {"p": "b"}
+
+
+@pytest.mark.parametrize(("at", "holders"), [(5, 1), (15, 2)])
+def test_an_image_counts_for_more_as_more_nodes_pull_it(at, holders):
+    a_or_c = {"nodeSelector": {"open": "yes"}}
+    nodes = [node("a", 64, labels={"open": "yes"}), node("b"), node("c", labels={"open": "yes"})]
+    events = [
+        applied(5, pod("probe-5", **a_or_c)),
+        applied(10, pod("second", nodeName="b")),
+        applied(15, pod("probe-15", **a_or_c)),
+    ]
+    fields = {"events": events, "images": {"defaultSize": "900Mi"}}
+    answer = explain(f"probe-{at}", *nodes, pod("first", nodeName="a"), at=at, **fields)
+
+    assert answer.scores["a"]["ImageLocality"] == 100 * (900 * holders // 3 - 23) // (1000 - 23)

@@ -233,3 +233,12 @@ def test_every_gang_that_fits_finishes_and_none_runs_in_part(gangs, cycle_time):
     for number, (size, _, _) in enumerate(gangs):
         times = starts(result)[f"g{number}"]
         assert all(times.count(time) == size for time in times)
+
+
+def test_a_gang_counts_on_the_room_of_its_victims_whole_gang():
+    arrivals = [gang("lowly", 2, priorityClassName="low"), gang("urgent", 2, at=5, priorityClassName="high")]
+    behaviors = [{"runtime": "60s", "shutdown": "0s"}]
+    result = run(*CLASSES, nodePools=[pool(count=2, cpu=1)], arrivals=arrivals, behaviors=behaviors)
+
+    assert starts(result)["urgent"] == [5, 5]
+    assert result.events.filter(reason="Preempted")["count"].sum() == 1

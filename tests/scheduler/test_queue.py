@@ -182,3 +182,12 @@ def test_a_pod_that_lost_the_room_that_it_held_says_that_it_now_lacks_room():
     timeout, lack = events.filter(name="work-0")["message"]
     assert "timeout" in timeout
     assert "1 Insufficient cpu" in lack
+
+
+def test_a_pod_that_is_tied_to_one_node_gets_it_when_room_comes_free_there():
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}
+    tied = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    pods = [pod("here", 4, nodeName="a"), pod("there", 4, nodeName="b"), pod("p", affinity=tied)]
+    behaviors = [behaving("there", runtime=20), behaving("here", runtime=50)]
+
+    assert placed(run(node("a"), node("b"), *pods, behaviors=behaviors), "p") == ("a", 50)

@@ -1,8 +1,8 @@
 """How many pods of some kind each node holds. Counts are made on first use and then kept up to date."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sized
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -128,8 +128,11 @@ class Peers:
         """Whether any query was made. Until then, labels cost nothing."""
         self.holders: dict[Hashable, dict[Pod, Node]] = {}
         """The pods that carry each mark."""
-        self.terms: dict[Term, None] = {}
-        """The affinity terms of all pods that are held or nominated, and of some that were."""
+        self.terms: dict[Term, int] = {}
+        """The affinity terms of all pods that are held or nominated, and of some that were. Numbered."""
+        self.terms_version = 0
+        """Grows when `terms_selecting` may give another answer."""
+        self._terms_at: dict[Pair | None, list[Term]] = {}
         self.ports: dict[HostPort, None] = {}
         """Likewise their host ports."""
         self.nominations = 0
@@ -198,11 +201,28 @@ class Peers:
         self.ports.update(dict.fromkeys(rules.host_ports))
         if all(term in self.terms for term in rules.terms):
             return False
+        terms = rules.terms
         if len(self.terms) > self._terms_kept and not self.nominations:
-            self.terms = {term: None for term in self.terms if term in self.holders}
-            self._terms_kept = max(_FEWEST_KEPT, 2 * len(self.terms))
-        self.terms.update(dict.fromkeys(rules.terms))
+            terms = (*(term for term in self.terms if term in self.holders), *terms)
+            self._terms_kept = max(_FEWEST_KEPT, 2 * (len(terms) - len(rules.terms)))
+            self.terms, self._terms_at = {}, {}
+        for term in terms:
+            if term not in self.terms:
+                self.terms[term] = len(self.terms)
+                for anchor in _rarest_pairs(term.selector, self._terms_at):
+                    self._terms_at.setdefault(anchor, []).append(term)
+        self.terms_version += 1
         return True
+
+    def terms_selecting(self, rules: Rules) -> list[Term]:
+        """Return the known terms that select pods with these rules, oldest first."""
+        near = (term for anchor in (None, *rules.labels.items()) for term in self._terms_at.get(anchor, ()))
+        queries = {
+            term: PodQuery(term.selector, (Scope(term.namespaces, term.namespace_selector),)) for term in near
+        }
+        return sorted(
+            (term for term in queries if self.matches(queries[term], rules)), key=self.terms.__getitem__
+        )
 
     def resize(self, rows: int) -> None:
         if rows != self.rows:
@@ -210,7 +230,8 @@ class Peers:
             self.forget()
 
     def forget(self) -> None:
-        """Drop every tally."""
+        """Drop every tally, and all that depends on the labels of namespaces."""
+        self.terms_version += 1
         for key in list(self._tallies):
             self._drop_tally(key)
 
@@ -240,7 +261,7 @@ class Peers:
         tally = self._new_tally(
             lambda pod: self.matches(query, pod.template.rules), live_only=query.live_only
         )
-        tally.anchors = self._rarest_pairs(query.selector)
+        tally.anchors = _rarest_pairs(query.selector, self._groups_with)
         for anchor in tally.anchors:
             self._anchored.setdefault(anchor, {})[tally] = query
             for group in self._groups_at(anchor):
@@ -250,19 +271,6 @@ class Peers:
                         if pod.terminating is None or not query.live_only:
                             tally.add(node.row, 1)
         return tally
-
-    def _rarest_pairs(self, selector: Selector) -> list[Pair | None]:
-        """Return labels of which every matching pod has one, or [None] if the selector requires none."""
-        options: list[list[Pair | None]] = [
-            [(key, value) for value in dict.fromkeys(values)]
-            for key, operator, values in selector
-            if operator == "In"
-        ]
-
-        def popularity(pairs: list[Pair | None]) -> int:
-            return sum(len(self._groups_with.get(pair, ())) for pair in pairs if pair)
-
-        return min(reversed(options), key=popularity) if options else [None]
 
     def _groups_at(self, anchor: Pair | None) -> Iterable[_Group]:
         return self._groups.values() if anchor is None else self._groups_with.get(anchor, ())
@@ -295,3 +303,15 @@ class Peers:
             del self._groups_with[pair][group]
             if not self._groups_with[pair]:
                 del self._groups_with[pair]
+
+
+def _rarest_pairs(selector: Selector, index: Mapping[Any, Sized]) -> list[Pair | None]:
+    """Return labels of which every matching pod has one, or [None] if the selector requires none."""
+    options: list[list[Pair | None]] = [
+        [(key, value) for value in dict.fromkeys(values)]
+        for key, operator, values in selector
+        if operator == "In"
+    ]
+    return min(
+        reversed(options), key=lambda pairs: sum(len(index.get(pair, ())) for pair in pairs), default=[None]
+    )

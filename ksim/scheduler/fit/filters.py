@@ -32,8 +32,8 @@ def run_filter_plugins(
     """Upstream's RunFilterPluginsWithNominatedPods. Return the nodes that fail. Do not write to it."""
     failed = None
     for plugin in filters:
-        for rejection in plugin.filter_nodes(pod, nodes):
-            failed = rejection.mask if failed is None else failed | rejection.mask
+        if (mask := plugin.rejects(pod, nodes)) is not None:
+            failed = mask if failed is None else failed | mask
     if failed is None:
         failed = np.zeros(len(nodes), np.bool_)
     if nominated:

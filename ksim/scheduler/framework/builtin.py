@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Final, TypeVar
 
+from ksim.cluster.cache.peers import Mask
 from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import Rules
 from ksim.cluster.watches import NodeBefore
 from ksim.scheduler.framework.interface import Plugin, Reads
-from ksim.scheduler.framework.nodes import NodeInfo
+from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 
 P = TypeVar("P")
 _FEWEST_FEASIBLE = 100
@@ -68,6 +69,13 @@ class BuiltIn(Plugin):
     def scores(self, rules: Rules) -> bool:
         """Whether its score could differ between nodes. The answer is kept until the layout changes."""
         return True
+
+    def rejects(self, pod: Pod, nodes: Nodes) -> Mask | None:
+        """Return what `filter_nodes` rules out, for whatever reason."""
+        failed = None
+        for rejection in self.filter_nodes(pod, nodes):
+            failed = rejection.mask if failed is None else failed | rejection.mask
+        return failed
 
     def hint(self, pod: Pod, event: ClusterEvent) -> bool:
         """Upstream's queueing hint: whether the change may let a pod fit that this plugin rejected."""

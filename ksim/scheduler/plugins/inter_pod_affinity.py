@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 from pydantic import Field
@@ -38,7 +39,7 @@ class InterPodAffinity(BuiltIn):
         yield Rejection(lonely, "node(s) didn't match pod affinity rules", False)
         shunned = np.zeros(len(nodes), np.bool_)
         for term in _required(rules.terms, anti=True):
-            shunned |= self._in_domain(peers.matching(_query([term])), term.topology_key, nodes) > 0
+            shunned |= self._in_domain(peers.matching(_query((term,))), term.topology_key, nodes) > 0
         yield Rejection(shunned & ~lonely, "node(s) didn't match pod anti-affinity rules")
         unwelcome = np.zeros(len(nodes), np.bool_)
         for term in _required(self._others_terms(rules), anti=True):
@@ -49,7 +50,9 @@ class InterPodAffinity(BuiltIn):
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
         rules, peers = pod.template.rules, self.snapshot.peers
-        weighted = [(term, peers.matching(_query([term]))) for term in rules.terms if term.weight is not None]
+        weighted = [
+            (term, peers.matching(_query((term,)))) for term in rules.terms if term.weight is not None
+        ]
         if not weighted and self.args.ignore_preferred_terms_of_existing_pods:
             return None
         weighted += [(term, peers.carrying(term)) for term in self._others_terms(rules) if self._weight(term)]
@@ -81,7 +84,7 @@ class InterPodAffinity(BuiltIn):
             wanted = _query(terms).selector
             return f"the pod must share its {keys} with a pod that has {wanted}, and there is none"
         for term in _required(rules.terms, anti=True):
-            if self._in_domain(peers.matching(_query([term])), term.topology_key, here)[0]:
+            if self._in_domain(peers.matching(_query((term,))), term.topology_key, here)[0]:
                 return f"anti-affinity: a pod with {term.selector} is in the same {term.topology_key}"
         for term in _required(self._others_terms(rules), anti=True):
             if self._in_domain(peers.carrying(term), term.topology_key, here)[0]:
@@ -113,11 +116,9 @@ class InterPodAffinity(BuiltIn):
 
     def _others_terms(self, rules: Rules) -> list[Term]:
         """Return the terms, of any pod so far, that select this one."""
-        known = rules.cache.get(self)
-        if not isinstance(known, tuple) or known[0] != self.snapshot.layout:
-            peers = self.snapshot.peers
-            aimed = [term for term in peers.terms if peers.matches(_query([term], incoming=False), rules)]
-            known = rules.cache[self] = self.snapshot.layout, aimed
+        known, peers = rules.cache.get(self), self.snapshot.peers
+        if not isinstance(known, tuple) or known[0] != peers.terms_version:
+            known = rules.cache[self] = peers.terms_version, peers.terms_selecting(rules)
         terms: list[Term] = known[1]
         return terms
 
@@ -131,7 +132,7 @@ class InterPodAffinity(BuiltIn):
         return bool(terms) and self.snapshot.peers.matches(_query(terms), other)
 
     def _repels(self, rules: Rules, other: Rules, *, incoming: bool = True) -> bool:
-        queries = (_query([term], incoming=incoming) for term in _required(rules.terms, anti=True))
+        queries = (_query((term,), incoming=incoming) for term in _required(rules.terms, anti=True))
         return any(self.snapshot.peers.matches(query, other) for query in queries)
 
     def _node_hint(self, rules: Rules, event: ClusterEvent) -> bool:
@@ -145,11 +146,12 @@ class InterPodAffinity(BuiltIn):
         return any(labels.get(key) != before.labels.get(key) for key in keys)
 
 
-def _required(terms: Iterable[Term], *, anti: bool) -> list[Term]:
-    return [term for term in terms if term.weight is None and term.anti == anti]
+def _required(terms: Iterable[Term], *, anti: bool) -> tuple[Term, ...]:
+    return tuple([term for term in terms if term.weight is None and term.anti == anti])
 
 
-def _query(terms: list[Term], *, incoming: bool = True) -> PodQuery:
+@lru_cache(maxsize=4096)
+def _query(terms: tuple[Term, ...], *, incoming: bool = True) -> PodQuery:
     """One pod must match all of them.
 
     For the incoming pod's own terms, Kubernetes 1.34 also tries the namespace selector on no labels at all.

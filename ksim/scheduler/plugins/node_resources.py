@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from ksim.api.base import StrictModel
 from ksim.api.values.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, format_amount, is_extended
-from ksim.cluster.cache.peers import Ints
+from ksim.cluster.cache.peers import Ints, Mask
 from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.records import Pod
 from ksim.cluster.size import Amounts, Size
@@ -18,7 +18,7 @@ from ksim.cluster.template import Template
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import PluginArgs, Reads, Rejection, Scores
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
-from ksim.scheduler.search_kernels import LEAST, MOST, RATIO, balance_scores, fit_scores
+from ksim.scheduler.search_kernels import LEAST, MOST, RATIO, balance_scores, fit_scores, insufficient
 
 _TOO_MANY = "Too many pods"
 _STRATEGIES = {"LeastAllocated": LEAST, "MostAllocated": MOST, "RequestedToCapacityRatio": RATIO}
@@ -101,10 +101,15 @@ class NodeResourcesFit(BuiltIn):
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         (needs, reasons), free = self.tables(pod.template), nodes.free_matrix()[:, : len(nodes)]
         for (index, amount, _), reason in zip(needs.tolist(), reasons, strict=True):
-            if (short := free[index] < amount).any():
+            if np.count_nonzero(short := free[index] < amount):
                 yield Rejection(short, reason)
                 if reason != _TOO_MANY:  # No preemption makes room for more than the whole node.
                     yield Rejection(nodes.take(self.snapshot.allocatable[index]) < amount, "", False)
+
+    def rejects(self, pod: Pod, nodes: Nodes) -> Mask:
+        short = np.zeros(len(nodes), np.bool_)
+        insufficient.run(nodes.free_matrix(), self.tables(pod.template)[0], short)
+        return short
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
         snapshot, rows = self.snapshot, nodes.rows

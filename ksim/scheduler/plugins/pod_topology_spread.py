@@ -12,7 +12,7 @@ from ksim.api.kubernetes.placement import TopologySpreadConstraint
 from ksim.api.kubernetes.scheduling import Service
 from ksim.api.kubernetes.selectors import Selector
 from ksim.cluster.cache.peers import Domains, Ints, Mask, PodQuery, Scope, Tally
-from ksim.cluster.records import Node, Pod
+from ksim.cluster.records import Node, Pod, Record
 from ksim.cluster.rules import NodeRules, Rules, Spread
 from ksim.engine.draws import Floats
 from ksim.engine.kernel import Kernel
@@ -128,6 +128,10 @@ class PodTopologySpread(BuiltIn):
     args: Args
 
     def __init__(self) -> None:
+        self._services: dict[str, dict[Record[Service], None]] = {}
+        for service in self.cluster.store.all(Service):
+            self._on_service(service)
+        self.cluster.store.watch(Service, self._on_service)
         # Kept from one attempt to the next, as making an array costs as much as filling it.
         self._raw: Floats = np.zeros(0)
         self._scores: Scores = np.empty(0, np.int64)
@@ -285,9 +289,9 @@ class PodTopologySpread(BuiltIn):
     def _defaults(self, pod: Pod) -> tuple[Spread, ...]:
         """A pod with no constraints gets the defaults, if a Service or a controller selects it."""
         selector, owner = Selector(), pod.owner
-        for service in self.snapshot.memo(self, self._services).get(pod.namespace, ()):
-            if service.matches(pod.labels):
-                selector &= service
+        for service in self._services.get(pod.namespace, ()):
+            if service.selector and service.selector.matches(pod.labels):
+                selector &= service.selector
         if owner is not None and owner.kind in _SPREAD_OWNERS and owner.selector is not None:
             selector &= owner.selector
         defaults = (
@@ -295,12 +299,10 @@ class PodTopologySpread(BuiltIn):
         )
         return tuple(Spread(constraint, selector) for constraint in defaults) if selector else ()
 
-    def _services(self) -> dict[str, list[Selector]]:
-        selectors: dict[str, list[Selector]] = {}
-        for service in self.cluster.store.all(Service):
-            if service.selector:
-                selectors.setdefault(service.namespace, []).append(service.selector)
-        return selectors
+    def _on_service(self, service: Record[Service]) -> None:
+        self._services.setdefault(service.namespace, {})[service] = None
+        if service.deleted:
+            del self._services[service.namespace][service]
 
     def _resolve(self, spread: Spread, rules: Rules, keys: tuple[str, ...]) -> _Constraint:
         given, snapshot = spread.constraint, self.snapshot

@@ -18,7 +18,7 @@ class TaintToleration(BuiltIn):
     hints_on = On.NODE
 
     def applies(self, rules: Rules) -> bool:
-        return bool(rules.nodes.untolerated(tuple(self.snapshot.taints), *HARD))
+        return not self._untolerated_effects(rules).isdisjoint(HARD)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         rules = pod.template.rules.nodes
@@ -28,7 +28,7 @@ class TaintToleration(BuiltIn):
         return (Rejection(tainted, "node(s) had untolerated taint(s)", False),)
 
     def scores(self, rules: Rules) -> bool:
-        return bool(rules.nodes.untolerated(tuple(self.snapshot.taints), _SOFT))
+        return _SOFT in self._untolerated_effects(rules)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
         rules = pod.template.rules.nodes
@@ -45,3 +45,9 @@ class TaintToleration(BuiltIn):
     def describe(self, pod: Pod, node: NodeInfo) -> str:
         taints = pod.template.rules.nodes.untolerated(node.taints, *HARD)
         return f"the pod does not tolerate the taint {' nor '.join(map(str, taints))}"
+
+    def _untolerated_effects(self, rules: Rules) -> set[str]:
+        taints, own = self.snapshot.taints, rules.nodes
+        return self.snapshot.memo(
+            (self, own), lambda: {taint.effect for taint in taints if not own.tolerates(taint)}
+        )
