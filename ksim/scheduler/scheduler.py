@@ -90,6 +90,8 @@ class Scheduler:
         if pod.node_name:
             if pod.labels != before.rules.labels:
                 self.queue.note(ClusterEvent(On.POD_RELABELLED, pod, rules_before=before.rules))
+            if pod.template.size.cpu < before.size.cpu or pod.template.size.memory < before.size.memory:
+                self._on_gone(pod)  # It has been scaled down in place.
         elif pod in self.queue.gated or (pod.unschedulable and pod.assumed is None):
             self.queue.forget(pod)
             self.queue.incoming.append(pod)

@@ -104,7 +104,7 @@ class Explainer:
 
     def _why(self, pod: Pod) -> str:
         plugins = self._fit.plugins_for(pod)
-        if not plugins.is_running or not any(
+        if not (plugins.is_running and self._cluster.nodes) or not any(
             isinstance(plugin, Guarded) for plugin in plugins.profile.plugins.values()
         ):
             answer = self.explain(pod)
