@@ -15,7 +15,7 @@ from ksim.api.kubernetes.workloads import (
     StandIn,
     StatefulSet,
 )
-from ksim.autoscaler import ClusterAutoscaler
+from ksim.autoscalers.cluster_autoscaler import ClusterAutoscaler
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Meter
 from ksim.cluster.quota import Quotas

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import ksim
-from ksim.autoscaler.eligibility import Eligibility
+from ksim.autoscalers.cluster_autoscaler.eligibility import Eligibility
 from ksim.cluster.cache.snapshot import Column, Snapshot
 from ksim.engine import kernel
 from ksim.engine.transient import Cache

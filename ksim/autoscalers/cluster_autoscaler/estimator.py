@@ -6,8 +6,8 @@ import numpy as np
 
 from ksim.api.kubernetes.node import HOSTNAME
 from ksim.api.values.quantity import CPU, MEMORY
-from ksim.autoscaler.groups import NodeGroup
-from ksim.autoscaler.simulator import Simulator
+from ksim.autoscalers.cluster_autoscaler.groups import NodeGroup
+from ksim.autoscalers.cluster_autoscaler.simulator import Simulator
 from ksim.cluster.cache.peers import Mask
 from ksim.cluster.records import Node, Pod
 

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from ksim.autoscaler.cluster_state import ClusterStateRegistry
-from ksim.autoscaler.estimator import EquivalenceGroup, Option, estimate
-from ksim.autoscaler.expanders import Expander
-from ksim.autoscaler.groups import STATUS, NodeGroup, Pool
-from ksim.autoscaler.pending import ScaleUpStatus
-from ksim.autoscaler.similarity import is_node_info_similar
-from ksim.autoscaler.simulator import Simulator
+from ksim.autoscalers.cluster_autoscaler.cluster_state import ClusterStateRegistry
+from ksim.autoscalers.cluster_autoscaler.estimator import EquivalenceGroup, Option, estimate
+from ksim.autoscalers.cluster_autoscaler.expanders import Expander
+from ksim.autoscalers.cluster_autoscaler.groups import STATUS, NodeGroup, Pool
+from ksim.autoscalers.cluster_autoscaler.pending import ScaleUpStatus
+from ksim.autoscalers.cluster_autoscaler.similarity import is_node_info_similar
+from ksim.autoscalers.cluster_autoscaler.simulator import Simulator
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod
 

@@ -8,14 +8,14 @@ from ksim.api.kubernetes.scheduling import Namespace
 from ksim.api.kubernetes.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from ksim.api.kubernetes.workloads import DaemonSet
 from ksim.api.values.units import format_duration
-from ksim.autoscaler.actuator import Actuator
-from ksim.autoscaler.cluster_state import ClusterStateRegistry
-from ksim.autoscaler.groups import STATUS
-from ksim.autoscaler.loop_trigger import LoopTrigger
-from ksim.autoscaler.orchestrator import Orchestrator
-from ksim.autoscaler.pending import PendingPods, ScaleUpStatus
-from ksim.autoscaler.planner import Planner
-from ksim.autoscaler.simulator import Simulator
+from ksim.autoscalers.cluster_autoscaler.actuator import Actuator
+from ksim.autoscalers.cluster_autoscaler.cluster_state import ClusterStateRegistry
+from ksim.autoscalers.cluster_autoscaler.groups import STATUS
+from ksim.autoscalers.cluster_autoscaler.orchestrator import Orchestrator
+from ksim.autoscalers.cluster_autoscaler.pending import PendingPods, ScaleUpStatus
+from ksim.autoscalers.cluster_autoscaler.planner import Planner
+from ksim.autoscalers.cluster_autoscaler.simulator import Simulator
+from ksim.autoscalers.loop_trigger import LoopTrigger
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node, Pod, Stuck, Subject

@@ -2,8 +2,8 @@
 
 from ksim.api.values.quantity import CPU, MEMORY
 from ksim.api.values.units import format_duration
-from ksim.autoscaler.groups import STATUS, NodeGroup, Pool
-from ksim.autoscaler.loop_trigger import LoopTrigger
+from ksim.autoscalers.cluster_autoscaler.groups import STATUS, NodeGroup, Pool
+from ksim.autoscalers.loop_trigger import LoopTrigger
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node

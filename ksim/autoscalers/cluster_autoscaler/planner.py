@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from ksim.api.kubernetes.node import Taint
 from ksim.api.values.units import format_duration
-from ksim.autoscaler.cluster_state import ClusterStateRegistry
-from ksim.autoscaler.drainability import Drainability, Reason, counted_pods, must_move
-from ksim.autoscaler.eligibility import Eligibility
-from ksim.autoscaler.groups import Pool
-from ksim.autoscaler.loop_trigger import LoopTrigger
-from ksim.autoscaler.simulator import Simulator
+from ksim.autoscalers.cluster_autoscaler.cluster_state import ClusterStateRegistry
+from ksim.autoscalers.cluster_autoscaler.drainability import Drainability, Reason, counted_pods, must_move
+from ksim.autoscalers.cluster_autoscaler.eligibility import Eligibility
+from ksim.autoscalers.cluster_autoscaler.groups import Pool
+from ksim.autoscalers.cluster_autoscaler.simulator import Simulator
+from ksim.autoscalers.loop_trigger import LoopTrigger
 from ksim.cluster.cache.peers import Mask
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod, Stuck

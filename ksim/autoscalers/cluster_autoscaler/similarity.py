@@ -3,7 +3,7 @@
 from ksim.api.kubernetes.node import BETA_REGION, HOSTNAME, REGION
 from ksim.api.scenario.autoscaler_settings import AutoscalerSettings
 from ksim.api.values.quantity import MEMORY
-from ksim.autoscaler.simulator import NodeTemplate
+from ksim.autoscalers.cluster_autoscaler.simulator import NodeTemplate
 
 _OWN_TO_A_GROUP = (
     HOSTNAME,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ksim.api.kubernetes.workloads import MIRROR, DaemonSet
-from ksim.autoscaler.groups import NodeGroup
+from ksim.autoscalers.cluster_autoscaler.groups import NodeGroup
 from ksim.cluster.cache.peers import Mask
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.daemons import daemon_fit, daemon_template

@@ -10,7 +10,7 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from ksim.api.kubernetes.config_map import ConfigMap
 from ksim.api.values.quantity import CPU, GPU, MEMORY
-from ksim.autoscaler.estimator import Option
+from ksim.autoscalers.cluster_autoscaler.estimator import Option
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Record
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from math import inf
 
 from ksim.api.kubernetes.node import Taint
-from ksim.autoscaler.drainability import counted_pods, must_move
-from ksim.autoscaler.groups import STATUS
-from ksim.autoscaler.loop_trigger import LoopTrigger
-from ksim.autoscaler.planner import TO_BE_DELETED, Unneeded
-from ksim.autoscaler.simulator import is_daemon
+from ksim.autoscalers.cluster_autoscaler.drainability import counted_pods, must_move
+from ksim.autoscalers.cluster_autoscaler.groups import STATUS
+from ksim.autoscalers.cluster_autoscaler.planner import TO_BE_DELETED, Unneeded
+from ksim.autoscalers.cluster_autoscaler.simulator import is_daemon
+from ksim.autoscalers.loop_trigger import LoopTrigger
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.eviction import evict
 from ksim.cluster.protocols import Cloud

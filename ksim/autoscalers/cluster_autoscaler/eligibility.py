@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 
 from ksim.api.values.quantity import CPU, GPU, MEMORY
-from ksim.autoscaler.cluster_state import ClusterStateRegistry
-from ksim.autoscaler.drainability import Reason, counted_pods
-from ksim.autoscaler.loop_trigger import LoopTrigger
-from ksim.autoscaler.simulator import is_daemon
+from ksim.autoscalers.cluster_autoscaler.cluster_state import ClusterStateRegistry
+from ksim.autoscalers.cluster_autoscaler.drainability import Reason, counted_pods
+from ksim.autoscalers.cluster_autoscaler.simulator import is_daemon
+from ksim.autoscalers.loop_trigger import LoopTrigger
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.gpus import gpus_held
 from ksim.cluster.records import Node, Pod
