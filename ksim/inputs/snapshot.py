@@ -3,7 +3,7 @@
 import json
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -36,11 +36,16 @@ class _Resource(NamedTuple):
 class Snapshot:
     objects: list[Tree]
     warnings: tuple[str, ...]
+    usage: Mapping[str, str] | None = None
+    """The files beside it that hold Prometheus' replies. They take the place of pod metrics."""
 
     def to_json(self) -> bytes:
         """The warnings go along, so that each run of the file says what it lacks."""
         noted = {"apiVersion": API_VERSION, "kind": "Scenario", "metadata": {"warnings": self.warnings}}
         items = [*self.objects, noted] if self.warnings else self.objects
+        if self.usage:
+            kept = (item for item in self.objects if item["kind"] != _METRICS[1])
+            items = [*kept, noted | {"usage": self.usage}]
         return json.dumps({"apiVersion": "v1", "kind": "List", "items": items}).encode()
 
 

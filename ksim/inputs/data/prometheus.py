@@ -18,11 +18,9 @@ from ksim.inputs.data.dates import FileClock
 from ksim.inputs.data.pod_usage import LEFT_OUT, PodIndex
 from ksim.inputs.read.sources import Source
 
-_CONTAINERS = '{container!="",container!="POD"}'
-QUERIES = {
-    CPU: f"max by (namespace, pod, container) (rate(container_cpu_usage_seconds_total{_CONTAINERS}[5m]))",
-    MEMORY: "max by (namespace, pod, container) "
-    f"(max_over_time(container_memory_working_set_bytes{_CONTAINERS}[5m]))",
+_QUERIES = {
+    CPU: "rate(container_cpu_usage_seconds_total{%s}[5m])",
+    MEMORY: "max_over_time(container_memory_working_set_bytes{%s}[5m])",
 }
 STEP = 300
 """The seconds that the queries look back. At this step they miss nothing."""
@@ -125,6 +123,11 @@ class Replies:
         }
 
 
+def query_for(resource: str, namespace: str | None = None) -> str:
+    selector = 'container!="",container!="POD"' + (f",namespace={json.dumps(namespace)}" if namespace else "")
+    return f"max by (namespace, pod, container) ({_QUERIES[resource] % selector})"
+
+
 def gzipped_reply(series: Iterable[tuple[Mapping[str, str], object]]) -> bytes:
     """Return a whole reply, from the labels and the samples of each series."""
     result = ",\n".join(
@@ -138,7 +141,7 @@ def _read(source: Source, resource: str) -> Iterator[_Series]:
     """Yield the series of containers, in ksim's units."""
     if source not in _parsed:
         _parsed[source] = _parse(source)
-    advice = f"Save the reply to: {QUERIES[resource]}"
+    advice = f"Save the reply to: {query_for(resource)}"
     found = [
         series
         for series in _parsed[source]
@@ -202,7 +205,7 @@ def _mean_and_total(owner: str, pods: Mapping[str, Samples]) -> tuple[Samples, S
     """A pod that misses samples in mid-life is taken to have kept in step with its siblings."""
     moments, at = np.unique(np.concatenate([times for times, _ in pods.values()]), return_inverse=True)
     present = np.bincount(at)
-    measured = np.bincount(at, np.concatenate([values for _, values in pods.values()]))
+    measured = np.bincount(at, np.concatenate([values for _, values in pods.values()])).astype(np.float64)
     counts, totals = present.copy(), measured.copy()
     kind, _, name = owner.partition("/")
     ordinals = {pod: ordinal_of(name, pod) or 0 for pod in pods} if kind == "StatefulSet" else {}

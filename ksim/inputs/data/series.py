@@ -112,9 +112,9 @@ def read_usage(
     for key, parts in sorted((known or unknown).items()):
         measured = {
             column: tuple(
-                Samples(np.array(list(found)), values[list(found.values())])
+                Samples(np.array(list(kept)), values[list(kept.values())])
                 for rows in parts
-                if (found := _rows_by_time(table, rows, times, column, values))
+                if (kept := _rows_by_time(table, rows, times, column, values))
             )
             for column, values in ((CPU, cpu), (MEMORY, memory))
         }
