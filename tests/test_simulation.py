@@ -160,7 +160,7 @@ def test_a_seed_that_could_not_be_saved_is_refused(seed):
         pytest.param([volcano_job("j", {"worker": 2})], [10, 10], id="Volcano"),
         pytest.param(
             [*COMMON, *queue("team", 1), *(pod(name, labels={QUEUE: "team"}) for name in "ab")],
-            [10, 10 + 60],
+            [10, 10 + 60 + 1],
             id="Kueue's pods",
         ),
     ],

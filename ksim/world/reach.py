@@ -23,7 +23,7 @@ class CurveReach:
         self._curves = [
             (behavior.match, length, use is not behavior.load)
             for behavior in spec.behaviors
-            for use in (behavior.cpu, behavior.memory, behavior.load)
+            for use in (behavior.cpu, behavior.memory, behavior.ephemeral_storage, behavior.load)
             if use is not None
             and (length := _length(use.factor if isinstance(use, Multiple) else use.amount))
         ]

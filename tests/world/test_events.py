@@ -47,7 +47,7 @@ def test_every_starts_after_one_interval_and_after_waits_for_the_undoing():
         pytest.param([on_node(0, "fail", 30), on_node(5, "partition", 10)], 30, id="partition in a failure"),
         pytest.param([on_node(0, "fail", 20), on_node(5, "partition", 30)], 35, id="partition outlasts"),
         pytest.param([on_node(0, "fail", 40), on_node(20, "recover")], 20, id="recovered early"),
-        pytest.param([on_node(0, "remove", 70)], 70, id="remove"),
+        pytest.param([on_node(0, "remove", 70)], 73, id="remove, and the next retry"),
         pytest.param([on_node(0, "label", 50, labels={"tier": "other"})], 50, id="label"),
         pytest.param(
             [
