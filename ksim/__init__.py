@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from ksim.api.scenario.loaded import Scenario
     from ksim.api.values.quantity import Bytes, Millicores
     from ksim.api.values.units import Duration
+    from ksim.checks import Check, check
     from ksim.cluster.records import Pod
     from ksim.explaining import explain
     from ksim.inputs import load
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Bytes",
+    "Check",
     "ClusterView",
     "Comparison",
     "Delay",
@@ -57,6 +59,7 @@ __all__ = [
     "Sizing",
     "Sweep",
     "Wait",
+    "check",
     "compare",
     "explain",
     "load",
@@ -92,6 +95,7 @@ _MODULES = {
     "simulation": ("Simulation", "run"),
     "explaining": ("explain",),
     "studies": ("Comparison", "Sizing", "Sweep", "compare", "size", "sweep"),
+    "checks": ("Check", "check"),
     "reports.page": ("report",),
 }
 

@@ -16,6 +16,7 @@ from ksim.cli.terminal import complain, say
 # Each is a function in the module of the same name.
 _COMMANDS = (
     "snapshot",
+    "check",
     "run",
     "explain",
     "validate",
@@ -34,7 +35,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Exit status: 0 done, 1 an expectation failed, 2 bad input, 3 a crash.",
+    epilog="Exit status: 0 done, 1 an expectation or a check failed, 2 bad input, 3 a crash.",
 )
 
 
@@ -74,7 +75,7 @@ def _options(
 ) -> None:
     """Simulate a Kubernetes cluster.
 
-    To begin: ksim example quickstart | ksim run -
+    To begin: ksim example weak-spots | ksim check -
     """
 
 

@@ -140,6 +140,8 @@ class Task:
     seed: int
     trial: bool = False
     """Only build the simulation, to see whether the input is refused."""
+    play: Callable[[Simulation], object] | None = None
+    """Do this with the simulation, in place of running and saving it."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,8 @@ class Outcome:
     opened: dependencies.Stamps = field(default_factory=dict)
     annotations: tuple[str, ...] = ()
     """The keys of those that were read, or, with an error, of one that was asked for and not sent."""
+    value: object = None
+    """What the task's `play` returned."""
 
 
 def perform(task: Task) -> Outcome:
@@ -164,6 +168,8 @@ def perform(task: Task) -> Outcome:
                 simulation = Simulation(task.setup.scenario, seed=task.seed, plugins=sources)
                 if task.trial:
                     return Outcome()
+                if task.play is not None:
+                    return Outcome(value=task.play(simulation))
                 simulation.run()
             folder = Path(scratch) / "result"
             simulation.result().save(folder)
@@ -184,7 +190,13 @@ def _crash(error: BaseException) -> str:
     return f"{type(error).__name__}: {error} (in {place.name}, {Path(place.filename).name}:{place.lineno})"
 
 
-def perform_packed(packed: bytes, seed: int, trial: bool, code: str | None = None) -> Outcome:
+def perform_packed(
+    packed: bytes,
+    seed: int,
+    trial: bool,
+    play: Callable[[Simulation], object] | None,
+    code: str | None = None,
+) -> Outcome:
     if code not in (None, LOADED_CODE):
         message = "a Dask worker has another version of ksim or NumPy. Install the same, and restart it."
         return Outcome(error=message, refused=True)
@@ -192,4 +204,4 @@ def perform_packed(packed: bytes, seed: int, trial: bool, code: str | None = Non
         setup = pickle.loads(packed)
     except ImportError as error:
         return Outcome(error=f"a plugin needs a package that a worker lacks: {error}.", refused=True)
-    return perform(Task(setup, seed, trial))
+    return perform(Task(setup, seed, trial, play))

@@ -118,7 +118,7 @@ class _Processes:
             try:
                 with _safe_path():
                     process = self._idle.pop() if self._idle else _new_process()
-                    future = process.submit(perform_packed, packed, task.seed, task.trial)
+                    future = process.submit(perform_packed, packed, task.seed, task.trial, task.play)
             except loky.BrokenProcessPool:
                 continue  # It died while idle.
             self._busy[future] = waiting.popleft(), process
@@ -235,7 +235,7 @@ class _Dask:
             }
         return {
             self._client.submit(
-                perform_packed, packed[task.setup], task.seed, task.trial, self.code, pure=False
+                perform_packed, packed[task.setup], task.seed, task.trial, task.play, self.code, pure=False
             ): task
             for task in tasks
         }

@@ -27,6 +27,7 @@ Loaded = Sequence[tuple[Document, KubeObject]]
 """Objects as written, and as validated."""
 
 _LAST_APPLIED = ("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration")
+_PATCH = ("metadata", "annotations", "ksim/patch")
 _NAMELESS = (KubeSchedulerConfiguration, Configuration)
 _TEMPLATE = ("spec", "template")
 _REPLICAS = ("spec", "replicas")
@@ -127,8 +128,10 @@ class ObjectStore:
                 )
         elif earlier is None and entry.model not in (Pod, Node):
             earlier = self._under.get(key)
+        if trees.get(entry.document.tree, *_PATCH):
+            entry = _patched(entry, earlier)
         # Helm deletes a hook before it creates it again.
-        if earlier and earlier.dumped and not entry.dumped and not helm.hooks_of(entry.document.tree):
+        elif earlier and earlier.dumped and not entry.dumped and not helm.hooks_of(entry.document.tree):
             entry = self._apply(entry, earlier)
         self._entries[key] = entry
 
@@ -209,6 +212,15 @@ class ObjectStore:
             validated = model.model_validate(document.tree)
         warn_of_fields(model, document.tree, document.label, self._notes)
         return validated
+
+
+def _patched(patch: Entry, earlier: Entry | None) -> Entry:
+    """A patch holds only what changes, so nothing goes for being left out."""
+    document = patch.document
+    if earlier is None:
+        raise document.error((), "no earlier input has the object that this patches. Give that first.")
+    document.tree = three_way(None, trees.put(document.tree, _PATCH, None), earlier.document.tree)
+    return earlier._replace(document=document)
 
 
 def _revision(template: object) -> str | None:

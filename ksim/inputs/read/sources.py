@@ -219,7 +219,9 @@ def _is_manifest(name: str) -> bool:
 
 
 def _is_saved_result(folder: Path) -> bool:
-    """It holds a copy of its input, which must not be laid over the original."""
+    """A run's holds a copy of its input, and a check's its fixes. Neither must be laid over the original."""
+    if (folder / "check.json").exists() and (folder / "fixes.yaml").exists():
+        return True
     copies = (folder / "input" / name for name in ("scenario.yaml", "objects.json"))
     return (folder / "summary.json").exists() and any(copy.exists() for copy in copies)
 

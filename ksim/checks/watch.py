@@ -1,0 +1,210 @@
+"""Follows the workloads through a trial, until each has recovered or plainly never will."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ksim.api.kubernetes.kinds import KINDS
+from ksim.api.kubernetes.workloads import StandIn
+from ksim.api.scenario.events import Event
+from ksim.api.scenario.templates import Tree
+from ksim.cluster.cluster import Cluster
+from ksim.cluster.records import Action, Health, Node, Pod, Record, TopOwner
+from ksim.simulation import Simulation
+
+_PATIENCE = 900.0
+"""Longer than it takes to evict from a dead node and then to detach a volume by force."""
+_LONGEST_START = 3600.0
+_LONGEST_WAIT = 7200.0
+_LEAST_STEP = 30.0
+
+
+def is_up(node: Node | None) -> bool:
+    return node is not None and node.health is Health.UP and node.removed is None
+
+
+def is_daemon(pod: Pod) -> bool:
+    """Whether it belongs to its node: a DaemonSet's pod, or a static one."""
+    return pod.owner is not None and pod.owner.kind in ("DaemonSet", "Node")
+
+
+def wanted(top: TopOwner) -> int:
+    return 1 if top.desired is None else top.desired
+
+
+def is_service(pod: Pod) -> bool:
+    if pod.top.desired is not None:
+        return pod.top.desired > 0
+    return pod.top.label.startswith("Pod/") and pod.template.rules.spec.restart_policy == "Always"
+
+
+@dataclass(slots=True)
+class Outage:
+    """The time in which nothing of a workload served."""
+
+    last_pod: Pod
+    since: float | None
+    seconds: float = 0.0
+
+
+class Watch:
+    """Watches a simulation from now on."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self.simulation, self.cluster = simulation, simulation._cluster
+        self.explainer = simulation._parts.explainer
+        self.started = self.cluster.clock.now
+        self.records = _records_by_top(self.cluster)
+        self.serving: dict[TopOwner, set[Pod]] = defaultdict(set)
+        for node in self.cluster.nodes.values():
+            for pod in node.pods:
+                if pod.serving and pod.active:
+                    self.serving[pod.top].add(pod)
+        self.outages: dict[TopOwner, Outage] = {}
+        self.unrecovered: dict[TopOwner, float] = {}
+        """Each with the time at which it last made headway."""
+        self.hurt_at: dict[TopOwner, float] = {}
+        self.preempted_by: dict[TopOwner, str] = {}
+        self.crashed: dict[TopOwner, Pod] = {}
+        self.lacked_a_node: set[TopOwner] = set()
+        self._actions: list[Action] = []
+        on = self.cluster.on
+        self._subscriptions: list[tuple[list[Any], object]] = [
+            (on.pod_serving, self._on_pod),
+            (on.pod_terminating, self._on_pod),
+            (on.pod_restarted, self._on_restarted),
+            (on.pod_unschedulable, self._on_unschedulable),
+            (on.action, self._actions.append),
+        ]
+        for watchers, watcher in self._subscriptions:
+            watchers.append(watcher)
+
+    @property
+    def now(self) -> float:
+        return self.cluster.clock.now
+
+    def stop(self) -> None:
+        for watchers, watcher in self._subscriptions:
+            watchers.remove(watcher)
+
+    def _on_pod(self, pod: Pod) -> None:
+        if not is_service(pod):
+            return
+        top, serving = pod.top, self.serving[pod.top]
+        disrupted = pod.disruption is not None or not is_up(pod.node)
+        if top in self.unrecovered and (pod.first_ready == self.now or (disrupted and pod.node)):
+            self.unrecovered[top] = self.now
+        if pod.serving and pod.active:
+            serving.add(pod)
+            if (outage := self.outages.get(top)) and outage.since is not None:
+                outage.seconds, outage.since = outage.seconds + self.now - outage.since, None
+        elif pod in serving:
+            serving.remove(pod)
+            if pod.preempted_by:
+                self.preempted_by[top] = pod.preempted_by
+            if disrupted and not is_daemon(pod):
+                self.follow([top])
+            # A container that crashes would have done so without the trial.
+            if not serving and (disrupted or not pod.active):
+                self.outages.setdefault(top, Outage(pod, None)).since = self.now
+
+    def _on_restarted(self, pod: Pod) -> None:
+        if is_service(pod):
+            self.crashed[pod.top] = pod
+
+    def _on_unschedulable(self, pod: Pod) -> None:
+        self.lacked_a_node.add(pod.top)
+
+    def follow(self, tops: Iterable[TopOwner]) -> None:
+        for top in tops:
+            if top not in self.unrecovered:
+                self.hurt_at[top] = self.now
+            self.unrecovered[top] = self.now
+
+    def schedule(self, events: Iterable[Tree]) -> None:
+        """As `Simulation.do`, without putting the whole input together again for each event."""
+        scenario, added = self.cluster.scenario, tuple(map(Event.model_validate, events))
+        spec = scenario.spec.model_copy(update={"events": (*scenario.spec.events, *added)})
+        self.cluster.scenario = replace(scenario, spec=spec)
+        for event in added:
+            self.simulation._parts.player.add(event)
+
+    def wait(self, *, rollouts: bool = False, latest: float = float("inf")) -> None:
+        """Play on. Those left in `unrecovered` are stuck. With `rollouts`, these too have to complete."""
+        quiet_since = self.now
+        while self.now < min(latest, self.cluster.scenario.spec.duration or 0):
+            self.simulation.run(until=min(latest, self.now + max(_LEAST_STEP, (self.now - quiet_since) // 8)))
+            if any(action.finished is None for action in self._actions):
+                quiet_since = self.now
+                continue
+            waiting = self.waits() if rollouts else {}
+            for top in [top for top in self.unrecovered if top not in waiting and self._is_whole(top)]:
+                del self.unrecovered[top]
+            if not any(map(self._may_yet_recover, self.unrecovered)):
+                return
+            if self.now > quiet_since + _LONGEST_WAIT:
+                break
+        for top in list(filter(self._may_yet_recover, self.unrecovered)):
+            if not any(pod.unschedulable for pod in self.pods_of(top)):
+                del self.unrecovered[top]
+
+    def pods_of(self, top: TopOwner) -> list[Pod]:
+        if top.label.startswith("Pod/"):
+            pods = [self.cluster.pods.get((top.namespace, top.label.removeprefix("Pod/")))]
+        else:
+            pods = [pod for record in _with_children(self.records.get(top, ())) for pod in record.pods]
+        return [pod for pod in pods if pod is not None and pod.ended is None]
+
+    def _is_whole(self, top: TopOwner) -> bool:
+        lacking = wanted(top) - len(self.serving[top])
+        return lacking <= 0 or lacking <= sum(
+            is_daemon(pod) and pod.node is not None and not is_up(pod.node) for pod in self.pods_of(top)
+        )
+
+    def _may_yet_recover(self, top: TopOwner) -> bool:
+        idle = self.now - self.unrecovered[top]
+        if idle < _PATIENCE:
+            return True
+        for pod in self.pods_of(top):
+            if not is_up(pod.node):
+                # Dead nodes are emptied one by one, so its turn may be still to come.
+                if pod.node and pod.active and self.now - max(self.unrecovered.values()) < _PATIENCE:
+                    return True
+            elif pod.terminating is not None or (
+                idle < _LONGEST_START and pod.first_ready is None and not pod.restarts and not pod.unattached
+            ):
+                return True
+        return False
+
+    def waits(self) -> dict[TopOwner, str]:
+        """Return what the controllers and kubelets say that each workload waits for."""
+        asks = (ask for ask in self.cluster.on.stuck if ask != self.explainer.stuck)
+        said: dict[str, list[str]] = defaultdict(list)
+        for stuck in (stuck for ask in asks for stuck in ask()):
+            said[stuck.what].append(stuck.why)
+        waits = {}
+        for top in (*self.unrecovered, *self.crashed):
+            names = [pod.name for pod in self.pods_of(top)] if top.label in said else []
+            whys = [why for why in said.get(top.label, ()) if any(name in why for name in names)]
+            records = _with_children(self.records.get(top, ()))
+            if not any(getattr(getattr(record.obj, "spec", None), "paused", False) for record in records):
+                whys += [why for record in reversed(records) for why in said.get(str(record), ())]
+            if whys:
+                waits[top] = whys[0]
+        return waits
+
+
+def _records_by_top(cluster: Cluster) -> dict[TopOwner, list[Record[Any]]]:
+    """Only those that no other record owns."""
+    records: dict[TopOwner, list[Record[Any]]] = {}
+    models: list[type[Any]] = [*(kind.model for kind in KINDS.values()), StandIn]
+    for model in models:
+        for record in cluster.store.all(model):
+            if record.owner is None and (record.top.desired is not None or record.pods or record.children):
+                records.setdefault(record.top, []).append(record)
+    return records
+
+
+def _with_children(records: Iterable[Record[Any]]) -> list[Record[Any]]:
+    return [found for record in records for found in (record, *_with_children(record.children))]
