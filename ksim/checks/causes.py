@@ -129,7 +129,8 @@ def _why_pending(watch: Watch, pending: Sequence[Pod]) -> Cause:
     if "PodTopologySpread" in excluded and (not full or _spreads_over_a_dead_zone(cluster, pod)):
         return Cause(Reason.SPREAD, "a spread constraint that still counts the nodes that it cannot use")
     if full:
-        return Cause(Reason.NO_ROOM, f"no room: {_missing(pending, answer.message or '')}")
+        where = " where its spread constraint allows" if "PodTopologySpread" in excluded else ""
+        return Cause(Reason.NO_ROOM, f"no room{where}: {_missing(pending, answer.message or '')}")
     if "NodePorts" in excluded:
         return Cause(Reason.ANTI_AFFINITY, "a host port with no node to spare")
     causes = (exclusion.cause for exclusion in answer.excluded if usable.intersection(exclusion.nodes))

@@ -205,7 +205,9 @@ def diffs(scenario: Scenario, objects: Sequence[Tree]) -> Iterator[str]:
             new = head | {"spec": three_way(None, tree["spec"], spec)}
         else:
             place, old, new = "new", {}, tree
-        before, after = [as_yaml(side).splitlines() if side else [] for side in (old, new)]
+        before, after = [
+            as_yaml(side).replace(": {}\n", ":\n").splitlines() if side else [] for side in (old, new)
+        ]
         changes = list(difflib.unified_diff(before, after, n=99, lineterm=""))[3:]
         yield "\n".join([f"--- {place}", "+++ fixed", *changes])
 

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import yaml
 
 from ksim.api.errors import InputError
+from ksim.checks.folder import is_check
 from ksim.inputs.resolved import for_reading
+from ksim.reports.check_page import report_check
 from ksim.reports.findings import Finding, findings_of
 from ksim.results import trouble
 from ksim.results.expect import describe
@@ -55,14 +57,20 @@ def report(
     metrics: Metrics | None = None,
     baseline: str | float | None = None,
 ) -> Path:
-    """Write a page on a result, or on what `ksim.compare` takes, to the file `out`."""
-    study, path = _without_unread_values(gather(*sources)), Path(out)
+    """Write a page on a result, a check's folder, or what `ksim.compare` takes, to the file `out`."""
+    path = Path(out)
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise InputError(f"{path}: the report is one file. Give a name that ends in .html.")
+    folders = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
+    if any(map(is_check, folders)):
+        if sources[1:] or metrics or baseline is not None:
+            raise InputError("A check is reported alone. To compare two, use `ksim check --base`.")
+        return report_check(folders[0], path)
+    study = _without_unread_values(gather(*sources))
     if not study.runs:
         raise InputError("No run has finished, so there is nothing to report.")
     if baseline is not None and not is_comparable(study):
         raise InputError("baseline: there is only one case. Leave it out, or give more to compare.")
-    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
-        raise InputError(f"{path}: the report is one file. Give a name that ends in .html.")
     alone = len(study.runs) == 1 and not study.failures and not metrics
     page = _of_run(study.runs[0]) if alone else _of_study(study, metrics, baseline)
     html = (

@@ -13,7 +13,7 @@ ZONES = ["a", "b", "c"]
 class Spot(NamedTuple):
     objects: list
     expected: dict
-    """For each trial that must find it, the effect and words of the cause. No other may call it down or stuck."""
+    """The effect and words of the cause, for each trial that is to call it down or stuck."""
     pools: tuple = ()
     behaviors: tuple = ()
     mendable: bool = True
@@ -115,7 +115,7 @@ def no_node_to_spare(name, draw):
 def no_room_for_a_zone(name, draw):
     """Six nodes hold two pods each. Ten pods fit on five nodes, and eight on four."""
     nodes, spec = dedicated(name, 6)
-    objects = guarded(deployment(name, 10, spread(name, "1500m", **spec)))
+    objects = guarded(deployment(name, 10, template("1500m", **spec)))
     return Spot(objects, {"zone": ("stuck", "no room: 3 cpu missing, for 2 pods")}, (nodes,))
 
 

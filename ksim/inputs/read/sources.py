@@ -219,8 +219,10 @@ def _is_manifest(name: str) -> bool:
 
 
 def _is_saved_result(folder: Path) -> bool:
-    """A run's holds a copy of its input, and a check's its fixes. Neither must be laid over the original."""
-    if (folder / "check.json").exists() and (folder / "fixes.yaml").exists():
+    """A run's holds a copy of its input, and others hold advice. None must be laid over the original."""
+    if (folder / "rightsize.json").exists() or (
+        (folder / "check.json").exists() and (folder / "fixes.yaml").exists()
+    ):
         return True
     copies = (folder / "input" / name for name in ("scenario.yaml", "objects.json"))
     return (folder / "summary.json").exists() and any(copy.exists() for copy in copies)
