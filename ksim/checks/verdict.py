@@ -1,9 +1,9 @@
 """The answer of a check, and how it reads in a terminal."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 from ksim.api.phrases import counted, some_of
 from ksim.api.scenario.templates import Tree
@@ -46,7 +46,7 @@ class Check:
     trials: dict[str, int]
     seeds: list[int]
     fixes: Fixes | None
-    assumed: list[Assumption]
+    assumed: Sequence[Mapping[str, Any]]
     warnings: list[str]
 
     @property
@@ -137,7 +137,7 @@ class Check:
 
     @property
     def assumptions(self) -> list[tuple[str, str]]:
-        return [trouble.assumption(assumed) for assumed in self.assumed]
+        return [trouble.assumption(cast(Assumption, assumed)) for assumed in self.assumed]
 
     def __str__(self) -> str:
         view = self.view()

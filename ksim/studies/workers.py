@@ -50,8 +50,10 @@ def open_workers(jobs: int | None, cluster: str | None) -> Iterator[Workers]:
     workers: Workers
     if cluster is not None:
         workers = _Dask(cluster)
+    elif jobs == 1:
+        workers = _ThisProcess()
     else:
-        workers = _ThisProcess() if jobs == 1 else _Processes(count)
+        workers = _Processes(count)
     with closing(workers):
         yield workers
 

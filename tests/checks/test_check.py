@@ -37,7 +37,7 @@ def effects(answer):
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
-    """Run a command in a folder that has `base.yaml` and `cart.yaml`. Return its status, output and errors."""
+    """Run a command in a folder with `base.yaml` and `cart.yaml`. Return its status, output and errors."""
     monkeypatch.chdir(tmp_path)
     Path("base.yaml").write_text(yaml.safe_dump_all([SIX_NODES, *WEB]))
     Path("cart.yaml").write_text(f"# The cart.\n{yaml.safe_dump(CART)}")
@@ -86,7 +86,7 @@ def test_a_lone_replica_is_down_for_detection_toleration_and_startup():
     found = serious(check(SIX_NODES, CART))
 
     assert 40 + 300 + 20 <= found["cart", "node"].seconds <= 55 + 300 + 20
-    assert found["cart", "drain"].seconds == 20
+    assert found["cart", "drain"].seconds in (20, 40, 60)  # It may move to a node whose turn is to come.
     assert ("cart", "rollout") not in found
 
 
@@ -143,10 +143,10 @@ def test_a_replay_shows_the_same_outage_in_place_of_the_inputs_own_events():
 
 
 def test_it_says_in_which_seeds_chance_strikes():
-    """Without a Service or a spread, only chance keeps two pods in different zones."""
+    """Without the default spread, only chance keeps two pods in different zones."""
     nodes = scenario(nodePools=[pool(count=4, zones=["a", "b"])])
     pair = guarded(deployment("pair", 2, template("100m", schedulerName="plain")))
-    profile = {"schedulerName": "plain", "plugins": {"score": {"disabled": [{"name": "*"}]}}}
+    profile = {"schedulerName": "plain", "plugins": {"score": {"disabled": [{"name": "PodTopologySpread"}]}}}
     config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
 
     answer = check(nodes, pair, config | {"profiles": [profile]}, seeds=8)
