@@ -11,7 +11,7 @@ from ksim.api.kubernetes.pod import ContainerStatus, Pod, PodSpec
 from ksim.api.scenario.loaded import Scenario
 from ksim.api.values.quantity import CPU
 from ksim.cluster.records import FAILED, RUNNING, SUCCEEDED, Observed, Startup
-from ksim.cluster.size import Container, Fault, Probes, Role, containers_of
+from ksim.cluster.size import Fault, Probes, Role, Size
 
 _LONGEST_STARTUP = 600.0
 """From a container's start, beyond what its probes allow for. A pod that is Ready later was Ready before."""
@@ -144,26 +144,27 @@ def _fault(status: ContainerStatus, spec: PodSpec) -> Fault | None:
 
 def observe_hpa(observed: Observed, hpa: HorizontalPodAutoscaler, spec: PodSpec) -> None:
     """Note what an HPA's status says that one pod of this spec uses, and what its target would be."""
-    containers = [container for container in containers_of(spec) if container.role is not Role.INIT]
     for status in hpa.status.resources:
-        for name, amount in _split(status.current, status.name, containers, status.container):
+        for name, amount in _split(status.current, status.name, spec, status.container):
             observed.use[name, status.name] = amount
     for metric in hpa.spec.metrics:
         if (source := metric.modelled) and source.name == CPU:
-            observed.target_cpu.update(_split(source.target, CPU, containers, source.container))
+            observed.target_cpu.update(_split(source.target, CPU, spec, source.container))
 
 
 def _split(
-    value: MetricValueStatus | MetricTarget, resource: str, containers: list[Container], only: str
+    value: MetricValueStatus | MetricTarget, resource: str, spec: PodSpec, only: str
 ) -> Iterator[tuple[str, float]]:
     """Share a pod's use by request. What would pass a limit goes to the container that asks for most."""
-    containers = [container for container in containers if only in ("", container.name)]
+    size = Size.of(spec)
+    containers = [each for each in size.containers if each.role is not Role.INIT and only in ("", each.name)]
     requests = {one.name: (one.first_requests or one.requests).get(resource, 0) for one in containers}
     requested = sum(requests.values())
-    if not containers or (value.average_value is None and not requested):
+    measured_against = requested if only else size.pod_requests.get(resource, requested)
+    if not containers or (value.average_value is None and not measured_against):
         return
     if value.average_value is None:
-        left = whole = requested * (value.average_utilization or 0) / 100
+        left = whole = measured_against * (value.average_utilization or 0) / 100
     else:
         left = whole = float(value.average_value) * (1000 if resource == CPU else 1)
     main, *others = sorted(containers, key=lambda one: (-requests[one.name], one.role is not Role.APP))

@@ -254,3 +254,10 @@ def test_pod_level_requests_count_in_place_of_the_containers(requests, expected)
     metrics = [resource_metric("memory", averageUtilization=50)]
     given = [deployment("web", 2, pods), hpa(metrics=metrics)]
     assert steps(play(*given, behavior={"memory": "384Mi"}, duration=20)) == expected
+
+
+def test_a_status_is_read_against_pod_level_requests():
+    # 50% of the pod's 2 cores is at the target. Taken of the container's request, it would be far below.
+    pods = template(cpu="500m", resources={"requests": {"cpu": 2}})
+    status = {"currentMetrics": [{"resource": {"name": "cpu", "current": {"averageUtilization": 50}}}]}
+    assert steps(play(deployment("web", 4, pods), hpa() | {"status": status})) == []
