@@ -40,7 +40,7 @@ class Simulation:
         self, scenario: Scenario, *, seed: int | None = None, plugins: Iterable[PluginSource] = ()
     ) -> None:
         seed = scenario.spec.seed if seed is None else _checked_seed(seed)
-        self._duration = scenario.spec.duration
+        self._duration = scenario.spec.end
         self._cluster = cluster = Cluster(scenario, seed, bootstrap.epoch_of(scenario))
         self._over = False
         self._retries_end, self._before_retries = 0.0, -1
@@ -123,6 +123,7 @@ class Simulation:
         """Return all that has happened so far. It is marked as partial before the run has ended."""
         with _rare_collections():
             return self._parts.recorder.result(
+                self._parts.cloud,
                 partial=not self._over,
                 plugins=self._parts.scheduler.fingerprints,
                 unplayed=self._never_played(),
@@ -133,9 +134,16 @@ class Simulation:
         """These are not the cluster's warnings, since a run that has ended can be played on."""
         notes, spec = Notes(), self._cluster.scenario.spec
         if self._over:
-            advice = f"{'Set' if self._duration is None else 'Raise'} `duration` to run for longer."
+            advice = f"{'Set' if spec.duration is None else 'Raise'} `duration` to run for longer."
             for matter, subject in self._parts.unplayed.matters():
                 notes.warn(matter, subject, advice)
+            for policy in self._parts.scheduler.cycle.diagnoser.idle_policies():
+                notes.warn(
+                    "A preemption policy was never called, as no waiting pod could make room by evicting "
+                    "pods of lower priority",
+                    policy,
+                    "Give the jobs PriorityClasses, or use `scheduler.jobPolicy`, which needs none.",
+                )
             if last_moment(spec) > self.env.now:
                 notes.warn("The window of an expectation goes past the end of the run.", advice=advice)
         return notes.warnings

@@ -71,8 +71,8 @@ class Components:
         self.player = _start_world(cluster, self.cloud)
         self.unplayed = Unplayed(cluster, self.player)
         spec = cluster.scenario.spec
-        if spec.duration is None:
-            hold_until(cluster, last_moment(spec))
+        if spec.end is None:
+            hold_until(cluster, max(last_moment(spec), spec.duration or 0.0))
             Kernel.expect(sum(stream.count or 0 for stream in spec.arrivals), len(cluster.nodes))
 
 

@@ -207,8 +207,17 @@ class Work:
     attempts: int = 0
     preemptions: int = 0
     needless_preemptions: int = 0
+    migrations: int = 0
     run_seconds: float = 0.0
     """How long its ended attempts ran."""
+    running_since: float | None = None
+    """When the attempt that is running began."""
+    stopped: float = 0.0
+    """When its last attempt gave up its nodes, or 0."""
+    queued_seconds: float = 0.0
+    """How long it waited for nodes, before each attempt so far."""
+    size: Size | None = None
+    """That of each of its pods, once it has had one."""
     lost_cpu_seconds: float = 0.0
     lost_gpu_seconds: float = 0.0
     finished: float | None = None

@@ -11,7 +11,8 @@ from matplotlib.ticker import NullLocator
 from ksim.api.errors import InputError
 from ksim.figures import style
 from ksim.figures.overlays import BAND_NOTE, DASHES, case_names, finish, overlays
-from ksim.studies.comparison import Contrast, Difference
+from ksim.studies.comparison import Contrast
+from ksim.studies.difference import Difference
 from ksim.studies.grid import VARIANT, split_unit, text_of
 from ksim.studies.intervals import Estimate, estimate
 from ksim.studies.measures import Gauge, Metrics
@@ -141,6 +142,16 @@ def _rows(axes: Axes, names: Sequence[str], title: str = "") -> None:
     axes.grid(visible=False, axis="y")
 
 
+def _bounds(axes: Axes, row: int, difference: Difference) -> None:
+    """A censored difference has no point: only an arrow from the bound that it has."""
+    if difference.conclusion == "no verdict":
+        axes.text(0, row, " no verdict", color=style.GREY, fontsize=8.5, va="center")
+        return
+    for end, marker in zip(difference.interval, "><", strict=True):
+        if end is not None:
+            axes.plot(end, row, marker=marker, color=style.BLUE)
+
+
 def _differences(study: Sweep, differences: Sequence[Difference]) -> Figure:
     every = list(dict.fromkeys(one.case for one in differences))
     cases = every[: _MOST_ROWS // 2]
@@ -156,7 +167,9 @@ def _differences(study: Sweep, differences: Sequence[Difference]) -> Figure:
     for axes, gauge in zip(panels, gauges, strict=True):
         axes.axvline(0, color=style.GREY, linewidth=0.9)
         for one in differences:
-            if one.gauge == gauge and one.case in cases:
+            if one.gauge == gauge and one.case in cases and one.bounds:
+                _bounds(axes, cases.index(one.case), one)
+            elif one.gauge == gauge and one.case in cases:
                 clear = one.conclusion in ("higher", "lower")
                 colour = style.BLUE if clear else style.GREY
                 mean, margin = one.change
@@ -167,6 +180,8 @@ def _differences(study: Sweep, differences: Sequence[Difference]) -> Figure:
         _rows(axes, names)
         style.unit_axis(axes.xaxis, gauge.unit, "")
         axes.set_title(_title(gauge))
-    note = "Bars are 95% confidence intervals. Hollow: no difference, within the noise, or one seed only."
+    note = (
+        "Bars are 95% intervals, and arrows are bounds. Hollow: no difference, within the noise, or one seed."
+    )
     figure.supxlabel(note, color=style.GREY, fontsize=8.5)
     return figure

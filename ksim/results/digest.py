@@ -15,7 +15,8 @@ from ksim.inputs.redaction import Redactor
 def workload_digest(scenario: Scenario) -> str:
     # From the input, since when a Job submits its next piece of work depends on the cluster.
     streams = [
-        dict(stream) | {"trace": scenario.traces.get(stream.name)} for stream in scenario.spec.arrivals
+        dict(stream) | {"trace": scenario.traces.get(stream.name), "resubmit": bool(stream.resubmit)}
+        for stream in scenario.spec.arrivals
     ]
     work = [(one.match, one.runtime) for one in scenario.spec.behaviors if one.runtime is not None]
     for stream, described in zip(scenario.spec.arrivals, streams, strict=True):

@@ -8,6 +8,7 @@ from ksim.api.scenario.expect import Expectation, Measure
 from ksim.api.scenario.metrics import OVER_TIME
 from ksim.api.scenario.spec import ScenarioSpec
 from ksim.results import query
+from ksim.results.censoring import CUT_SHORT, may_be_censored, worst_case
 from ksim.results.statistics import Window
 from ksim.results.tables import Tables
 from ksim.results.words import moment, of_metric
@@ -27,6 +28,10 @@ class Verdict(TypedDict):
     """With `each`, the groups that break it."""
     unreached: NotRequired[bool]
     """The run ended before its window."""
+    worst_case: NotRequired[float | None]
+    """`value`, if the jobs and pods that have not got through took for ever."""
+    never_fit: NotRequired[bool]
+    """It is broken only by the jobs that can never fit, which `value` leaves out."""
 
 
 def window_of(measure: Measure, start: float | None = None, until: float | None = None) -> Window:
@@ -41,16 +46,10 @@ def window_of(measure: Measure, start: float | None = None, until: float | None 
 def judge(expectation: Expectation, tables: Tables, spec: ScenarioSpec) -> Verdict:
     metric, window = expectation.metric, window_of(spec.measure, expectation.from_, expectation.until)
     # What is counted by when it began gets no time to begin in a window that opens as the run is cut off.
-    no_time = window.start == spec.duration != 0 and metric.table not in (*OVER_TIME, "nodes")
+    no_time = window.start == spec.end != 0 and metric.table not in (*OVER_TIME, "nodes")
     unreached = window.start > tables.end or (no_time and window.until > window.start)
-    groups: dict[str, float | None] = {}
-    values: list[float | None] = [None]
-    if not unreached:
-        if expectation.each:
-            groups = query.value_of_each(tables, metric, expectation.match, window, expectation.each)
-        values = list(groups.values()) or [query.value(tables, metric, expectation.match, window)]
-    worst = min(values, key=lambda value: _margin(expectation, value))
-    return Verdict(
+    worst, groups = (None, {}) if unreached else _measured(expectation, tables, window)
+    verdict = Verdict(
         name=expectation.name,
         metric=metric.name,
         scope=_scope(expectation),
@@ -61,6 +60,23 @@ def judge(expectation: Expectation, tables: Tables, spec: ScenarioSpec) -> Verdi
         failing={name: value for name, value in groups.items() if _margin(expectation, value) < 0},
         unreached=unreached,
     )
+    if worst is not None and may_be_censored(metric):
+        verdict["worst_case"] = _measured(expectation, worst_case(tables, CUT_SHORT), window)[0]
+        if verdict["passed"] and metric.table == "jobs":
+            with_all = _measured(expectation, worst_case(tables, ["unschedulable"], pods=False), window)[0]
+            if _margin(expectation, with_all) < 0:
+                verdict["passed"], verdict["never_fit"] = False, True
+    return verdict
+
+
+def _measured(
+    expectation: Expectation, tables: Tables, window: Window
+) -> tuple[float | None, dict[str, float | None]]:
+    """Return the value that comes off worst, and that of each group."""
+    metric, match, each = expectation.metric, expectation.match, expectation.each
+    groups = query.value_of_each(tables, metric, match, window, each) if each else {}
+    values = list(groups.values()) or [query.value(tables, metric, match, window)]
+    return min(values, key=lambda value: _margin(expectation, value)), groups
 
 
 def last_moment(spec: ScenarioSpec) -> float:
@@ -83,6 +99,8 @@ def describe(verdict: Verdict) -> str:
     subject = f"{metric} ({verdict['scope']})" if verdict["scope"] else metric
     missing = "lies after the end of the run" if verdict.get("unreached") else "has no rows"
     text = f"{subject} {missing if verdict['value'] is None else f'is {found}'}, expected {wanted}"
+    if verdict.get("never_fit"):
+        text += ", but only without the jobs that can never fit"
     if failing := [name or "(none)" for name in verdict["failing"]]:
         text += f"; broken by {some_of(failing)}"
     return f"{verdict['name']}: {text}" if verdict["name"] else text

@@ -7,6 +7,7 @@ import polars as pl
 from ksim.api.scenario.expect import RowMatch
 from ksim.api.scenario.metrics import OVER_TIME, Metric, Statistic
 from ksim.results.columns import collect
+from ksim.results.job_metrics import OF_ALL_JOBS
 from ksim.results.series import of_owners, of_pods
 from ksim.results.statistics import Values, Window, of_values, over_time
 from ksim.results.tables import Tables
@@ -35,7 +36,7 @@ def value_of_each(
     """An owner is named `Kind/namespace/name`. Rows with no class, node or zone go under an empty name."""
     keys = ["name"] if (metric.table, each) == ("nodes", "node") else _GROUPS[each]
     rows = _rows(tables, metric, match, window)
-    if metric.table not in OVER_TIME:
+    if metric.table not in OVER_TIME and metric.name not in OF_ALL_JOBS:
         rows = rows.select(*dict.fromkeys([*keys, *filter(None, [metric.column])]))
     groups = collect(rows).partition_by(keys, as_dict=True)
     values = {_name(key): _value_of(group.lazy(), tables, metric, window) for key, group in groups.items()}
@@ -126,7 +127,7 @@ def _value_of(rows: pl.LazyFrame, tables: Tables, metric: Metric, window: Window
     if metric.table == "workloads" and metric.statistic == "count":
         rows = rows.filter(window.holds(pl.col("time")))
     if metric.column is None:
-        return count(rows)
+        return OF_ALL_JOBS[metric.name](rows, tables) if metric.name in OF_ALL_JOBS else count(rows)
     if metric.table not in OVER_TIME or metric.statistic == "count":
         return statistics_of(rows, metric.column, [metric.statistic])[metric.statistic]
     if metric.table == "workloads":

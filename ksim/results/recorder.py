@@ -9,7 +9,7 @@ import polars as pl
 
 from ksim.api.values.quantity import CPU, MEMORY
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.protocols import Meter
+from ksim.cluster.protocols import Cloud, Meter
 from ksim.cluster.records import Action
 from ksim.engine.draws import Floats
 from ksim.inputs import write_resolved
@@ -54,6 +54,7 @@ class Recorder:
 
     def result(
         self,
+        cloud: Cloud,
         partial: bool = False,
         plugins: Iterable[Mapping[str, str]] = (),
         unplayed: Iterable[str] = (),
@@ -68,7 +69,7 @@ class Recorder:
             warnings.append("The run ended before `measure.from`, so the summary counts no pod and no job.")
         pods, history = self._pods.table(), self._nodes.history()
         nodes = history.tables(pods.with_column("node_id").unordered, window)
-        tables = Tables({"pods": pods, "jobs": self._jobs.table()}, end, partial)
+        tables = Tables({"pods": pods, "jobs": self._jobs.table(cloud)}, end, partial)
         tables.sources |= {
             "workloads": self._workloads.table(),
             "nodes": nodes.nodes,
@@ -90,13 +91,17 @@ class Recorder:
             seed=cluster.seed,
             plugins=[dict(plugin) for plugin in plugins],
             workload=workload_digest(cluster.scenario),
+            traces={stream.name: stream.trace.sample for stream in spec.arrivals if stream.trace},
             duration=end,
             measure={"from": spec.measure.from_, "until": spec.measure.until},
             window={"from": window.start, "until": window.stop(end)},
             partial=partial,
             passed=all(verdict["passed"] for verdict in verdicts),
             counts=summary.counts(tables, window, of_rows, len(stuck)),
-            metrics=of_rows | of_time | _of_owners_and_nodes(tables, window),
+            metrics=of_rows
+            | summary.of_all_jobs(tables, window)
+            | of_time
+            | _of_owners_and_nodes(tables, window),
             priority_classes=summary.by_priority_class(tables, window, of_rows),
             workloads=workloads,
             cost=summary.cost(nodes.pools),

@@ -1,5 +1,6 @@
 """The summary: what `ksim run --json` prints, and `summary.json` holds."""
 
+from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from typing import NotRequired, TypedDict
 
@@ -7,11 +8,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ksim.api.scenario.arrivals import TraceSample
 from ksim.api.scenario.metrics import Statistic
 from ksim.engine.draws import Floats
 from ksim.engine.series import Series
 from ksim.results.columns import collect
 from ksim.results.expect import Verdict
+from ksim.results.job_metrics import OF_ALL_JOBS
 from ksim.results.nodes import PoolCost
 from ksim.results.query import count, in_window, reaches
 from ksim.results.statistics import Window, of_values, over_time
@@ -33,9 +36,12 @@ _PODS: Mapping[str, Sequence[Statistic]] = {
 _JOBS: Mapping[str, Sequence[Statistic]] = {
     "finished": ["count"],
     "work_seconds": ["sum"],
+    "queued_seconds": _SPREAD,
     "completion_seconds": _SPREAD,
     "slowdown": _SPREAD,
+    "bounded_slowdown": _SPREAD,
     "preemptions": ["sum"],
+    "migrations": ["sum"],
     "needless_preemptions": ["sum"],
     "lost_cpu_seconds": ["sum"],
     "lost_gpu_seconds": ["sum"],
@@ -85,6 +91,8 @@ class Counts(TypedDict):
     jobs: int
     jobs_unfinished: int
     jobs_failed: int
+    jobs_deleted: NotRequired[int]
+    jobs_unschedulable: NotRequired[int]
     nodes: int
     actions: int
     stuck: int
@@ -126,6 +134,8 @@ class Summary(TypedDict):
     seed: int
     plugins: list[dict[str, str]]
     workload: str
+    traces: NotRequired[dict[str, TraceSample]]
+    """What the seed draws of each stream's trace."""
     duration: float
     measure: dict[str, float | None]
     """`from` and `until` as the Scenario gave them."""
@@ -144,6 +154,17 @@ class Summary(TypedDict):
     assumed: NotRequired[list[Assumption]]
 
 
+def jobs_cut_short(counts: Counts) -> dict[str, int]:
+    """Return how many jobs did not succeed, by their outcome."""
+    outcomes = {
+        "unfinished": counts["jobs_unfinished"],
+        "failed": counts["jobs_failed"],
+        "deleted": counts.get("jobs_deleted", 0),
+        "unschedulable": counts.get("jobs_unschedulable", 0),
+    }
+    return {outcome: jobs for outcome, jobs in outcomes.items() if jobs}
+
+
 def blockers_of(action: ActionRow) -> list[str]:
     return action.get("blockers", [action["blocker"]] if action["blocker"] else [])
 
@@ -158,6 +179,10 @@ def row_metrics(tables: Tables, window: Window, where: pl.Expr | None = None) ->
         for column, statistics in columns.items():
             metrics |= named(column, of_values(rows[column], statistics))
     return metrics
+
+
+def of_all_jobs(tables: Tables, window: Window) -> Metrics:
+    return {name: measure(in_window(tables, "jobs", window), tables) for name, measure in OF_ALL_JOBS.items()}
 
 
 def named(column: str, values: Mapping[Statistic, float | None]) -> Metrics:
@@ -186,18 +211,19 @@ def by_priority_class(tables: Tables, window: Window, overall: Metrics) -> dict[
 
 
 def counts(tables: Tables, window: Window, metrics: Metrics, stuck: int) -> Counts:
-    pods, scheduled, jobs, finished = (
-        int(metrics[f"{name}.count"] or 0) for name in ("pods", "scheduled", "jobs", "finished")
-    )
+    pods, scheduled, jobs = (int(metrics[f"{name}.count"] or 0) for name in ("pods", "scheduled", "jobs"))
     reasons = in_window(tables, "pods", window).select("reason").drop_nulls().group_by("reason").len()
-    failed = count(in_window(tables, "jobs", window).filter(pl.col("outcome") == "failed"))
+    others = in_window(tables, "jobs", window).filter(pl.col("finished").is_null())
+    outcomes = Counter(dict(collect(others.group_by("outcome").len()).iter_rows()))
     return Counts(
         pods=pods,
         pods_never_scheduled=pods - scheduled,
         pods_by_reason=dict(sorted(collect(reasons).iter_rows())),
         jobs=jobs,
-        jobs_unfinished=jobs - finished - failed,
-        jobs_failed=failed,
+        jobs_unfinished=outcomes["unfinished"],
+        jobs_failed=outcomes["failed"],
+        jobs_deleted=outcomes["deleted"],
+        jobs_unschedulable=outcomes["unschedulable"],
         nodes=count(in_window(tables, "nodes", window)),
         actions=count(tables["actions"]),
         stuck=stuck,

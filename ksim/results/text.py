@@ -10,7 +10,7 @@ from rich.text import Text
 
 from ksim.results import trouble
 from ksim.results.expect import describe
-from ksim.results.summary import Metrics, Summary, Workload, blockers_of
+from ksim.results.summary import Metrics, Summary, Workload, blockers_of, jobs_cut_short
 from ksim.results.words import duration, moment, number, of_metric, percent, plural, printable, resource_name
 
 Row = Sequence[str | Text]
@@ -102,10 +102,7 @@ def _totals(summary: Summary) -> Iterator[Row]:
         longest = number(metrics["pending_pods.max"] or 0)
         yield "Pending", f"{_spread(metrics, 'pending_seconds')}; up to {longest} at once"
     if counts["jobs"]:
-        notes = _listed((counts["jobs_failed"], "{} failed"), (counts["jobs_unfinished"], "{} unfinished"))
-        yield "Jobs", ", ".join([f"{counts['jobs']:,} submitted", *notes])
-    if metrics["slowdown.max"] is not None:
-        yield "Slowdown", _spread(metrics, "slowdown")
+        yield from _jobs(summary)
     if disruptions := list(_disruptions(metrics)):
         yield "Disruption", ", ".join(disruptions)
     least, most = (number(metrics[f"ready_nodes.{name}"] or 0) for name in ("min", "max"))
@@ -119,6 +116,23 @@ def _totals(summary: Summary) -> Iterator[Row]:
     yield from _resources(metrics)
 
 
+def _jobs(summary: Summary) -> Iterator[Row]:
+    metrics, others = summary["metrics"], jobs_cut_short(summary["counts"])
+    notes = [
+        f"{jobs:,} {outcome.replace('unschedulable', 'can never fit')}" for outcome, jobs in others.items()
+    ]
+    yield "Jobs", ", ".join([f"{summary['counts']['jobs']:,} submitted", *notes])
+    bound = "at least: " if others.keys() - {"unschedulable"} else ""
+    for title, column in (("Completion", "completion_seconds"), ("Slowdown", "slowdown")):
+        if metrics[f"{column}.max"] is not None:
+            yield title, bound + _spread(metrics, column)
+    if makespan := metrics.get("makespan"):
+        notes = [
+            f"{name} {of_metric(name, metrics[name])}" for name in ("goodput", "fairness") if metrics[name]
+        ]
+        yield "Makespan", ", ".join([bound.replace(":", "") + duration(makespan), *notes])
+
+
 def _spread(metrics: Metrics, column: str) -> str:
     show = duration if column.endswith("_seconds") else number
     return ", ".join(
@@ -129,10 +143,11 @@ def _spread(metrics: Metrics, column: str) -> str:
 def _disruptions(metrics: Metrics) -> Iterator[str]:
     for column, noun in (
         ("preemptions", "job preemption"),
+        ("migrations", "migration"),
         ("restarts", "restart"),
         ("oom_kills", "OOM kill"),
     ):
-        if amount := metrics[f"{column}.sum"]:
+        if amount := metrics.get(f"{column}.sum"):
             yield plural(amount, noun)
     if throttled := metrics["throttled_seconds.sum"]:
         yield f"{duration(throttled)} throttled"

@@ -12,9 +12,9 @@ from ksim.scheduler.fit.active_plugins import ActivePlugins
 from ksim.scheduler.fit.checker import FitChecker, PreFilterResult
 from ksim.scheduler.fit.filters import NodeStatus, Reasons, count_reasons, unavailable
 from ksim.scheduler.framework.builtin import BuiltIn
-from ksim.scheduler.framework.guarded import plugin_error
+from ksim.scheduler.framework.guarded import Guarded, plugin_error
 from ksim.scheduler.framework.interface import Preemption
-from ksim.scheduler.preemption.policy import HOPELESS
+from ksim.scheduler.preemption.policy import HOPELESS, PreemptionPolicy
 from ksim.scheduler.preemption.view import ClusterView
 from ksim.scheduler.queue.retry_when import FitError, RetryWhen
 
@@ -27,6 +27,20 @@ class Diagnoser:
         self.recent: dict[Template, FitError] = {}
         """The errors that hold for every pod of a template, while the snapshot is at `_version`."""
         self._version = -1
+        self._policy_called: bool | None = None
+        """Whether a preemption policy has had a say. None until some pod has found no node."""
+
+    def idle_policies(self) -> list[str]:
+        """Return the preemption policies that were chosen and never called, although pods had to wait."""
+        if self._policy_called is not False:
+            return []
+        names = {
+            plugin.name
+            for profile in self._fit.profiles.values()
+            for plugin in profile.at["post_filter"]
+            if isinstance(plugin.inner if isinstance(plugin, Guarded) else plugin, PreemptionPolicy)
+        }
+        return sorted(names - {"DefaultPreemption", "NoPreemption"})
 
     def known_failure(self, pod: Pod, earlier: FitError | None) -> FitError | None:
         """Return how a pod of the same template failed, if nothing has changed since."""
@@ -69,6 +83,7 @@ class Diagnoser:
         rows = snapshot.memo((plugins, pod.template), find_resolvable) if lacks_room else find_resolvable()
         view = ClusterView(self._cluster, self._progress, plugins.filters, pod, rows, nominated, cache)
         preemption = _run_post_filter_plugins(plugins, pod, view)
+        self._policy_called = self._policy_called or view.consulted
         notes = [] if preemption else view.notes
         is_repeat = lacks_room and self._repeats(earlier, notes)
         if is_repeat and earlier is not None:

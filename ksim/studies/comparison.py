@@ -1,49 +1,34 @@
 """Differences between cases, paired by seed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import groupby
-from statistics import fmean
-from typing import Literal, NamedTuple
 
 import polars as pl
 
 from ksim.api.errors import InputError, suggest
-from ksim.results.summary import Summary
+from ksim.results.summary import Summary, jobs_cut_short
 from ksim.results.words import percent, plural
+from ksim.studies.bounds import Reading
+from ksim.studies.difference import Difference
 from ksim.studies.display import Sheet, View, some
 from ksim.studies.grid import Value, label_of, plain, text_of
-from ksim.studies.intervals import Estimate, paired_difference, unpaired_difference
 from ksim.studies.measures import Gauge, Metrics, diverse_first
 from ksim.studies.sources import Source, gather
-from ksim.studies.study import Run, Sweep, gauges_for, is_comparable, read_gauges
-
-Conclusion = Literal["higher", "lower", "same", "within noise", "one seed"]
+from ksim.studies.study import Run, Sweep, gauges_for, is_comparable, read_bounds
 
 _MOST_IN_SENTENCE = 3
-
-
-class Difference(NamedTuple):
-    case: str
-    baseline: str
-    gauge: Gauge
-    before: float
-    change: Estimate
-    seeds: int
-    paired: bool
-
-    @property
-    def conclusion(self) -> Conclusion:
-        mean, margin = self.change
-        if margin is None:
-            return "one seed"
-        if abs(mean) > margin:
-            return "higher" if mean > 0 else "lower"
-        return "within noise" if margin else "same"
-
-    @property
-    def interval(self) -> tuple[float, float] | None:
-        mean, margin = self.change
-        return None if margin is None else (mean - margin, mean + margin)
+_INTERVALS = {
+    "fixed": "Every seed plays the same jobs of the trace, so the intervals cover ties and other draws, "
+    "but not the choice of jobs. Set `trace.window` or `trace.resample` for that.",
+    "window": "Each seed draws a window of the trace, so the intervals cover the choice of window. "
+    "Windows may overlap: they speak for this trace, and not for others like it.",
+    "resample": "Each seed resamples the trace, so the intervals cover which of its periods are played, "
+    "and in which order.",
+    "none": "The intervals cover what a seed draws: arrivals, runtimes, ties and the like.",
+}
+"""By what a seed draws of a trace."""
 
 
 class Contrast:
@@ -53,17 +38,28 @@ class Contrast:
         self._study = study
         self.warnings: list[str] = []
         self.differences: list[Difference] = []
-        values = {run: read_gauges(run, gauges) for run in study.runs}
+        self.samples = [kind for kind in _INTERVALS if any(kind in _samples(run) for run in study.runs)]
+
+        @cache
+        def read(run: Run, unschedulable: bool) -> dict[str, Reading | None]:
+            return read_bounds(run, gauges, unschedulable=unschedulable)
+
         for case, base in _baselines(study, baseline).items():
             before, after = study.cases[base], study.cases[case]
             self.warnings += _doubts(before, after)
+            sides = [
+                {run.seed: read(run, _fits_fewer(run, others)) for run in runs}
+                for runs, others in ((before, after), (after, before))
+            ]
             for gauge in gauges:
                 self._add(
                     case,
                     base,
                     gauge,
-                    *({run.seed: values[run][gauge.name] for run in runs} for runs in (before, after)),
+                    *({seed: row[gauge.name] for seed, row in side.items()} for side in sides),
                 )
+            if any(difference.bounds for difference in self.differences if difference.case == case):
+                self.warnings += [*_why_censored(before), *_why_censored(after)]
         self.warnings = [*_doubts_of_all(study), *dict.fromkeys(self.warnings)]
 
     def _add(
@@ -71,8 +67,8 @@ class Contrast:
         case: str,
         base: str,
         gauge: Gauge,
-        before: Mapping[int, float | None],
-        after: Mapping[int, float | None],
+        before: Mapping[int, Reading | None],
+        after: Mapping[int, Reading | None],
     ) -> None:
         shared = [seed for seed in before if seed in after]
         old, new = (
@@ -83,24 +79,17 @@ class Contrast:
             self.warnings.append(
                 f"{gauge.name} has no value in some runs of {case} or {base}. They are left out."
             )
-        if pairs:
-            olds = [old[seed] for seed in pairs]
-            change = paired_difference(olds, [new[seed] for seed in pairs])
-            self.differences.append(
-                Difference(case, base, gauge, fmean(olds), change, len(pairs), paired=True)
-            )
-        elif old and new and not shared:
-            change = unpaired_difference(list(old.values()), list(new.values()))
-            seeds = min(len(old), len(new))
-            self.differences.append(
-                Difference(case, base, gauge, fmean(old.values()), change, seeds, paired=False)
-            )
+        if pairs or (old and new and not shared):
+            readings = ([side[seed] for seed in pairs or side] for side in (old, new))
+            self.differences.append(Difference.of(case, base, gauge, *readings, paired=bool(pairs)))
 
     def view(self) -> View:
         groups = [list(group) for _, group in groupby(self.differences, lambda one: one.case)]
         sentences = [_sentence(self._title(group[0]), group) for group in groups] or [
             "These runs have no metric in common."
         ]
+        if any(one.seeds > 1 for one in self.differences):
+            sentences += [_INTERVALS[kind] for kind in self.samples]
         return View(sentences, [_sheet(self._title(group[0]), group) for group in groups], self.warnings)
 
     def _title(self, one: Difference) -> str:
@@ -130,8 +119,9 @@ class Comparison:
                     one.before + one.change.mean,
                     one.change.mean,
                 ),
-                *(one.interval or (None, None)),
-                *(one.seeds, one.paired, one.conclusion),
+                *one.interval,
+                *(one.seeds, one.paired, one.conclusion, one.bounds is not None),
+                ", ".join(self._contrast.samples) or None,
             )
             for one in self._contrast.differences
         ]
@@ -139,6 +129,7 @@ class Comparison:
             dict.fromkeys(("case", "baseline", "metric"), pl.String)
             | dict.fromkeys(("baseline_mean", "mean", "difference", "low", "high"), pl.Float64)
             | {"seeds": pl.Int64, "paired": pl.Boolean, "conclusion": pl.String}
+            | {"censored": pl.Boolean, "trace_sample": pl.String}
         )
         return pl.DataFrame(rows, schema, orient="row")
 
@@ -207,6 +198,30 @@ def _doubts(before: Sequence[Run], after: Sequence[Run]) -> Iterator[str]:
         yield f"{both} are measured over different windows."
 
 
+def _samples(run: Run) -> Collection[str]:
+    """A stored result may not say."""
+    return (run.summary["traces"].values() or ["none"]) if "traces" in run.summary else ()
+
+
+def _fits_fewer(run: Run, others: Sequence[Run]) -> bool:
+    """Jobs that can never fit are left out of both sides alike, but must not flatter a smaller cluster."""
+    rivals = [other for other in others if other.seed == run.seed] or others
+    own, *theirs = (one.summary["counts"].get("jobs_unschedulable", 0) for one in (run, *rivals))
+    return own > min(theirs)
+
+
+def _why_censored(runs: Sequence[Run]) -> Iterator[str]:
+    counts = [run.summary["counts"] for run in runs]
+    jobs = sum((Counter(jobs_cut_short(one)) for one in counts), Counter[str]())
+    causes = [f"{count:,} {outcome}" for outcome, count in jobs.items()]
+    parts = [f"{some(causes, 4)} of {plural(sum(one['jobs'] for one in counts), 'job')}"] if jobs else []
+    if waiting := sum(one["pods_never_scheduled"] for one in counts):
+        parts.append(f"{plural(waiting, 'pod')} never scheduled")
+    if parts:
+        advice = " Set `finishJobs: true` to play on until the jobs are done." if jobs["unfinished"] else ""
+        yield f"{runs[0].case} has {', and '.join(parts)}, so some of its times are lower bounds.{advice}"
+
+
 def _left_waiting(summary: Summary) -> bool:
     counts = summary["counts"]
     return bool(counts["jobs_unfinished"] or (counts["pods_never_scheduled"] and counts["stuck"]))
@@ -223,25 +238,38 @@ def _doubts_of_all(study: Sweep) -> Iterator[str]:
 
 
 def _sentence(opening: str, group: Sequence[Difference]) -> str:
+    undecided = [one.gauge.title for one in group if one.conclusion == "no verdict"]
+    closing = f" No verdict on {some(undecided)}, as not everything got through." if undecided else ""
+    group = [one for one in group if one.conclusion != "no verdict"]
+    if not group:
+        return f"{opening}.{closing}"
     alone = all(one.conclusion == "one seed" for one in group)
     clear = [one for one in group if (one.change.mean if alone else one.conclusion in ("higher", "lower"))]
     by_gauge = {one.gauge: one for one in clear}
     text = "; ".join(_clause(by_gauge[gauge]) for gauge in diverse_first(by_gauge)[:_MOST_IN_SENTENCE])
+    same = f"no {'other ' if undecided else ''}metric differs"
     if alone:
-        return f"{opening}: {text or 'no metric differs'}. There is only one seed, so this may be chance."
+        return f"{opening}: {text or same}. There is only one seed, so this may be chance.{closing}"
     noisy = [one.gauge.title for one in group if one.conclusion == "within noise"]
     if not clear:
-        return f"{opening}: {'every difference is within the noise' if noisy else 'no metric differs'}."
-    return f"{opening}: {text}." + (f" Within the noise: {some(noisy)}." if noisy else "")
+        return f"{opening}: {'every difference is within the noise' if noisy else same}.{closing}"
+    return f"{opening}: {text}." + (f" Within the noise: {some(noisy)}." if noisy else "") + closing
 
 
 def _clause(one: Difference) -> str:
     gauge, (mean, margin) = one.gauge, one.change
     way = "rises" if mean > 0 else "falls"
-    amount = gauge.spread(abs(mean), margin)
-    return (
-        f"{gauge.title} {way} by {amount}, from {gauge.words(one.before)} to {gauge.words(one.before + mean)}"
+    amount = (
+        f"at least {gauge.words(min(map(abs, one.bounds)))}"
+        if one.bounds
+        else gauge.spread(abs(mean), margin)
     )
+    return f"{gauge.title} {way} by {amount}, from {' to '.join(_means(one))}"
+
+
+def _means(one: Difference) -> list[str]:
+    means = one.before, one.before + one.change.mean
+    return [mark + one.gauge.words(mean) for mark, mean in zip(one.marks, means, strict=True)]
 
 
 def _sheet(title: str, group: Sequence[Difference]) -> Sheet:
@@ -250,17 +278,24 @@ def _sheet(title: str, group: Sequence[Difference]) -> Sheet:
     rows = [
         (
             one.gauge.name,
-            one.gauge.words(one.before),
-            one.gauge.words(one.before + one.change.mean),
-            one.gauge.signed(one.change.mean),
-            _relative(one),
-            " to ".join(map(one.gauge.signed, one.interval)) if one.interval and one.change.margin else "",
+            *_means(one),
+            *(("", "") if one.bounds else (one.gauge.signed(one.change.mean), _relative(one))),
+            _interval(one),
             one.conclusion,
         )
         for one in group
     ]
     heads = ("Metric", "Baseline", "This", "Difference", "Relative", "95% interval", "Conclusion")
     return Sheet(f"{title} ({seeds})", heads, rows, words=(0, 6))
+
+
+def _interval(one: Difference) -> str:
+    if not (one.bounds or one.change.margin):
+        return ""
+    low, high = (None if end is None else one.gauge.signed(end) for end in one.interval)
+    if low and high:
+        return f"{low} to {high}"
+    return f"{low} or more" if low else f"{high} or less" if high else ""
 
 
 def _relative(one: Difference) -> str:

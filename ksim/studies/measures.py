@@ -17,7 +17,9 @@ Metrics = Iterable[str] | Mapping[str, str | Measure]
 _SPREADS = {
     "pending_seconds": "pending time",
     "completion_seconds": "completion time",
+    "queued_seconds": "time queued",
     "slowdown": "slowdown",
+    "bounded_slowdown": "bounded slowdown",
 }
 # The usual metrics, the most telling first.
 _HEADLINES = {
@@ -28,12 +30,16 @@ _HEADLINES = {
     "slowdown.p95": "p95 slowdown",
     "finished.count": "number of jobs finished",
     "preemptions.sum": "number of job preemptions",
+    "migrations.sum": "number of migrations",
     "lost_gpu_seconds.sum": "GPU time lost",
     "lost_cpu_seconds.sum": "CPU time lost",
     "oom_kills.sum": "number of OOM kills",
     "restarts.sum": "number of restarts",
     "throttled_seconds.sum": "time throttled",
     "completion_seconds.mean": "mean completion time",
+    "makespan": "makespan",
+    "goodput": "goodput",
+    "fairness": "fairness between users",
     "scheduled.count": "number of pods scheduled",
     "ready_nodes.mean": "mean number of ready nodes",
     "cpu_requested.mean": "mean CPU requested",

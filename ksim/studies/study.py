@@ -16,6 +16,7 @@ from ksim.results.store import read_summary
 from ksim.results.summary import Summary
 from ksim.results.words import plural
 from ksim.studies import folder
+from ksim.studies.bounds import Reading, is_at_risk, mark, worst_values
 from ksim.studies.display import Sheet, View, some
 from ksim.studies.grid import Value, label_of, text_of
 from ksim.studies.intervals import estimate
@@ -144,6 +145,17 @@ def read_gauges(run: Run, gauges: Iterable[Gauge]) -> dict[str, float | None]:
     return values
 
 
+def read_bounds(
+    run: Run, gauges: Sequence[Gauge], *, unschedulable: bool = False
+) -> dict[str, Reading | None]:
+    at_risk = is_at_risk(run.summary, gauges)
+    worst = worst_values(run.result, gauges, unschedulable=unschedulable) if at_risk else {}
+    return {
+        name: None if value is None else Reading.of(value, worst.get(name, value))
+        for name, value in read_gauges(run, gauges).items()
+    }
+
+
 def is_comparable(study: Sweep) -> bool:
     return sum(map(bool, study.cases.values())) > 1
 
@@ -169,7 +181,7 @@ def view_of(study: Sweep, metrics: Metrics | None = None) -> View:
     heads = ["Case", "Seeds", *(["Expect holds"] if judged else []), *(gauge.name for gauge in gauges)]
     rows = []
     for case, runs in study.cases.items():
-        values = [read_gauges(run, gauges) for run in runs]
+        values = [read_bounds(run, gauges) for run in runs]
         held = [f"{sum(run.summary['passed'] for run in runs)} of {len(runs)}"] if judged else []
         means = [_mean(gauge, [row[gauge.name] for row in values]) for gauge in gauges]
         rows.append([case, str(len(runs)), *held, *means])
@@ -186,11 +198,11 @@ def _failure_sentences(failures: Iterable[Run]) -> list[str]:
     return [f"No result for {some(runs)}: {error}" for error, runs in by_error.items()]
 
 
-def _mean(gauge: Gauge, values: Sequence[float | None]) -> str:
+def _mean(gauge: Gauge, values: Sequence[Reading | None]) -> str:
     known = [value for value in values if value is not None]
     if not known:
         return "none"
-    text = gauge.spread(*estimate(known))
+    text = mark(known) + gauge.spread(*estimate([reading.value for reading in known]))
     return text if len(known) == len(values) else f"{text} (of {plural(len(known), 'seed')})"
 
 

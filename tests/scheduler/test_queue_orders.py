@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 import ksim
@@ -97,3 +99,39 @@ def test_attempts_that_are_left_out_change_no_placement(seed, policy):
     assert quick["pending_seconds"].median() > 10
     assert "Preempted" in quick["reason"]
     assert quick.equals(pods("EachByItself", EachByItself))
+
+
+class LeastServedOwner(ksim.Plugin):
+    def __init__(self):
+        self.served = Counter()
+
+    def queue_key(self, pod):
+        return self.served[pod.name[0]], pod.name
+
+    def post_bind(self, pod, node):
+        self.served[pod.name[0]] += 1
+
+
+class OldestOnlyLater(ksim.Plugin):
+    def queue_key(self, pod):
+        return pod.uid if self.scheduler.now < 90 else -pod.uid
+
+
+@pytest.mark.parametrize(
+    ("order", "cpu", "expected"),
+    [
+        pytest.param(LeastServedOwner, 1, "a1 b1 a2 b2 a3 b3", id="by state, one at a time"),
+        pytest.param(LeastServedOwner, 2, "a1 b1 a2 b2 a3 b3", id="by state, within one round"),
+        pytest.param(OldestOnlyLater, 1, "a1 a2 b3 b2 b1 a3", id="by the time"),
+    ],
+)
+def test_a_plugins_key_is_that_of_the_moment(order, cpu, expected):
+    result = build.run(
+        *map(build.pod, ["a1", "a2", "a3", "b1", "b2", "b3"]),
+        nodePools=[build.pool(cpu=cpu)],
+        behaviors=[{"runtime": 60}],
+        scheduler={"queueSort": order.__name__},
+        plugins=[order],
+    )
+
+    assert result.pods.sort("scheduled", "name")["name"].to_list() == expected.split()

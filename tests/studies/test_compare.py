@@ -76,7 +76,7 @@ def test_unlike_runs_get_a_warning(other, seeds, warning, paired):
 
     comparison = ksim.compare(first, second, metrics=[WAIT])
 
-    assert [warning in one for one in comparison.warnings] == [True]
+    assert [warning in one for one in comparison.warnings if "lower bounds" not in one] == [True]
     assert comparison.table["paired"].to_list() == [paired]
 
 

@@ -21,6 +21,9 @@ CLASS_LABEL = "ksim/class"
 APP_LABEL = "app"
 """The labels that carry a trace's service class, and its service or user."""
 
+TraceSample = Literal["fixed", "window", "resample"]
+"""What a seed draws of a trace."""
+
 
 class TraceFile(StrictModel):
     """A file of jobs or nodes, and for a CSV file of one's own, what its columns mean."""
@@ -50,6 +53,10 @@ class JobTrace(TraceFile):
     resample: Period | None = None
     """Each seed draws periods of this length, with replacement."""
 
+    @property
+    def sample(self) -> TraceSample:
+        return "window" if self.window else "resample" if self.resample else "fixed"
+
     @model_validator(mode="after")
     def _check_sample(self) -> Self:
         if self.window and self.resample:
@@ -66,7 +73,8 @@ class Arrivals(StrictModel):
     from_: Duration = Field(default=0.0, alias="from")
     until: Duration | None = None
     count: NonNegativeInt | None = None
-    resubmit: bool = False
+    resubmit: bool | None = None
+    """Left out, a pod is resubmitted if it has a runtime."""
     gang: bool = False
     template: Annotated[ArrivalTemplate, Parsed(parse_template, {"type": "object"})] | None = None
     trace: JobTrace | None = None

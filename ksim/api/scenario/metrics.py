@@ -29,9 +29,10 @@ TABLES: dict[str, dict[str, MetricUnit]] = {
         text="uid namespace name owner job priority_class qos node zone phase reason preempted_by labels",
     ),
     "jobs": _columns(
-        seconds="work_seconds submitted finished completion_seconds lost_cpu_seconds lost_gpu_seconds",
-        number="attempts preemptions needless_preemptions slowdown",
-        text="job namespace owner priority_class outcome",
+        seconds="work_seconds submitted finished queued_seconds run_seconds completion_seconds "
+        "work_cpu_seconds work_gpu_seconds lost_cpu_seconds lost_gpu_seconds",
+        number="attempts preemptions needless_preemptions migrations slowdown bounded_slowdown",
+        text="job namespace owner user priority_class outcome",
     ),
     "metrics": _columns(
         number="pending_pods running_pods ready_nodes gpu_fragmented",
@@ -50,6 +51,9 @@ TABLES: dict[str, dict[str, MetricUnit]] = {
 OVER_TIME = ("workloads", "metrics")
 """The tables whose statistics are weighted by time."""
 
+_OF_ALL_JOBS = _columns(seconds="makespan", share="goodput", number="fairness")
+"""Metrics that are no statistic of one column."""
+
 _EXTENDED = {
     "pods": re.compile(r"[^/]+/[^/]+_request"),
     "metrics": re.compile(r"[^/]+/[^/]+_(allocatable|requested|used)"),
@@ -64,7 +68,7 @@ def follows_pods(column: str) -> bool:
 
 @dataclass(frozen=True)
 class Metric:
-    """A statistic of a column. With no column it counts the table's rows."""
+    """A statistic of a column. With no column it counts the table's rows, or is one such as `makespan`."""
 
     name: str
     table: str
@@ -74,7 +78,7 @@ class Metric:
     @property
     def unit(self) -> MetricUnit:
         if self.column is None or self.statistic == "count":
-            return "number"
+            return _OF_ALL_JOBS.get(self.name, "number")
         if self.table in OVER_TIME and self.statistic == "sum":
             return "number"
         return TABLES[self.table].get(self.column, "number")
@@ -93,9 +97,12 @@ class Metric:
 
 
 def parse_metric(value: object) -> Metric:
+    if isinstance(value, str) and value in _OF_ALL_JOBS:
+        return Metric(value, "jobs", None, "count")
     if not isinstance(value, str) or "." not in value:
         raise ValueError(
-            f"{quote(value)} is not a metric. Write a column and a statistic: pending_seconds.p99."
+            f"{quote(value)} is not a metric. Write a column and a statistic, as in pending_seconds.p99, "
+            f"or one of: {', '.join(_OF_ALL_JOBS)}."
         )
     subject, _, last = value.rpartition(".")
     statistic = next((name for name in STATISTICS if name == last), None)

@@ -41,6 +41,7 @@ class ScenarioSpec(StrictModel):
     metadata: Mapping[str, object] = Field(default_factory=dict)
 
     duration: Duration | None = None
+    finish_jobs: bool = False
     seed: NonNegativeInt = Field(default=0, lt=2**63)
     start_time: Timestamp | None = None
     manifests: tuple[str, ...] = ()
@@ -61,6 +62,11 @@ class ScenarioSpec(StrictModel):
     kubelet: KubeletSettings = Field(default_factory=KubeletSettings)
     controllers: ControllerSettings = Field(default_factory=ControllerSettings)
     autoscaler: AutoscalerSettings = Field(default_factory=AutoscalerSettings)
+
+    @property
+    def end(self) -> float | None:
+        """When the run ends, or None if that is once it is quiet."""
+        return None if self.finish_jobs else self.duration
 
     @model_validator(mode="after")
     def _check_end(self) -> Self:

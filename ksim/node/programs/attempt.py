@@ -24,7 +24,7 @@ class Ledger:
         self.exits: dict[Work, Counter[str]] = {}
         """How often each container of a job has run to its end, if its exit code is drawn."""
         spec = cluster.scenario.spec
-        self.open_ended = spec.duration is None
+        self.open_ended = spec.end is None
         self._applies_for_ever = any(event.every for event in spec.events) and any(
             event.do == "apply" for event in spec.events
         )
@@ -87,8 +87,11 @@ class Attempt(Task):
             host, code = ledger.draw_exit(behavior, pod, host)
         Task.__init__(self, ledger.clock, host, total, work.saved, behavior.checkpoint, code, FOREGROUND)
         self._ledger, self._pod, self._work = ledger, pod, work
-        self.started, self._abandoned = self.kept_at, False
+        work.running_since = self.started = self.kept_at
+        self._abandoned = False
         work.attempts += 1
+        if pod.scheduled and (waited := pod.scheduled - (work.stopped or work.submitted)) > 0:
+            work.queued_seconds += waited
         if ledger.open_ended and self.due > ledger.clock.horizon:
             ledger.expect(pod, self.due)
 
@@ -108,6 +111,7 @@ class Attempt(Task):
             return
         work = self._work
         work.run_seconds += now - self.started
+        work.running_since, work.stopped = None, now
         if succeeded:
             self.idle_since = self.resumed_at
         else:

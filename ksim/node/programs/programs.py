@@ -162,9 +162,11 @@ class Programs:
                 work.seconds = lead.runtime.at(work.index)
                 if pod.started is not None and pod.start_time is not None and -pod.start_time < work.seconds:
                     work.seconds += pod.start_time  # A dump shows it under way.
-        if work is not None and work.gang:
-            self._gangs = self._gangs or Gangs(self._cluster, self.ledger)
-            self._gangs.add(pod, work)
+        if work is not None:
+            work.size = pod.template.size
+            if work.gang:
+                self._gangs = self._gangs or Gangs(self._cluster, self.ledger)
+                self._gangs.add(pod, work)
 
     def _on_terminating(self, pod: Pod) -> None:
         if pod.grace and pod.started is not None and pod.node is not None and pod.node.health is Health.UP:
@@ -199,7 +201,12 @@ class Programs:
         """Charge for the time that the pod has been held since its work stopped."""
         attempt = self._attempts.pop(pod, None)
         if attempt is not None:
-            attempt.stop(graceful=pod.node is not None and pod.node.health is Health.UP)
+            reachable = pod.node is not None and pod.node.health is Health.UP
+            attempt.stop(graceful=reachable)
+            if (
+                reachable and work.attempts and attempt.started <= work.stopped
+            ):  # Its shutdown was no time in the queue.
+                work.stopped = self._clock.now
             self.ledger.charge(work, pod, self._clock.now - attempt.idle_since)
 
     # Progress

@@ -1,6 +1,6 @@
-"""The queue for an order that gives each pod a key of its own, so that no two could wait in one batch."""
+"""The queues for orders under which no two pods could wait in one batch."""
 
-from heapq import heappop, heappush
+from heapq import heapify, heappop, heappush
 
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod
@@ -8,6 +8,7 @@ from ksim.cluster.template import Template
 from ksim.engine.clock import Waker
 from ksim.scheduler.fit.checker import FitChecker
 from ksim.scheduler.framework.builtin import BuiltIn
+from ksim.scheduler.framework.interface import Reads
 from ksim.scheduler.plugins.queue_orders import FIFO, Key
 from ksim.scheduler.queue.batch import Batch
 from ksim.scheduler.queue.retry_when import FitError
@@ -16,8 +17,32 @@ from ksim.scheduler.queue.scheduling_queue import SchedulingQueue
 
 def queue_for(cluster: Cluster, fit: FitChecker, order: BuiltIn, waker: Waker) -> SchedulingQueue:
     """When attempts take time, none can be left out."""
+    if not order.in_tree and order.reads is Reads.ANYTHING:
+        return ResortingQueue(cluster, fit, order, waker)
     by_template = isinstance(order, FIFO) and not cluster.scenario.spec.scheduler.cycle_time
     return (OrderedQueue if by_template else SchedulingQueue)(cluster, fit, order, waker)
+
+
+class ResortingQueue(SchedulingQueue):
+    """For a plugin whose keys may depend on anything. They are asked for again after each change."""
+
+    def __init__(self, cluster: Cluster, fit: FitChecker, order: BuiltIn, waker: Waker) -> None:
+        super().__init__(cluster, fit, order, waker)
+        self._batches = False
+        self._sorted_in: tuple[float, int, int] | None = None
+
+    def pop(self) -> Pod | Batch | None:
+        state = self._clock.now, self._snapshot.version
+        if len(self.active) > 1 and self._sorted_in != (*state, len(self.active)):
+            self.active[:] = [
+                (self._key(pod), sequence, item)
+                for _, sequence, item in self.active
+                if (pod := item if isinstance(item, Pod) else next(iter(item.groups.values())).any_pod())
+            ]
+            heapify(self.active)
+        item = super().pop()
+        self._sorted_in = (*state, len(self.active))
+        return item
 
 
 class OrderedQueue(SchedulingQueue):

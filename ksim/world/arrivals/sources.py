@@ -19,13 +19,13 @@ from ksim.world.arrivals.trace_jobs import gang_sizes, sampled, split
 
 
 def start_arrivals(cluster: Cluster) -> None:
-    streams = cluster.scenario.spec.arrivals
-    followed = any(stream.resubmit or stream.trace for stream in streams)
-    submitter = Submitter(cluster) if followed else None
-    for stream in streams:
+    submitter: Submitter | None = None
+    for stream in cluster.scenario.spec.arrivals:
         if stream.template is None:
+            submitter = submitter or Submitter(cluster)
             _TraceSource(cluster, stream, submitter).start()
         elif stream.template.kind == "Pod":
+            submitter = submitter or Submitter(cluster)
             _PodSource(cluster, stream, stream.template, submitter).start()
         else:
             _JobSource(cluster, stream, stream.template).start()
@@ -75,9 +75,7 @@ class _Source(ABC):
 class _BarePodSource(_Source):
     """Creates pods that have no controller, and reports those that admission refuses."""
 
-    def __init__(
-        self, cluster: Cluster, stream: Arrivals, namespace: str, submitter: Submitter | None
-    ) -> None:
+    def __init__(self, cluster: Cluster, stream: Arrivals, namespace: str, submitter: Submitter) -> None:
         super().__init__(cluster, stream, namespace)
         self._submitter = submitter
         self._refused = 0
@@ -95,9 +93,9 @@ class _BarePodSource(_Source):
         estimate: float | None = None,
     ) -> None:
         """Create a job's pod, or the pods of a gang."""
-        cluster, retried = self._cluster, self._stream.resubmit
+        cluster, resubmit = self._cluster, self._stream.resubmit
         named = template.rules.spec.priority_class_name
-        work = cluster.submit(Work(job, self._top, index, named, cluster.clock.now, seconds, retried))
+        work = cluster.submit(Work(job, self._top, index, named, cluster.clock.now, seconds, bool(resubmit)))
         work.user, work.estimate = user, estimate
         names = [job]
         if pods > 1:
@@ -111,7 +109,9 @@ class _BarePodSource(_Source):
             cluster.close_work(work, "failed")
             return
         work.priority_class = created[0].template.rules.priority_class
-        if self._submitter is not None and (retried or pods > 1):
+        if resubmit is None:
+            work.retried = work.seconds is not None and work.seconds < math.inf
+        if work.retried or pods > 1:
             self._submitter.follow(template, work, created)
 
     def _note_refusal(self, refusal: str) -> None:
@@ -133,13 +133,19 @@ class _PodSource(_BarePodSource):
     """Pods from a template."""
 
     def __init__(
-        self, cluster: Cluster, stream: Arrivals, template: ArrivalTemplate, submitter: Submitter | None
+        self, cluster: Cluster, stream: Arrivals, template: ArrivalTemplate, submitter: Submitter
     ) -> None:
         super().__init__(cluster, stream, template.typical.namespace, submitter)
         self._written = template
         self._resubmit = stream.resubmit
         self._templates = DrawnTemplates(template)
         self._block: Iterator[tuple[int, str, Template]] = iter(())
+        if stream.resubmit is None:
+            submitter.follow_stream(self._top, self._template_at)
+
+    def _template_at(self, index: int) -> Template:
+        [template] = self._templates.templates(draw_values(self._cluster, self.name, self._written, index, 1))
+        return template
 
     def _draw(self, count: int) -> None:
         indexes, prefix = range(self._first, self._first + count), f"{self.name}-"
@@ -154,15 +160,29 @@ class _PodSource(_BarePodSource):
             self._submit(template, name, index)
             return
         try:
-            self._cluster.create_pod(template, name, self._top, None, None, index, True)
+            work = self._cluster.create_pod(template, name, self._top, None, None, index, True).work
         except Forbidden as refusal:
             self._note_refusal(str(refusal))
+            self._count_as_failed(template, name, index)
+            return
+        if work is not None:
+            work.retried = self._resubmit is None and work.seconds != math.inf
+
+    def _count_as_failed(self, template: Template, name: str, index: int) -> None:
+        """A job that was refused gets its row, or refusing jobs would look good."""
+        cluster, rules = self._cluster, template.rules
+        about = self._top.label, rules.namespace, rules.labels, rules.spec.priority_class_name
+        behaviors = cluster.scenario.spec.behaviors
+        if any(behavior.runtime is not None and behavior.match.matches(*about) for behavior in behaviors):
+            cluster.close_work(
+                Work(name, self._top, index, about[-1], cluster.clock.now, retried=True), "failed"
+            )
 
 
 class _TraceSource(_BarePodSource):
     """Pods and gangs from the rows of a trace."""
 
-    def __init__(self, cluster: Cluster, stream: Arrivals, submitter: Submitter | None) -> None:
+    def __init__(self, cluster: Cluster, stream: Arrivals, submitter: Submitter) -> None:
         super().__init__(cluster, stream, "default", submitter)
         jobs = sampled(cluster, stream)
         self._splits = gang_sizes(cluster, stream, jobs)

@@ -1,10 +1,11 @@
-"""Whoever runs bare pods by hand: clears away a broken gang, and with `resubmit` tries again."""
+"""Whoever runs bare pods by hand: clears away a broken gang, and submits a disrupted job again."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ksim.cluster.apiserver.admission import Forbidden
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.records import FAILED, Health, Node, Pod, Work
+from ksim.cluster.records import FAILED, SUCCEEDED, Health, Node, Pod, TopOwner, Work
 from ksim.cluster.template import Template
 from ksim.engine.workqueue import WorkQueue
 
@@ -55,6 +56,9 @@ class Submitter:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._awaited: dict[Pod, _Submission] = {}
+        self._streams: dict[TopOwner, Callable[[int], Template]] = {}
+        self._met: dict[Pod, None] = {}
+        """The first pods of those streams' jobs that are followed, until they end."""
         self._stale = WorkQueue[_Submission](cluster.clock, self._sync)
         cluster.on.pod_terminating.append(self._on_terminating)
         cluster.on.pod_ended.append(self._on_ended)
@@ -63,13 +67,25 @@ class Submitter:
     def follow(self, template: Template, work: Work, pods: list[Pod]) -> None:
         self._await(_Submission(template, work, [pod.name for pod in pods], pods))
 
+    def follow_stream(self, top: TopOwner, template_at: Callable[[int], Template]) -> None:
+        """Follow each of its retried jobs only once it is in trouble, which spares the others the cost."""
+        self._streams[top] = template_at
+
+    def _submission_of(self, pod: Pod) -> _Submission | None:
+        work = pod.work
+        is_first = work and work.retried and work.closed is None and pod.name == work.name
+        if work and is_first and pod.top in self._streams and pod not in self._met:
+            self._met[pod] = None
+            self.follow(self._streams[pod.top](pod.index), work, [pod])
+        return self._awaited.get(pod)
+
     def _await(self, submission: _Submission) -> None:
         for pod in submission.pods:
             self._awaited[pod] = submission
 
     def _on_health(self, node: Node) -> None:
         for pod in node.pods:
-            if (submission := self._awaited.get(pod)) is None:
+            if (submission := self._submission_of(pod)) is None:
                 continue
             if pod.terminating is not None:
                 self._on_terminating(pod)
@@ -78,7 +94,7 @@ class Submitter:
                 submission.disrupted = True
 
     def _on_terminating(self, pod: Pod) -> None:
-        if (submission := self._awaited.get(pod)) is not None:
+        if (submission := self._submission_of(pod)) is not None:
             submission.disrupted |= pod.disruption is not None
             # No kubelet will confirm the end of a pod on a dead node.
             if submission.disrupted and pod.node is not None and pod.node.health is not Health.UP:
@@ -86,7 +102,11 @@ class Submitter:
             self._stale.add(submission)
 
     def _on_ended(self, pod: Pod) -> None:
-        submission = self._awaited.pop(pod, None)
+        if pod.phase == SUCCEEDED and not (self._awaited or self._met):
+            return
+        submission = self._submission_of(pod)
+        self._awaited.pop(pod, None)
+        self._met.pop(pod, None)
         if submission is not None and submission.work.outcome != "succeeded":
             submission.disrupted |= pod.disruption is not None
             self._stale.add(submission)

@@ -20,6 +20,10 @@ class ArrivalTimes:
         self._stream, self._offsets = stream, offsets
         self._draws = cluster.stream("arrivals", stream.name, "time")
         self._drawn = 0
+        spec = cluster.scenario.spec
+        self._until = LONGEST_DURATION if stream.until is None else stream.until
+        if spec.finish_jobs and spec.duration is not None:
+            self._until = min(self._until, math.nextafter(spec.duration, math.inf))
         self._left = math.inf if stream.count is None else stream.count
         self._reached = stream.from_ if stream.rate is None else stream.rate.integral(stream.from_)
         """Where the next block starts: a time, or with a `rate` the area under its curve."""
@@ -28,8 +32,8 @@ class ArrivalTimes:
         """It is empty once the stream has ended."""
         if not self._left:
             return []
-        times, until = np.round(self._draw(), 6), self._stream.until
-        kept = int(min(self._left, int(np.searchsorted(times, LONGEST_DURATION if until is None else until))))
+        times = np.round(self._draw(), 6)
+        kept = int(min(self._left, int(np.searchsorted(times, self._until))))
         self._drawn += _BLOCK
         self._left = self._left - kept if kept == _BLOCK else 0
         block: list[float] = times[:kept].tolist()
