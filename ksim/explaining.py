@@ -8,6 +8,7 @@ from ksim.api.kubernetes.batch import QUEUE_NAME, Job
 from ksim.api.phrases import some_of
 from ksim.api.scenario.loaded import Scenario
 from ksim.api.values.units import parse_duration
+from ksim.autoscalers.karpenter import Karpenter
 from ksim.cluster.cache.peers import Ints
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.quota import Quotas
@@ -105,6 +106,7 @@ def _as_given(
     Quotas(cluster)
     scheduler = Scheduler(cluster, plugins, Programs(cluster))
     cloud = PoolCloud(cluster)
+    Karpenter(cluster, cloud)  # It never runs, but can say what it would do.
     bootstrap.add_nodes(cluster, cloud.adopt)
     cloud.populate()
     bootstrap.add_objects(cluster, as_given=True)

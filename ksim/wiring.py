@@ -16,6 +16,7 @@ from ksim.api.kubernetes.workloads import (
     StatefulSet,
 )
 from ksim.autoscalers.cluster_autoscaler import ClusterAutoscaler
+from ksim.autoscalers.karpenter import Karpenter
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Meter
 from ksim.cluster.quota import Quotas
@@ -63,6 +64,7 @@ class Components:
         cluster.on.stuck.append(self.explainer.stuck)
         self.cloud = PoolCloud(cluster)
         ClusterAutoscaler(cluster, self.scheduler, self.cloud, always_tick=always_tick)
+        Karpenter(cluster, self.cloud, always_tick)
 
         bootstrap.add_nodes(cluster, self.cloud.adopt)
         self.cloud.populate()

@@ -13,7 +13,9 @@ _MOMENT = 1e-6
 class LoopTrigger:
     """The loop asks it every question about time, and so it knows when an answer will change."""
 
-    def __init__(self, clock: Clock, period: float, loop: Callable[[], object], always_tick: bool) -> None:
+    def __init__(
+        self, clock: Clock, period: float, loop: Callable[[], object], always_tick: bool, name: str
+    ) -> None:
         self._clock, self._loop, self._always = clock, loop, always_tick
         self.era = 0
         """Two ticks of one era see the same cluster and get the same answers."""
@@ -21,7 +23,7 @@ class LoopTrigger:
         self._last = -inf
         self._woken: Hold | None = None
         # A waker puts the loop behind the other loops of its instant, whenever its timer was set.
-        waker = Waker(clock, Phase.LOOPS, self._tick, partial(str, "the cluster autoscaler"))
+        waker = Waker(clock, Phase.LOOPS, self._tick, partial(str, name))
         self._ticker = Ticker(clock, period, waker.wake)
 
     def wake(self, *_: object) -> None:
@@ -29,6 +31,13 @@ class LoopTrigger:
         if self._woken is not Hold.FOREGROUND:
             self._woken = Hold.FOREGROUND
             self.expect(self._clock.now)
+
+    def restart(self) -> None:
+        """A loop has just ended off the grid. The next comes a whole period from now."""
+        self._ticker.cancel()
+        self._ticker.start = self._last = self._clock.now
+        self._woken = None
+        self.wake()
 
     def nudge(self) -> None:
         """Like `wake`, for a change that may recur for ever."""

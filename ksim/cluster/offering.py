@@ -40,8 +40,26 @@ class Offering(Immutable):
         }
         return replace(self, labels=labels | {ZONE: zone})
 
+    def without_label(self, key: str) -> "Offering":
+        return replace(self, labels={other: value for other, value in self.labels.items() if other != key})
+
     def node(self, name: str) -> Node:
         """Return what a new node would be like, without adding it to the cluster."""
         node = Node(name, {**self.labels, HOSTNAME: name}, self.allocatable, self.capacity, self.taints)
         node.pool, node.hourly_cost = self.pool, self.hourly_cost
         return node
+
+
+@dataclass(frozen=True, slots=True)
+class Catalog(Immutable):
+    """Every instance type that the cloud has for one node class, in each zone and capacity type."""
+
+    offerings: tuple[Offering, ...]
+    absent_labels: frozenset[str]
+    """A type that lacks one of these is known not to have it, even if no other type has it either."""
+    open_labels: frozenset[str]
+    """Pods may ask for these. If no type has one, it is not known, and a node gets what was asked for."""
+    exotic: frozenset[str]
+    """The types that are launched only if no other will do."""
+    assumed: tuple[str, str, str] | None
+    """Where it comes from, unless the Scenario gave it."""

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
+from ksim.api.kubernetes.karpenter import EC2NodeClass
 from ksim.api.values.distributions import Distribution
-from ksim.cluster.offering import Offering
+from ksim.cluster.offering import Catalog, Offering
 from ksim.cluster.records import Node, Pod, TopOwner
 from ksim.engine.draws import Floats
 from ksim.engine.series import Series
@@ -63,8 +64,29 @@ class Progress(Protocol):
         """Return the seconds of work left, or infinity. No real scheduler knows this."""
 
 
+class NodeOwner(Protocol):
+    """What drains its own nodes before they go. Each method returns whether the node is its own."""
+
+    def interrupt(self, node: Node) -> bool:
+        """The cloud has given notice that the machine will go."""
+
+    def finalize(self, node: Node) -> bool:
+        """Somebody has deleted the Node object."""
+
+
 class Cloud(Protocol):
     """Where nodes come from."""
+
+    owner: NodeOwner | None
+
+    @property
+    def has_shortage(self) -> bool: ...
+
+    def catalog(self, group: str, node_class: EC2NodeClass | None) -> Catalog:
+        """Return what can be bought one by one. `group` is the API group of the node class."""
+
+    def price(self, labels: Mapping[str, str]) -> float | None:
+        """Return what a node with these labels costs an hour, if that is known."""
 
     def zones(self, pool: str) -> tuple[str | None, ...]:
         """Return the zones of a pool's nodes. None stands for no zone."""
@@ -72,7 +94,7 @@ class Cloud(Protocol):
     def offering(self, pool: str, zone: str | None) -> Offering:
         """Return what a new node of this pool would be in this zone."""
 
-    def can_supply(self, pool: str, zone: str | None) -> bool:
+    def can_supply(self, pool: str, zone: str | None, labels: Mapping[str, str] | None = None) -> bool:
         """Whether there is no stockout, and the zone has not failed."""
 
     def provision_time(self, pool: str | None) -> Distribution:
@@ -84,5 +106,8 @@ class Cloud(Protocol):
     def create(self, offering: Offering) -> Node:
         """Add a node to the cluster, now."""
 
-    def terminate(self, node: Node) -> None:
+    def join(self, node: Node, offering: Offering) -> None:
+        """Add a node that was made from this offering earlier."""
+
+    def terminate(self, node: Node, reason: str | None = None) -> None:
         """Stop its containers and remove its Node object, now."""

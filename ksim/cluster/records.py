@@ -135,6 +135,7 @@ class Node:
     """Its place among all the nodes ever present."""
     added: float = 0.0
     removed: float | None = None
+    removal_reason: str | None = None
     pods: "dict[Pod, None]" = field(default_factory=dict)
     """The pods that are bound to it and have not ended, oldest binding first."""
     finished: "dict[Pod, None]" = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """Rules on claims and volumes that the scheduler and the controllers share."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ksim.api.kubernetes.selectors import Requirement, Selector
 from ksim.api.kubernetes.storage import (
@@ -41,6 +41,18 @@ def claims_of(store: Store, pod: Pod) -> list[PersistentVolumeClaim]:
         for name in dict.fromkeys(pod.template.rules.claims)
     )
     return [record.obj for record in records if record]
+
+
+def attachable(store: Store, pods: Iterable[Pod]) -> dict[tuple[str, str], None]:
+    """Return each volume's driver and handle. An unbound claim stands for the volume that it will get."""
+    found: dict[tuple[str, str], None] = {}
+    for claim in (claim for pod in pods for claim in claims_of(store, pod)):
+        volume = volume_of(store, claim)
+        if volume is not None and volume.spec.csi is not None:
+            found[volume.spec.csi.driver, volume.spec.csi.volume_handle or volume.name] = None
+        elif volume is None and (kind := class_of(store, claim)):
+            found[driver_of(kind), f"{claim.namespace}/{claim.name}"] = None
+    return found
 
 
 def is_in_use(claim: PersistentVolumeClaim, pods: PodIndex) -> bool:

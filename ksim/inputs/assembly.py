@@ -11,6 +11,7 @@ from ksim.api.kubernetes.policy import PodDisruptionBudget
 from ksim.api.notes import Notes
 from ksim.api.scenario.loaded import Scenario
 from ksim.api.scenario.spec import API_VERSION, ScenarioSpec
+from ksim.inputs.check.pools import check_pools
 from ksim.inputs.check.references import check_default_class, check_references
 from ksim.inputs.check.sizes import check_sizes
 from ksim.inputs.compose.applied import apply_events, put_inline, read_applied
@@ -158,7 +159,7 @@ class Assembly:
         self._spec = self._validate_scenario()
 
     def finish(self, *, strict: bool) -> Scenario:
-        spec, loaded, (node_lists, traces, usage) = self._spec, self.loaded, self._data
+        spec, loaded, (node_lists, traces, usage, cloud) = self._spec, self.loaded, self._data
         objects = tuple(item for _, item in loaded)
         for stream in spec.arrivals:
             if stream.template is not None:
@@ -170,6 +171,7 @@ class Assembly:
                 advice="Add the output of `kubectl get pdb,hpa,sts,jobs,cronjobs,pvc,pv -A -o json`.",
             )
         check_default_class(loaded)
+        check_pools(self.scenario, spec, self._all_loaded, self._notes)
         check_references(self.scenario, spec, self._all_loaded, usage, self._notes, traces)
         check_sizes(self.scenario, spec, loaded, node_lists, traces)
         saved = (str(warning) for _, warning in trees.items(dict(spec.metadata), "warnings"))
@@ -185,7 +187,7 @@ class Assembly:
             edits={index: document.edits for index, (document, _) in enumerate(loaded) if document.edits},
         )
         series = tuple(series for series, _ in usage)
-        return Scenario(spec, objects, recipe, warnings, strict, traces, node_lists, series)
+        return Scenario(spec, objects, recipe, warnings, strict, traces, node_lists, series, cloud)
 
 
 def _validated(store: ObjectStore) -> list[tuple[Document, KubeObject]]:

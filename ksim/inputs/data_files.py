@@ -12,9 +12,11 @@ from pydantic import TypeAdapter
 from ksim.api.base import KubeObject, Timestamp
 from ksim.api.errors import InputError
 from ksim.api.fields import FieldPath, checked_map
+from ksim.api.kubernetes.karpenter import ON_DEMAND, SPOT
 from ksim.api.kubernetes.node import Node
 from ksim.api.notes import Notes
 from ksim.api.scenario.behaviors import is_multiple, parse_multiple
+from ksim.api.scenario.cloud import CloudData, CloudSettings, Machine, PriceKey
 from ksim.api.scenario.data import TraceJobs, TraceNode
 from ksim.api.scenario.spec import ScenarioSpec
 from ksim.api.scenario.templates import Tree
@@ -30,7 +32,7 @@ from ksim.api.values.units import (
     parse_size,
 )
 from ksim.inputs.compose.objects import Loaded
-from ksim.inputs.data import pod_usage
+from ksim.inputs.data import instance_types, pod_usage
 from ksim.inputs.data.dates import FileClock
 from ksim.inputs.data.prometheus import Replies
 from ksim.inputs.data.series import USAGE_COLUMNS, read_curve, read_usage
@@ -64,6 +66,7 @@ class Data(NamedTuple):
     node_lists: dict[str, tuple[TraceNode, ...]]
     traces: dict[str, TraceJobs]
     usage: list[tuple[UsageSeries, str]]
+    cloud: CloudData
 
 
 class DataFiles:
@@ -140,7 +143,23 @@ class DataFiles:
                     )
                     node_lists[pool.name] = node_list.read_nodes(table, pool.trace, pool.allocatable)
         traces = self._traces(spec, (item for _, item in loaded))
-        return Data(node_lists, traces, self._usage(spec, loaded, pod_metrics))
+        return Data(node_lists, traces, self._usage(spec, loaded, pod_metrics), self._cloud(spec.cloud))
+
+    def _cloud(self, given: CloudSettings) -> CloudData:
+        machines: tuple[Machine, ...] = ()
+        prices: dict[PriceKey, float] = {}
+        if given.ec2_instance_types is not None:
+            source = instance_types.machines_as_csv(self._source(path := ("cloud", "ec2InstanceTypes")))
+            machines = instance_types.read_machines(self._table(path, instance_types.MACHINE_COLUMNS, source))
+        for field, file, kind in (
+            ("prices", given.prices, ON_DEMAND),
+            ("spotPrices", given.spot_prices, SPOT),
+        ):
+            if file is not None:
+                source = instance_types.prices_as_csv(self._source(path := ("cloud", field)))
+                table = self._table(path, instance_types.PRICE_COLUMNS, source)
+                prices |= instance_types.read_prices(table, kind)
+        return CloudData(machines, prices)
 
     def _traces(self, spec: ScenarioSpec, objects: Iterable[KubeObject]) -> dict[str, TraceJobs]:
         offered = {resource for pool in spec.node_pools for resource in pool.allocatable}

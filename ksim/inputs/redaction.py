@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from ksim.api.base import KubeObject, ObjectMeta
 from ksim.api.kubernetes.annotations import WITHHELD, is_read
 from ksim.api.kubernetes.config_map import ConfigMap
+from ksim.api.kubernetes.karpenter import Hashed
 from ksim.api.kubernetes.kinds import KINDS
 from ksim.api.kubernetes.pod import Pod, PodSpec, PodTemplateSpec
 from ksim.api.kubernetes.scheduler_config import KubeSchedulerConfiguration
@@ -70,10 +71,10 @@ class Redactor:
             trees.get(kept, "metadata", "annotations"), dict
         ):
             self._cut_annotations(kept["metadata"], of_pod=issubclass(model, Pod | PodTemplateSpec))
-        if model is PodTemplate:
+        if issubclass(model, PodTemplate | Hashed):
             kept.pop("digest", None)
             if self._numbered:
-                digest = PodTemplate.model_validate(given).digest
+                digest = model.model_validate(given).digest
                 kept["redacted"] = self._numbers.setdefault(digest, len(self._numbers) + 1)
         elif model is Patch and isinstance(edits := kept.get("set"), dict):
             kept["set"] = {path: new for path, new in edits.items() if _keeps(PodSpec, parse_path(path), new)}

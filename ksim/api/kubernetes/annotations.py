@@ -16,6 +16,7 @@ _READ = (
     "cluster-autoscaler.kubernetes.io/",
     "controller.kubernetes.io/pod-deletion-cost",
     "deployment.kubernetes.io/",
+    "karpenter.sh/do-not-disrupt",
     "ksim/",
     "kueue.x-k8s.io/",
     "pv.kubernetes.io/bind-completed",

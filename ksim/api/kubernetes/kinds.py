@@ -7,6 +7,7 @@ from ksim.api.kubernetes.batch import CronJob, Job
 from ksim.api.kubernetes.config_map import ConfigMap
 from ksim.api.kubernetes.gangs import PodGroup, VolcanoJob, VolcanoPodGroup
 from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler
+from ksim.api.kubernetes.karpenter import EC2NodeClass, NodeClaim, NodePool
 from ksim.api.kubernetes.kueue import (
     ClusterQueue,
     Cohort,
@@ -65,6 +66,9 @@ KINDS: dict[tuple[str, str], Kind] = {
     ("batch", "Job"): Kind(Job),
     ("batch.volcano.sh", "Job"): Kind(VolcanoJob, ("v1alpha1",)),
     ("config.kueue.x-k8s.io", "Configuration"): Kind(Configuration, _KUEUE),
+    ("karpenter.k8s.aws", "EC2NodeClass"): Kind(EC2NodeClass),
+    ("karpenter.sh", "NodeClaim"): Kind(NodeClaim),
+    ("karpenter.sh", "NodePool"): Kind(NodePool),
     ("kubescheduler.config.k8s.io", "KubeSchedulerConfiguration"): Kind(KubeSchedulerConfiguration),
     ("kueue.x-k8s.io", "ClusterQueue"): Kind(ClusterQueue, _KUEUE),
     ("kueue.x-k8s.io", "Cohort"): Kind(Cohort, _KUEUE),

@@ -27,5 +27,6 @@ REASONS = {
         ResizeCompleted ResizeDeferred ResizeError ResizeInfeasible Shutdown
         Scheduled Stopped SuccessfulCreate SuccessfulDelete SuccessfulRescale TriggeredScaleUp
         FailedAttachVolume FailedGetExternalMetric FailedGetObjectMetric FailedGetPodsMetric
+        DisruptionLaunching DisruptionTerminating FailedDraining InsufficientCapacityError Launched
     """.split(),
 }

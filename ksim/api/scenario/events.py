@@ -144,7 +144,7 @@ class Event(StrictModel):
                 "give the pool that they join, and at most a zone and a count: {pool: general, count: 2}."
             )
             raise FieldError(("nodes",), message)
-        if self.do == "stockout" and (choice.names or choice.labels or choice.count):
-            message = "a stockout is of a pool, a zone or both, as in {pool: general, zone: a}."
+        if self.do == "stockout" and (choice.names or choice.count):
+            message = "a stockout goes by pool, zone or labels, as in {pool: general, zone: a}."
             raise FieldError(("nodes",), message)
         return self

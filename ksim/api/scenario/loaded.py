@@ -9,6 +9,7 @@ from ksim.api.base import KubeObject
 from ksim.api.errors import InputError
 from ksim.api.fields import FieldPath
 from ksim.api.kubernetes.scheduler_config import KubeSchedulerConfiguration
+from ksim.api.scenario.cloud import CloudData
 from ksim.api.scenario.data import TraceJobs, TraceNode
 from ksim.api.scenario.spec import ScenarioSpec
 from ksim.api.scenario.usage import UsageSeries
@@ -38,6 +39,7 @@ class Scenario:
     node_lists: Mapping[str, tuple[TraceNode, ...]] = field(default_factory=dict)
     """By the name of the pool: every row, before `count` samples them."""
     usage: tuple[UsageSeries, ...] = ()
+    cloud: CloudData = field(default_factory=CloudData)
 
     @cached_property
     def _by_kind(self) -> dict[type, list[KubeObject]]:

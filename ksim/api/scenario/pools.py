@@ -8,6 +8,7 @@ from ksim.api.base import Labels, StrictModel, Text
 from ksim.api.fields import FieldError
 from ksim.api.kubernetes.node import Taint
 from ksim.api.scenario.arrivals import TraceFile
+from ksim.api.scenario.cloud import CapacityType
 from ksim.api.values.distributions import RandomDuration
 from ksim.api.values.quantity import Bytes, Millicores, ResourceList
 from ksim.api.values.units import PortionField
@@ -50,6 +51,8 @@ class NodePool(StrictModel):
     name: Annotated[Text, Field(min_length=1)]
     count: PortionField | None = None
     zones: tuple[Text, ...] = ()
+    instance_type: Text | None = None
+    capacity_type: CapacityType = "on-demand"
     allocatable: ResourceList = Field(default_factory=dict)
     labels: Labels = Field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
@@ -68,8 +71,14 @@ class NodePool(StrictModel):
             raise FieldError(("adopt",), "a pool has `adopt` or `trace`, not both. Make two pools.")
         if self.count is not None and self.count.share and self.trace is None:
             raise FieldError(("count",), "a share needs a `trace` to sample. Write a number of nodes.")
+        if self.instance_type is not None and (self.adopt is not None or self.trace is not None):
+            raise FieldError(
+                ("instanceType",), "`adopt` or `trace` already says what the nodes are. Remove one."
+            )
+        if self.instance_type is None and "capacity_type" in self.model_fields_set:
+            raise FieldError(("capacityType",), "this chooses the price of an `instanceType`. Give that too.")
         if self.adopt is None and self.trace is None:
-            if not {"cpu", "memory"} <= self.allocatable.keys():
+            if self.instance_type is None and not {"cpu", "memory"} <= self.allocatable.keys():
                 raise FieldError(("allocatable",), "give cpu and memory, as in {cpu: 8, memory: 32Gi}.")
             if self.count is None and self.autoscale is None:
                 raise FieldError(("count",), "say how many nodes there are, or give `autoscale`.")

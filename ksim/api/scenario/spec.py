@@ -12,6 +12,7 @@ from ksim.api.kubernetes.scheduler_config import SchedulerSettings
 from ksim.api.scenario.arrivals import Arrivals
 from ksim.api.scenario.autoscaler_settings import AutoscalerSettings
 from ksim.api.scenario.behaviors import Behavior
+from ksim.api.scenario.cloud import CloudSettings, KarpenterSettings
 from ksim.api.scenario.controller_settings import ControllerSettings
 from ksim.api.scenario.events import Event
 from ksim.api.scenario.expect import Expectation, Measure
@@ -49,6 +50,7 @@ class ScenarioSpec(StrictModel):
     measure: Measure = Field(default_factory=Measure)
 
     node_pools: tuple[NodePool, ...] = ()
+    cloud: CloudSettings = Field(default_factory=CloudSettings)
     arrivals: tuple[Arrivals, ...] = ()
     behaviors: tuple[Behavior, ...] = ()
     usage: UsageFiles | None = None
@@ -62,6 +64,7 @@ class ScenarioSpec(StrictModel):
     kubelet: KubeletSettings = Field(default_factory=KubeletSettings)
     controllers: ControllerSettings = Field(default_factory=ControllerSettings)
     autoscaler: AutoscalerSettings = Field(default_factory=AutoscalerSettings)
+    karpenter: KarpenterSettings = Field(default_factory=KarpenterSettings)
 
     @property
     def end(self) -> float | None:
@@ -84,7 +87,6 @@ class ScenarioSpec(StrictModel):
     @model_validator(mode="after")
     def _check_events(self) -> Self:
         follows = {event.name: event.after for event in self.events if event.name}
-        pools = [pool.name for pool in self.node_pools]
         for index, event in enumerate(self.events):
             if event.after is not None and event.after not in follows:
                 message = f"no event is named {event.after!r}. {suggest(event.after, follows)}"
@@ -92,9 +94,6 @@ class ScenarioSpec(StrictModel):
             if _leads_round(event.after, follows):
                 message = "these events wait for each other, so none starts. Give one of them `at`."
                 raise FieldError(("events", index, "after"), message)
-            if event.nodes and event.nodes.pool is not None and event.nodes.pool not in pools:
-                message = f"no pool is named {event.nodes.pool!r}. {suggest(event.nodes.pool, pools)}"
-                raise FieldError(("events", index, "nodes", "pool"), message)
         return self
 
 

@@ -8,8 +8,8 @@ from ksim.api.kubernetes.node import Taint
 from ksim.autoscalers.cluster_autoscaler.drainability import counted_pods, must_move
 from ksim.autoscalers.cluster_autoscaler.groups import STATUS
 from ksim.autoscalers.cluster_autoscaler.planner import TO_BE_DELETED, Unneeded
-from ksim.autoscalers.cluster_autoscaler.simulator import is_daemon
 from ksim.autoscalers.loop_trigger import LoopTrigger
+from ksim.autoscalers.pods import is_daemon
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.eviction import evict
 from ksim.cluster.protocols import Cloud
@@ -125,10 +125,10 @@ class Actuator:
 
     def _finish(self, deletion: _Deletion, failure: str | None) -> None:
         node = deletion.node
-        if self.deleting.pop(node, None) is None:  # Something else has removed it.
+        if (drained := self.deleting.pop(node, None)) is None:  # Something else has removed it.
             return
         if failure is None:
-            self._cloud.terminate(node)
+            self._cloud.terminate(node, "Underutilized" if drained else "Empty")
         else:
             self._cluster.record(node, "ScaleDownFailed", f"failed to drain the node: {failure}")
             self._release(node, deletion.was_cordoned)

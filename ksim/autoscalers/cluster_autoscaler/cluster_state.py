@@ -22,7 +22,6 @@ class ClusterStateRegistry:
             spec.name: Pool(
                 spec.name,
                 spec.autoscale,
-                spec.hourly_cost,
                 cluster.stream("provision", spec.name, quantile=cloud.provision_time(spec.name).quantile),
             )
             for spec in cluster.scenario.spec.node_pools

@@ -4,8 +4,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from ksim.api.values.units import format_duration
-from ksim.autoscalers.cluster_autoscaler.simulator import is_daemon, is_mirror
 from ksim.autoscalers.loop_trigger import LoopTrigger
+from ksim.autoscalers.pods import is_daemon, is_mirror
 from ksim.cluster.apiserver.budgets import Budget
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod

@@ -8,6 +8,7 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+from ksim.api.errors import InputError
 from ksim.api.kubernetes.config_map import ConfigMap
 from ksim.api.values.quantity import CPU, GPU, MEMORY
 from ksim.autoscalers.cluster_autoscaler.estimator import Option
@@ -57,7 +58,9 @@ class Expander:
 
     def _price(self, option: Option, ready_nodes: int) -> float:
         worth = sum(pod.requests[name] * price for pod in option.pods for name, price in _POD_PRICES.items())
-        ratio = (option.nodes * (option.group.pool.hourly_cost or 0) + _STABILIZER) / (worth + _STABILIZER)
+        if option.node.hourly_cost is None:
+            raise self._unpriced(option.group.pool.name)
+        ratio = (option.nodes * option.node.hourly_cost + _STABILIZER) / (worth + _STABILIZER)
         if option.node.capacity[GPU]:
             return _GPU_UNFITNESS * ratio
         preferred = 1000 << bisect_left(_CLUSTER_SIZES, ready_nodes)
@@ -67,11 +70,14 @@ class Expander:
 
     def _check_prices(self) -> None:
         scenario = self._cluster.scenario
-        for pool in scenario.spec.node_pools:
+        listed = scenario.cloud.prices or scenario.spec.cloud.instance_types
+        for pool in () if listed else scenario.spec.node_pools:
             if pool.autoscale is not None and pool.hourly_cost is None:
-                raise scenario.error(
-                    ("nodePools", pool.name), "the `price` expander needs this pool's `hourlyCost`. Add it."
-                )
+                raise self._unpriced(pool.name)
+
+    def _unpriced(self, pool: str) -> InputError:
+        message = "the `price` expander needs this pool's `hourlyCost`. Add it."
+        return self._cluster.scenario.error(("nodePools", pool), message)
 
     def _priority(self, option: Option) -> int:
         names = (option.group.name, option.group.pool.name)

@@ -30,7 +30,6 @@ class Pool:
 
     name: str
     bounds: Autoscale
-    hourly_cost: float | None
     provision_times: Stream
     groups: "dict[str | None, NodeGroup]" = field(default_factory=dict)
 

@@ -8,8 +8,9 @@ from ksim.api.values.quantity import GPU
 from ksim.api.values.units import format_duration, parse_duration
 from ksim.autoscalers.cluster_autoscaler.cluster_state import ClusterStateRegistry
 from ksim.autoscalers.cluster_autoscaler.estimator import EquivalenceGroup
-from ksim.autoscalers.cluster_autoscaler.simulator import Simulator, is_daemon, is_mirror
+from ksim.autoscalers.cluster_autoscaler.simulator import Simulator
 from ksim.autoscalers.loop_trigger import LoopTrigger
+from ksim.autoscalers.pods import is_daemon, is_mirror
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod, Stuck
 from ksim.cluster.template import Template

@@ -5,23 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ksim.api.kubernetes.workloads import MIRROR, DaemonSet
 from ksim.autoscalers.cluster_autoscaler.groups import NodeGroup
+from ksim.autoscalers.pods import Daemons, is_mirror
 from ksim.cluster.cache.peers import Mask
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.daemons import daemon_fit, daemon_template
+from ksim.cluster.daemons import daemon_fit
 from ksim.cluster.protocols import Cloud
-from ksim.cluster.records import Node, Pod, Record
-from ksim.cluster.template import Template
+from ksim.cluster.records import Node, Pod
 from ksim.scheduler import Scheduler, Trial
-
-
-def is_daemon(pod: Pod) -> bool:
-    return pod.owner is not None and pod.owner.kind == "DaemonSet"
-
-
-def is_mirror(pod: Pod) -> bool:
-    return MIRROR in pod.template.rules.annotations
 
 
 class NodeTemplate(NamedTuple):
@@ -40,28 +31,17 @@ class Simulator(Trial):
     def __init__(self, cluster: Cluster, scheduler: Scheduler, cloud: Cloud) -> None:
         super().__init__(scheduler.cycle)
         self._cluster, self._cloud = cluster, cloud
-        self._daemons: dict[Record[DaemonSet], Template] = {}
+        self._daemons = Daemons(cluster.store)
         self.templates: dict[NodeGroup, NodeTemplate] = {}
         """Each loop makes its own."""
-        cluster.store.watch(DaemonSet, self._on_daemon_set)
-
-    def _on_daemon_set(self, record: Record[DaemonSet]) -> None:
-        self._daemons.pop(record, None)
 
     def template(self, group: NodeGroup) -> NodeTemplate:
         if group not in self.templates:
             node = self._blueprint(group)
             pods = [pod for member in list(group.nodes)[:1] for pod in member.pods if is_mirror(pod)]
-            for record in self._cluster.store.all(DaemonSet):
-                if record not in self._daemons:
-                    self._daemons[record] = daemon_template(record.obj)
-                given = self._daemons[record]
-                if daemon_fit(given.rules, node)[0]:
-                    # A real pod has been through admission, which may have added to its requests.
-                    size = next(reversed(record.pods)).template.size if record.pods else given.size
-                    pods.append(
-                        Pod(-1, record.name, Template(given.rules, size), record.top, 0, 0, 0, record)
-                    )
+            for record, daemon in self._daemons.templates().items():
+                if daemon_fit(daemon.rules, node)[0]:
+                    pods.append(Pod(-1, record.name, daemon, record.top, 0, 0, 0, record))
             self.templates[group] = NodeTemplate(node, pods)
         return self.templates[group]
 

@@ -44,7 +44,7 @@ class ClusterAutoscaler:
         self._cluster, self._cycle, self._clock = cluster, scheduler.cycle, cluster.clock
         self._settings = cluster.scenario.spec.autoscaler
         self._trigger = trigger = LoopTrigger(
-            cluster.clock, self._settings.scan_interval, self.run_once, always_tick
+            cluster.clock, self._settings.scan_interval, self.run_once, always_tick, "the cluster autoscaler"
         )
         self._state = state = ClusterStateRegistry(cluster, cloud, trigger)
         self._simulator = Simulator(cluster, scheduler, cloud)

@@ -35,9 +35,9 @@ _FORMER_VERSIONS = {
 }
 _MAKES_PODS = "would make pods through a controller that ksim does not run, so they are left out"
 _EFFECT_OF_GROUP = {
-    "karpenter.sh": "is Karpenter's, which is not modelled. Use `nodePools` with `autoscale`",
-    "karpenter.k8s.aws": "is Karpenter's, which is not modelled",
-    "karpenter.azure.com": "is Karpenter's, which is not modelled",
+    "karpenter.sh": "is a part of Karpenter that is not modelled",
+    "karpenter.k8s.aws": "is a part of Karpenter that is not modelled",
+    "karpenter.azure.com": "is not read, so NodePools buy from the Scenario's `cloud` or the dump's types",
     "resource.k8s.io": "is for dynamic resource allocation, which is not modelled",
     "autoscaling.k8s.io": "would resize pods, which is not modelled. Use `patches` to try its values",
     "autoscaling.x-k8s.io": "would add nodes, which is not modelled",

@@ -5,7 +5,7 @@ import numpy as np
 
 from ksim.api.kubernetes.storage import CSINode
 from ksim.cluster.records import Pod
-from ksim.cluster.volumes import class_of, driver_of, volume_of
+from ksim.cluster.volumes import attachable
 from ksim.scheduler.framework.builtin import On
 from ksim.scheduler.framework.interface import Rejection
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
@@ -37,9 +37,13 @@ class NodeVolumeLimits(VolumePlugin):
         return (Rejection(exceeded, "node(s) exceed max volume count"),)
 
     def describe(self, pod: Pod, node: NodeInfo) -> str | None:
-        limits, attached = self._limits(node.name), self._volumes(node.pods)
+        limits, attached = self._limits(node.name), attachable(self.cluster.store, node.pods)
         in_use = Counter(driver for driver, _ in attached)
-        new = Counter(driver for driver, handle in self._volumes([pod]) if (driver, handle) not in attached)
+        new = Counter(
+            driver
+            for driver, handle in attachable(self.cluster.store, [pod])
+            if (driver, handle) not in attached
+        )
         for driver, count in new.items():
             if driver in limits and in_use[driver] + count > limits[driver]:
                 return (
@@ -64,15 +68,3 @@ class NodeVolumeLimits(VolumePlugin):
             for driver in drivers
             if driver.allocatable.count is not None
         }
-
-    def _volumes(self, pods: Iterable[Pod]) -> dict[tuple[str, str], None]:
-        """Return each one's driver and handle. An unbound claim stands for the volume that it will get."""
-        store = self.cluster.store
-        found: dict[tuple[str, str], None] = {}
-        for claim in (claim for pod in pods for claim in self.claims(pod)):
-            volume = volume_of(store, claim)
-            if volume is not None and volume.spec.csi is not None:
-                found[volume.spec.csi.driver, volume.spec.csi.volume_handle or volume.name] = None
-            elif volume is None and (kind := class_of(store, claim)):
-                found[driver_of(kind), f"{claim.namespace}/{claim.name}"] = None
-        return found

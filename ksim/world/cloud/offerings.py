@@ -8,7 +8,7 @@ from ksim.cluster.offering import Offering
 from ksim.cluster.records import Node
 from ksim.cluster.size import Amounts
 
-_DEFAULT_ROOM = {PODS: 110, EPHEMERAL_STORAGE: 100 * 2**30}
+DEFAULT_ROOM = {PODS: 110, EPHEMERAL_STORAGE: 100 * 2**30}
 _PLATFORM = {"os": "linux", "arch": "amd64"}
 # These tell of the state of one machine, so a copy of it does not have them.
 _PASSING_TAINTS = (
@@ -31,7 +31,7 @@ def of_pool(pool: NodePool, kubelet: KubeletSettings, row: TraceNode | None = No
         labels |= {f"kubernetes.io/{key}": value, f"beta.kubernetes.io/{key}": value}
     if row is not None and row.gpu_model:
         labels[GPU_MODEL] = row.gpu_model
-    room = Amounts({**_DEFAULT_ROOM, **(row.allocatable if row else {}), **pool.allocatable})
+    room = Amounts({**DEFAULT_ROOM, **(row.allocatable if row else {}), **pool.allocatable})
     capacity = _capacity(room, pool, kubelet)
     return Offering({**labels, **pool.labels}, room, capacity, pool.taints, pool.name, pool.hourly_cost)
 
@@ -45,9 +45,18 @@ def of_adopted(node: Node, pool: NodePool, kubelet: KubeletSettings) -> Offering
         node.capacity | {name: worked_out[name] for name in (room if reserves else pool.allocatable)}
     )
     taints = {(taint.key, taint.effect): taint for taint in (*like_node(node).taints, *pool.taints)}
-    return Offering(
-        {**node.labels, **pool.labels}, room, capacity, tuple(taints.values()), pool.name, pool.hourly_cost
-    )
+    cost = node.hourly_cost if pool.hourly_cost is None else pool.hourly_cost
+    return Offering({**node.labels, **pool.labels}, room, capacity, tuple(taints.values()), pool.name, cost)
+
+
+def of_instance_type(sold: Offering, pool: NodePool) -> Offering:
+    """Return what the cloud sells, with what the pool itself says laid over it."""
+    capacity = Amounts(sold.capacity)
+    for resource, amount in pool.allocatable.items():
+        capacity[resource] += amount - sold.allocatable[resource]
+    room, labels = Amounts(sold.allocatable | pool.allocatable), {**sold.labels, **pool.labels}
+    cost = sold.hourly_cost if pool.hourly_cost is None else pool.hourly_cost
+    return Offering(labels, room, capacity, pool.taints, pool.name, cost, sold.csi_node)
 
 
 def _capacity(allocatable: Amounts, pool: NodePool, kubelet: KubeletSettings) -> Amounts:

@@ -1,7 +1,7 @@
 """Where nodes come from: the Scenario's pools."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import median_low
 from typing import NamedTuple
@@ -9,16 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ksim.api.base import ObjectMeta
+from ksim.api.errors import suggest
 from ksim.api.kubernetes import node as node_api
+from ksim.api.kubernetes.karpenter import CAPACITY_TYPE, INSTANCE_TYPE, EC2NodeClass
 from ksim.api.kubernetes.storage import CSINode
 from ksim.api.scenario.pools import NodePool
 from ksim.api.values.distributions import Constant, Distribution
 from ksim.api.values.quantity import CPU, MEMORY
 from ksim.api.values.units import format_duration
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.offering import Offering
+from ksim.cluster.offering import Catalog, Offering
+from ksim.cluster.protocols import NodeOwner
 from ksim.cluster.records import Health, Node
-from ksim.world.cloud.offerings import like_node, of_adopted, of_pool
+from ksim.world.cloud.aws import PROVIDER
+from ksim.world.cloud.instance_types import InstanceTypes
+from ksim.world.cloud.offerings import like_node, of_adopted, of_instance_type, of_pool
 
 _DEFAULT_PROVISION_TIME = 90.0
 _LONGEST_JOIN = 900.0
@@ -31,6 +36,8 @@ class Shortage(NamedTuple):
     pool: str | None
     zone: str | None
     why: str
+    labels: frozenset[tuple[str, str]] = frozenset()
+    """It is only of the nodes that would have these."""
 
 
 @dataclass(slots=True)
@@ -61,6 +68,8 @@ class PoolCloud:
             if 0 < (seconds := node.ready_since - node.metadata.creation_timestamp) < _LONGEST_JOIN
         }
         """How long each node of a dump took from registering to Ready."""
+        self.instance_types = InstanceTypes(cluster.scenario)
+        self.owner: NodeOwner | None = None
         self.shortages: dict[Shortage, None] = {}
         self.on_restock: list[Callable[[], object]] = []
         """Called once, when the next shortage ends."""
@@ -68,12 +77,13 @@ class PoolCloud:
     def adopt(self, node: Node) -> None:
         """Give a Node object to the first pool whose `adopt` labels it has."""
         self._given_names.add(node.name)
+        node.hourly_cost = self.price(node.labels)
         offering = like_node(node)
         for pool in self._pools.values():
             if pool.spec.adopt is not None and pool.spec.adopt.items() <= node.labels.items():
-                node.pool, node.hourly_cost = pool.spec.name, pool.spec.hourly_cost
                 pool.adopted.append(node)
                 offering = of_adopted(node, pool.spec, self._kubelet)
+                node.pool, node.hourly_cost = offering.pool, offering.hourly_cost
                 break
         self._offering_of[node] = replace(offering, csi_node=self._csi_nodes.get(node.name))
 
@@ -89,16 +99,40 @@ class PoolCloud:
 
     def _populate_alike(self, pool: _Pool) -> None:
         spec = pool.spec
-        if not {CPU, MEMORY} <= spec.allocatable.keys():
+        if spec.instance_type is None and not {CPU, MEMORY} <= spec.allocatable.keys():
             raise self._cluster.scenario.error(
                 ("nodePools", spec.name, "adopt"),
                 "no Node in the input has these labels, or an earlier pool took them all. "
                 "Correct them, or give the pool `allocatable` with cpu and memory.",
             )
-        offerings = self._set_zones(pool, of_pool(spec, self._kubelet))
+        if spec.instance_type is None:
+            offerings = self._set_zones(pool, of_pool(spec, self._kubelet))
+        else:
+            offerings = self._set_instance_type(pool, spec.instance_type)
         count = spec.count.of(0) if spec.count else spec.autoscale.min if spec.autoscale else 0
         for index in range(count):
             self.create(offerings[index % len(offerings)])
+
+    def _set_instance_type(self, pool: _Pool, name: str) -> list[Offering]:
+        spec, catalog = pool.spec, self.instance_types.catalog(PROVIDER, None, also=name)
+        sold = [
+            offering for offering in catalog.offerings if offering.labels[CAPACITY_TYPE] == spec.capacity_type
+        ]
+        found = next((offering for offering in sold if offering.labels[INSTANCE_TYPE] == name), None)
+        if found is None:
+            advice = suggest(name, {offering.labels[INSTANCE_TYPE] for offering in sold})
+            message = (
+                f"the cloud has no {spec.capacity_type} type {name!r}. {advice} Or describe it under `cloud`."
+            )
+            raise self._cluster.scenario.error(("nodePools", spec.name, "instanceType"), message)
+        if catalog.assumed and name not in {node.labels.get(INSTANCE_TYPE) for node in self._offering_of}:
+            self._cluster.assume(*catalog.assumed)
+        for zone in spec.zones or (found.zone,):
+            placed = found.in_zone(zone)
+            pool.offerings[zone] = of_instance_type(
+                replace(placed, hourly_cost=self.price(placed.labels)), spec
+            )
+        return list(pool.offerings.values())
 
     def _populate_from_list(self, pool: _Pool) -> None:
         spec, scenario = pool.spec, self._cluster.scenario
@@ -135,6 +169,12 @@ class PoolCloud:
         pool.offerings = {zone: offering.in_zone(zone) for zone in zones}
         return list(pool.offerings.values())
 
+    def catalog(self, group: str, node_class: EC2NodeClass | None) -> Catalog:
+        return self.instance_types.catalog(group, node_class)
+
+    def price(self, labels: Mapping[str, str]) -> float | None:
+        return self.instance_types.price(labels)
+
     def zones(self, pool: str) -> tuple[str | None, ...]:
         return tuple(self._pools[pool].offerings)
 
@@ -153,7 +193,9 @@ class PoolCloud:
                 "the timestamps of the dump's nodes, which leave out the boot"
                 if observed
                 else "ksim's default",
-                f"nodePools: [{{name: {pool or 'all, adopt: {}'}, provisionTime: 3m}}]",
+                f"nodePools: [{{name: {pool}, provisionTime: 3m}}]"
+                if pool in self._pools
+                else "cloud: {provisionTime: 3m}",
             )
 
     def draw_provision_time(self, replaced: Node) -> float:
@@ -163,23 +205,35 @@ class PoolCloud:
         )
 
     def _given_time(self, pool: str | None) -> Distribution | None:
-        if pool is None:
-            return None
-        spec = self._pools[pool].spec
-        return (spec.autoscale.provision_time if spec.autoscale else None) or spec.provision_time
+        spec = self._pools[pool].spec if pool in self._pools else None
+        own = spec and ((spec.autoscale and spec.autoscale.provision_time) or spec.provision_time)
+        return own or self._cluster.scenario.spec.cloud.provision_time
 
     def _observed_time(self, pool: str | None) -> float | None:
-        own = [node.name for node in self._pools[pool].adopted if node.name in self._joined] if pool else []
+        adopted = self._pools[pool].adopted if pool in self._pools else []
+        own = [node.name for node in adopted if node.name in self._joined]
         return median_low(map(self._joined.__getitem__, own or self._joined)) if self._joined else None
 
-    def can_supply(self, pool: str, zone: str | None) -> bool:
-        return self.shortage(pool, zone) is None
+    @property
+    def has_shortage(self) -> bool:
+        return bool(self.shortages)
 
-    def shortage(self, pool: str | None, zone: str | None) -> Shortage | None:
-        return next(
-            (short for short in self.shortages if short.pool in (None, pool) and short.zone in (None, zone)),
-            None,
-        )
+    def can_supply(self, pool: str, zone: str | None, labels: Mapping[str, str] | None = None) -> bool:
+        return self.shortage(pool, zone, labels) is None
+
+    def shortage(
+        self, pool: str | None, zone: str | None, labels: Mapping[str, str] | None = None
+    ) -> Shortage | None:
+        for short in self.shortages:
+            if short.labels and labels is None and pool in self._pools:
+                labels = self.offering(pool, zone).labels
+            if (
+                short.pool in (None, pool)
+                and short.zone in (None, zone)
+                and short.labels <= (labels or {}).items()
+            ):
+                return short
+        return None
 
     def set_short(self, shortage: Shortage, short: bool) -> None:
         if short:
@@ -201,20 +255,29 @@ class PoolCloud:
     def launch_like(self, node: Node) -> Node:
         """Add a node that is as this one was when new. It need not belong to a pool."""
         offering = self._offering_of.get(node) or like_node(node)
-        if offering.pool is not None:
+        if offering.pool in self._pools:
             return self.create(offering)
         return self._join(self._cluster.generate_name(f"{node.name}-"), offering)
 
     def _join(self, name: str, offering: Offering) -> Node:
         node = offering.node(name)
-        self._offering_of[node] = offering
-        if offering.csi_node is not None:
-            metadata = ObjectMeta(name=name, namespace="")
-            self._cluster.store.apply(CSINode(kind="CSINode", metadata=metadata, spec=offering.csi_node))
-        self._cluster.add_node(node)
+        self.join(node, offering)
         return node
 
-    def terminate(self, node: Node) -> None:
+    def join(self, node: Node, offering: Offering) -> None:
+        self._offering_of[node] = offering
+        if offering.csi_node is not None:
+            metadata = ObjectMeta(name=node.name, namespace="")
+            self._cluster.store.apply(CSINode(kind="CSINode", metadata=metadata, spec=offering.csi_node))
+        self._cluster.add_node(node)
+
+    def delete_node(self, node: Node) -> None:
+        """Do as `kubectl delete node` does, which waits for the node's owner to drain it."""
+        if not (self.owner and self.owner.finalize(node)):
+            self.terminate(node, "Deleted")
+
+    def terminate(self, node: Node, reason: str | None = None) -> None:
         if node.removed is None:
+            node.removal_reason = reason
             self._cluster.set_health(node, Health.FAILED)
             self._cluster.remove_node(node)

@@ -44,24 +44,26 @@ class Maintenance:
         if not nodes or not notice:
             self._terminate(occurrence, nodes)
             return
-        for node in nodes:
-            self._on_notice[node] = None
+        self._on_notice |= dict.fromkeys(nodes)
+        unowned = [node for node in nodes if not (self.cloud.owner and self.cloud.owner.interrupt(node))]
+        for node in unowned:
             self.nodes.set_cordoned(node, True, None)
-        drains = [Drain(self.drains, occurrence, node, force=True) for node in nodes]
+        drains = [Drain(self.drains, occurrence, node, force=True) for node in unowned]
         occurrence.expect(notice)
-        self._clock.at(self._clock.now + notice, partial(self._end_notice, occurrence), drains)
+        self._clock.at(self._clock.now + notice, partial(self._end_notice, occurrence, nodes), drains)
 
-    def _end_notice(self, occurrence: Occurrence, drains: list[Drain]) -> None:
+    def _end_notice(self, occurrence: Occurrence, nodes: list[Node], drains: list[Drain]) -> None:
         for drain in drains:
-            self._on_notice.pop(drain.node, None)
             drain.stop()
-        self._terminate(occurrence, [drain.node for drain in drains])
+        for node in nodes:
+            self._on_notice.pop(node, None)
+        self._terminate(occurrence, nodes)
 
     def _terminate(self, occurrence: Occurrence, nodes: list[Node]) -> None:
         for node in nodes:
             if occurrence.undos is not None and node.removed is None:
                 occurrence.undos.append(partial(self._bring_back, node))
-            self.cloud.terminate(node)
+            self.cloud.terminate(node, "Interrupted" if occurrence.event.notice else "Deleted")
         occurrence.done()
 
     def _bring_back(self, node: Node) -> None:
@@ -69,7 +71,7 @@ class Maintenance:
 
     def order(self, replacement: _Replacement) -> None:
         node = replacement.node
-        if shortage := self.cloud.shortage(node.pool, node.zone):
+        if shortage := self.cloud.shortage(node.pool, node.zone, node.labels):
             self._unsupplied[node] = Stuck(f"replacement of {node}", replacement.since, shortage.why)
             replacement.on_wait(f"no replacement: {shortage.why}")
             self.cloud.on_restock.append(partial(self.order, replacement))
@@ -149,7 +151,7 @@ class _RollingDrain:
             if self._event.then == "uncordon":
                 self._maintenance.nodes.set_cordoned(node, False, None)
             elif self._event.then is not None:
-                self._maintenance.cloud.terminate(node)
+                self._maintenance.cloud.terminate(node, "Deleted")
                 # Under `surge` its own replacement is there already, and the room goes to the next in line.
                 if self._unreplaced:
                     replaced = node if node in self._unreplaced else next(iter(self._unreplaced))

@@ -145,7 +145,9 @@ class NodeVerbs:
 
     def stockout(self, occurrence: Occurrence) -> None:
         choice = occurrence.event.choice
-        shortage = Shortage(choice.pool, choice.zone, "the cloud is out of stock")
+        shortage = Shortage(
+            choice.pool, choice.zone, "the cloud is out of stock", frozenset(choice.labels.items())
+        )
         self._set_shortage(shortage, True, occurrence.undos)
 
     def add(self, occurrence: Occurrence) -> None:

@@ -1,0 +1,1 @@
+"""Which nodes Karpenter gives up of its own accord, and when."""

@@ -1,0 +1,132 @@
+"""Which nodes may be disrupted at one moment, in what order, and how many of them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from math import inf
+
+from ksim.api.kubernetes import karpenter as api
+from ksim.api.values.units import format_duration
+from ksim.autoscalers.karpenter.pods import is_waived, protected_until
+from ksim.autoscalers.karpenter.state import OFFERING_KEYS, ClusterState, NodeClaim
+from ksim.cluster.apiserver.budgets import Budget
+
+
+class Candidates:
+    """It changes nothing, and notes the first moment at which time alone would change an answer."""
+
+    def __init__(self, state: ClusterState) -> None:
+        self._state, self._now, self.pools = state, state.clock.now, state.pools()
+        self._exhausted: dict[Budget, bool] = {}
+        self.changes_at = inf
+        self.budgets_change_at = inf
+
+    def _is_before(self, time: float) -> bool:
+        if self._now < time < self.changes_at:
+            self.changes_at = time
+        return self._now < time
+
+    def node_veto(self, claim: NodeClaim) -> str | None:
+        if claim.initialized is None:
+            return "it is not initialized"
+        if claim.marked:
+            return "it is marked for deletion"
+        if claim.nominated_until > self._now and self._is_before(claim.nominated_until):
+            return "it is nominated for a pending pod"
+        if claim.node.annotations.get(api.DO_NOT_DISRUPT) == "true":
+            return f"it has the annotation {api.DO_NOT_DISRUPT}"
+        return None if claim.pool in self.pools else "its NodePool is static or does not exist"
+
+    def pod_veto(self, claim: NodeClaim) -> str | None:
+        held = self._state.pods_on(claim.node)
+        for pod in held.annotated:
+            if self._is_before(protected_until(pod)):
+                return f"the pod {pod} has the annotation {api.DO_NOT_DISRUPT}"
+        for pod, budgets in held.budgeted.items():
+            if len(budgets) > 1:
+                return f"the pod {pod} has several budgets, which eviction does not support"
+            exhausted = self._exhausted.get(budget := budgets[0])
+            if exhausted is None:
+                exhausted = self._exhausted[budget] = not budget.allowed
+            if exhausted and not is_waived(budget, pod):
+                return f"{budget} prevents the eviction of {pod}"
+        return None
+
+    def consolidatable_at(self, claim: NodeClaim) -> float:
+        since = claim.initialized if claim.last_pod_event is None else claim.last_pod_event
+        return (since or 0.0) + self.pools[claim.pool].spec.disruption.consolidate_after
+
+    def consolidation_veto(self, claim: NodeClaim) -> str | None:
+        """Say what keeps a node with pods from being consolidated, beyond the other two vetoes."""
+        pool = self.pools[claim.pool]
+        if pool.spec.disruption.consolidation_policy == "WhenEmpty":
+            return f"its NodePool {pool.name} has `consolidationPolicy: WhenEmpty`"
+        if not pool.types.having(api.INSTANCE_TYPE, claim.labels.get(api.INSTANCE_TYPE)):
+            return "its instance type is not known"
+        return next((f"it has no label {key}" for key in OFFERING_KEYS if key not in claim.labels), None)
+
+    def delay_veto(self, claim: NodeClaim) -> str | None:
+        due = self.consolidatable_at(claim)
+        if due == inf:
+            return f"its NodePool {claim.pool} has `consolidateAfter: Never`"
+        return f"`consolidateAfter` runs until {format_duration(round(due))}" if due > self._now else None
+
+    @cached_property
+    def _consolidatable(self) -> list[NodeClaim]:
+        claims = self._state.claims.values()
+        return [
+            one for one in claims if not (self.node_veto(one) or self._is_before(self.consolidatable_at(one)))
+        ]
+
+    def is_empty(self, claim: NodeClaim) -> bool:
+        return not self._state.pods_on(claim.node).reschedulable
+
+    def empty(self) -> list[NodeClaim]:
+        return list(self.unblocked(self.by_cost(filter(self.is_empty, self._consolidatable))))
+
+    def drifted(self) -> list[NodeClaim]:
+        """With a `terminationGracePeriod`, pods have no veto."""
+        found = [
+            claim
+            for claim in self._state.claims.values()
+            if claim.drifted is not None
+            and not self.node_veto(claim)
+            and (claim.spec.termination_grace_period is not None or not self.pod_veto(claim))
+        ]
+        return sorted(found, key=lambda claim: (not self.is_empty(claim), claim.drifted, claim.name))
+
+    @cached_property
+    def underutilized(self) -> list[NodeClaim]:
+        """Their pods' veto is left to `unblocked`, since most are never reached."""
+        return self.by_cost(claim for claim in self._consolidatable if not self.consolidation_veto(claim))
+
+    def unblocked(self, claims: Iterable[NodeClaim]) -> Iterator[NodeClaim]:
+        return (claim for claim in claims if not self.pod_veto(claim))
+
+    def by_cost(self, claims: Iterable[NodeClaim]) -> list[NodeClaim]:
+        """Ages are taken at the last change, so that a loop with nothing new finds the same order."""
+        pods_on, then = self._state.pods_on, self._state.unconsolidated[0]
+
+        def disruption_cost(claim: NodeClaim) -> tuple[float, str]:
+            spent = (then - claim.created) / (claim.spec.expire_after or 1)
+            return pods_on(claim.node).cost * max(1 - spent, 0), claim.name
+
+        return sorted(claims, key=disruption_cost)
+
+    def budgets(self, reason: api.Reason) -> dict[str, float]:
+        """Return how many more nodes of each pool may go."""
+        nodes, disrupting = self._census
+        wall_clock, allowed = self._state.cluster.epoch + self._now, {}
+        for name, pool in self.pools.items():
+            allowed[name] = max(
+                pool.allowed_disruptions(nodes[name], reason, wall_clock) - disrupting[name], 0
+            )
+            change = pool.next_budget_change(wall_clock) - self._state.cluster.epoch
+            self.budgets_change_at = min(self.budgets_change_at, change)
+        return allowed
+
+    @cached_property
+    def _census(self) -> tuple[Counter[str], Counter[str]]:
+        claims = [claim for claim in self._state.claims.values() if claim.initialized is not None]
+        disrupting = [claim.pool for claim in claims if claim.marked or claim.node.ready != "True"]
+        return Counter([claim.pool for claim in claims]), Counter(disrupting)

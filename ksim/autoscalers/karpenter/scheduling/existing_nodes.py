@@ -1,0 +1,183 @@
+"""The nodes that exist or are on their way, at one moment. A set of them is an integer with a bit for each.
+
+The bits go in the order in which Karpenter tries nodes, so a pod's node is the lowest bit that is left.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from ksim.api.kubernetes.node import Taint
+from ksim.autoscalers.karpenter.catalog import bits_of
+from ksim.autoscalers.karpenter.pod_data import (
+    NodeFilter,
+    PodData,
+    TopologyRule,
+    rule_of_term,
+    untolerated,
+)
+from ksim.autoscalers.karpenter.requirements import Requirements
+from ksim.autoscalers.karpenter.state import ClusterState
+from ksim.cluster.cache.peers import Ints
+from ksim.cluster.rules import NodeRules
+from ksim.engine.transient import Transient
+
+_NAME = attrgetter("name")
+
+
+class Domains(NamedTuple):
+    """The values of one label."""
+
+    of_node: list[str | None]
+    nodes_in: dict[str, int]
+
+
+class Layout:
+    """What holds until a node or a claim comes, goes or changes."""
+
+    def __init__(self, state: ClusterState) -> None:
+        self._state, self._snapshot = state, state.cluster.snapshot
+        self.version = (self._snapshot.layout, state.version)
+        ready = sorted((node for node in self._snapshot.nodes if node not in state.uninitialized), key=_NAME)
+        self.nodes = ready + sorted(state.uninitialized, key=_NAME)
+        self.initialized = len(ready)
+        self.position = dict(zip(self.nodes, range(len(self.nodes)), strict=True))
+        self.rows: Ints = np.array([node.row for node in self.nodes], np.int64)
+        self.position_of_row: list[int] = np.argsort(self.rows)[
+            len(self.nodes) - len(self._snapshot.nodes) :
+        ].tolist()
+        self.active = (1 << len(self.nodes)) - 1 - sum(1 << self.position[node] for node in state.marked)
+        self.registered = bits_of(self.rows >= 0)
+        self._bits: dict[Hashable, int] = {}
+        self._domains: dict[str, Domains] = {}
+
+    def _where(self, key: Hashable, test: Callable[[Mapping[str, str], tuple[Taint, ...]], object]) -> int:
+        column = self._snapshot.column(key, lambda node: bool(test(node.labels, node.taints)), bool)
+        rest = [
+            bool(test(node.labels, self._state.taints_of(node))) for node in self.nodes[self.initialized :]
+        ]
+        bits = bits_of(np.append(column.values()[self.rows[: self.initialized]], np.array(rest, bool)))
+        self._bits[key] = bits
+        return bits
+
+    def meeting(self, requirements: Requirements) -> int:
+        if (bits := self._bits.get(requirements)) is None:
+            bits = self._where(requirements, lambda labels, _: requirements.admits(labels))
+        return bits
+
+    def tolerated_by(self, nodes: NodeRules) -> int:
+        if (bits := self._bits.get(key := (Layout, nodes))) is None:
+            bits = self._where(key, lambda _, taints: not untolerated(nodes, taints))
+        return bits
+
+    def passing(self, node_filter: NodeFilter) -> int:
+        if (bits := self._bits.get(node_filter)) is None:
+            bits = 0 if node_filter.alternatives else -1
+            for requirements in node_filter.alternatives:
+                bits |= self.meeting(requirements)
+            if node_filter.tolerations is not None:
+                bits &= self.tolerated_by(node_filter.tolerations)
+            self._bits[node_filter] = bits
+        return bits
+
+    def domains(self, key: str) -> Domains:
+        if key not in self._domains:
+            of_node = [node.labels.get(key) for node in self.nodes]
+            values = np.array(of_node, object)
+            nodes_in = {
+                value: bits_of(values == value) for value in dict.fromkeys(of_node) if value is not None
+            }
+            self._domains[key] = Domains(of_node, nodes_in)
+        return self._domains[key]
+
+
+class ExistingNodes(Transient):
+    """The room and the pods on those nodes. Simulations share it until any pod comes or goes."""
+
+    def __init__(self, state: ClusterState, earlier: "ExistingNodes | None") -> None:
+        self.state, self._snapshot, self.pools = state, state.cluster.snapshot, state.pools()
+        same = earlier is not None and earlier.layout.version == (self._snapshot.layout, state.version)
+        self.layout: Layout = earlier.layout if earlier and same else Layout(state)
+        self._free: dict[str, Ints] = {}
+        self._fitting: dict[tuple[str, int], int] = {}
+        self._room: dict[PodData, int] = {}
+        self._counts: dict[TopologyRule, dict[int, int]] = {}
+        self._totals: dict[TopologyRule, dict[str, int]] = {}
+
+    def free(self, resource: str) -> Ints:
+        if resource not in self._free:
+            layout, index = self.layout, self._snapshot.resources.get(resource)
+            free = (
+                np.zeros(len(layout.nodes), np.int64)
+                if index is None
+                else self._snapshot.free[index][layout.rows]
+            )
+            for position in range(layout.initialized, len(layout.nodes)):
+                if (node := layout.nodes[position]).row < 0:
+                    free[position] = node.allocatable[resource]
+            for node, missing in self.state.daemons_missing().items():
+                free[layout.position[node]] -= missing[resource]
+            self._free[resource] = free
+        return self._free[resource]
+
+    def room(self, data: PodData) -> int:
+        """Return the nodes that could take this pod, topology aside."""
+        bits = self._room.get(data)
+        if bits is None:
+            layout = self.layout
+            bits = layout.active & layout.meeting(data.requirements) & layout.tolerated_by(data.nodes)
+            for request in data.requests:
+                if request not in self._fitting:
+                    self._fitting[request] = bits_of(self.free(request[0]) >= request[1])
+                bits &= self._fitting[request]
+            self._room[data] = bits
+        return bits
+
+    def counts(self, rule: TopologyRule) -> dict[int, int]:
+        """Return how many pods each node has that count for the group, if it has any."""
+        counts = self._counts.get(rule)
+        if counts is None:
+            peers, layout = self._snapshot.peers, self.layout
+            per_row = (
+                peers.matching(rule.query) if rule.carried is None else peers.carrying(rule.carried)
+            ).per_row
+            rows, passing = per_row.nonzero()[0], layout.passing(rule.node_filter)
+            found = zip(
+                map(layout.position_of_row.__getitem__, rows.tolist()), per_row[rows].tolist(), strict=True
+            )
+            counts = self._counts[rule] = {
+                position: count for position, count in found if passing >> position & 1
+            }
+        return counts
+
+    def totals(self, rule: TopologyRule) -> dict[str, int]:
+        """Return the same by domain. Those that a pool could supply are there even if they have none."""
+        totals = self._totals.get(rule)
+        if totals is None:
+            totals = self._totals[rule] = dict.fromkeys(self.supplied(rule), 0)
+            of_node = self.layout.domains(rule.key).of_node
+            for position, count in self.counts(rule).items():
+                if (domain := of_node[position]) is not None:
+                    totals[domain] = totals.get(domain, 0) + count
+        return totals
+
+    def supplied(self, rule: TopologyRule) -> list[str]:
+        tolerations = rule.node_filter.tolerations
+        pools = (
+            pool
+            for pool in self.pools.values()
+            if not (tolerations and untolerated(tolerations, pool.taints))
+        )
+        return [domain for pool in pools for domain in pool.domains(rule.key)]
+
+    @cached_property
+    def inverse_rules(self) -> list[TopologyRule]:
+        """One for each required anti-affinity term that a bound or waiting pod has."""
+        peers = self._snapshot.peers
+        terms = [term for term in peers.terms if term.anti and term.weight is None and term in peers.holders]
+        waiting = dict.fromkeys(pod.template.rules for pod in self.state.provisionable())
+        terms += [term for rules in waiting for term in rules.terms if term.anti and term.weight is None]
+        return [rule_of_term(term, True) for term in dict.fromkeys(terms)]

@@ -1,0 +1,157 @@
+"""Spread, affinity and anti-affinity during one simulation."""
+
+from collections.abc import Mapping
+from math import inf
+from typing import NamedTuple
+
+from ksim.api.kubernetes.node import HOSTNAME, Taint
+from ksim.autoscalers.karpenter.pod_data import PodData, TopologyRule, untolerated
+from ksim.autoscalers.karpenter.requirements import Requirements, conflict
+from ksim.autoscalers.karpenter.scheduling.existing_nodes import ExistingNodes
+from ksim.cluster.records import Pod
+
+SPREAD, AFFINITY = "topology spread", "pod affinity"
+
+
+class Placement(NamedTuple):
+    """Where a pod went. A new claim has a position after those of the nodes, and the other two fields."""
+
+    position: int
+    requirements: Requirements | None = None
+    taints: tuple[Taint, ...] = ()
+
+
+class TopologyGroup:
+    """Counts one kind of pod in each domain, or for hostnames on each node."""
+
+    __slots__ = ("_existing", "_levels", "_passing", "_topology", "by_host", "counts", "rule")
+
+    def __init__(self, rule: TopologyRule, topology: "Topology") -> None:
+        self.rule, self.by_host, self._topology = rule, rule.key == HOSTNAME, topology
+        self._existing = existing = topology.existing
+        self._passing = existing.layout.passing(rule.node_filter)
+        self._levels = [0]
+        """For hostnames: the nodes with more than 0 pods, more than 1, and so on."""
+        self.counts: dict[str, int] = {}
+        on_nodes = existing.counts(rule)
+        if self.by_host:
+            for position, count in on_nodes.items():
+                for _ in range(
+                    count - topology.leaving_count(rule, position) if rule.kind == AFFINITY else count
+                ):
+                    self._raise(1 << position)
+            return
+        self.counts = counts = dict(existing.totals(rule))
+        domains = existing.layout.domains(rule.key)
+        for position in topology.leaving.keys() & on_nodes.keys():
+            if (domain := domains.of_node[position]) is not None:
+                counts[domain] -= topology.leaving_count(rule, position)
+                if not counts[domain] and domain not in existing.supplied(rule):
+                    del counts[domain]
+        present = topology.among & existing.layout.registered & self._passing if rule.carried is None else 0
+        for domain, nodes in domains.nodes_in.items():
+            if domain not in counts and nodes & present:
+                counts[domain] = 0
+
+    def _raise(self, bit: int) -> None:
+        for index, level in enumerate(self._levels):
+            if not level & bit:
+                self._levels[index] = level | bit
+                return
+        self._levels.append(bit)
+
+    def record(self, placement: Placement) -> None:
+        rule, (position, requirements, taints) = self.rule, placement
+        if requirements is None:
+            if not self._passing >> position & 1:
+                return
+        else:
+            alternatives, tolerations = rule.node_filter
+            if tolerations and untolerated(tolerations, taints):
+                return
+            if alternatives and all(conflict(requirements, wanted, frozenset()) for wanted in alternatives):
+                return
+        if self.by_host:
+            self._raise(1 << position)
+            return
+        if requirements is None:
+            domains = [self._existing.layout.domains(rule.key).of_node[position]]
+        elif rule.kind in (SPREAD, AFFINITY):
+            domains = [requirements.get(rule.key).only_value]
+        else:
+            # The claim may end up in any of them, so they are all taken.
+            domains = list(requirements.get(rule.key).values)
+        for domain in domains:
+            if domain is not None:
+                self.counts[domain] = self.counts.get(domain, 0) + 1
+
+    def allowed_nodes(self, data: PodData) -> int:
+        """For hostnames, the answer covers the new claims too."""
+        rule, levels = self.rule, self._levels
+        if not self.by_host:
+            nodes_in = self._existing.layout.domains(rule.key).nodes_in
+            return sum(nodes_in.get(domain, 0) for domain in self.allowed_domains(data))
+        if rule.kind == AFFINITY:
+            return levels[0] or -self._topology.reader.selects(rule, data)
+        most = rule.max_skew - self._topology.reader.selects(rule, data) if rule.kind == SPREAD else 0
+        return ~levels[most] if most < len(levels) else -1
+
+    def allowed_domains(self, data: PodData) -> list[str]:
+        rule, counts, wanted = self.rule, self.counts, data.required[0].by_key.get(self.rule.key)
+        supported = (
+            counts if wanted is None else {domain: counts[domain] for domain in counts if wanted.has(domain)}
+        )
+        if rule.kind == SPREAD:
+            least = 0 if len(supported) < rule.min_domains else min(supported.values(), default=inf)
+            most = least + rule.max_skew - self._topology.reader.selects(rule, data)
+            return [domain for domain, count in counts.items() if count <= most]
+        found = [domain for domain, count in supported.items() if bool(count) == (rule.kind == AFFINITY)]
+        # The first pod of a group that selects itself may go anywhere.
+        first = rule.kind == AFFINITY and not found and self._topology.reader.selects(rule, data)
+        return list(supported) if first else found
+
+
+class Topology:
+    """The groups of one simulation. Each is made when a pod first needs it, and then catches up."""
+
+    def __init__(self, existing: ExistingNodes, among: int, leaving: Mapping[int, list[Pod]]) -> None:
+        self.existing, self.reader = existing, existing.state.reader
+        self.among, self.leaving = among, leaving
+        """The nodes that may be used, and by position the pods that are placed anew."""
+        self._groups: dict[TopologyRule, TopologyGroup] = {}
+        self._binding: dict[PodData, list[TopologyGroup]] = {}
+        self._placed: dict[PodData, tuple[list[Placement], list[TopologyGroup]]] = {}
+        """Where the pods of each kind went, and the groups that count them."""
+
+    def leaving_count(self, rule: TopologyRule, position: int) -> int:
+        reader, counted = self.reader, rule.carried is not None
+        pods = (pod for pod in self.leaving.get(position, ()) if counted or pod.terminating is None)
+        return sum(reader.counts(rule, reader.read(pod)) for pod in pods)
+
+    def groups_for(self, data: PodData) -> list[TopologyGroup]:
+        """Return the pod's own, and those of other pods' anti-affinity to it."""
+        groups = self._binding.get(data)
+        if groups is None:
+            inverse = (rule for rule in self.existing.inverse_rules if self.reader.selects(rule, data))
+            groups = self._binding[data] = [self._group(rule) for rule in (*data.topology, *inverse)]
+        return groups
+
+    def _group(self, rule: TopologyRule) -> TopologyGroup:
+        group = self._groups.get(rule)
+        if group is None:
+            group = self._groups[rule] = TopologyGroup(rule, self)
+            for data, (placements, groups) in self._placed.items():
+                if self.reader.counts(rule, data):
+                    groups.append(group)
+                    for placement in placements:
+                        group.record(placement)
+        return group
+
+    def record(self, data: PodData, placement: Placement) -> None:
+        if data not in self._placed:
+            counts = self.reader.counts
+            self._placed[data] = [], [group for rule, group in self._groups.items() if counts(rule, data)]
+        placements, groups = self._placed[data]
+        placements.append(placement)
+        for group in groups:
+            group.record(placement)
