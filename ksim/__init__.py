@@ -30,8 +30,10 @@ if TYPE_CHECKING:
     from ksim.scheduler.preemption.view import ClusterView
     from ksim.simulation import Simulation, run
     from ksim.studies import Comparison, Sizing, Sweep, compare, size, sweep
+    from ksim.studies.rightsizing import Advice, rightsize
 
 __all__ = [
+    "Advice",
     "Bytes",
     "Check",
     "ClusterView",
@@ -64,6 +66,7 @@ __all__ = [
     "explain",
     "load",
     "report",
+    "rightsize",
     "run",
     "size",
     "sweep",
@@ -96,6 +99,7 @@ _MODULES = {
     "explaining": ("explain",),
     "studies": ("Comparison", "Sizing", "Sweep", "compare", "size", "sweep"),
     "checks": ("Check", "check"),
+    "studies.rightsizing": ("Advice", "rightsize"),
     "reports.page": ("report",),
 }
 

@@ -22,6 +22,7 @@ _COMMANDS = (
     "validate",
     "sweep",
     "size",
+    "rightsize",
     "compare",
     "plot",
     "report",

@@ -6,23 +6,21 @@ import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, contextmanager
 from numbers import Integral
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
 import loky
 
-from ksim.api.errors import InputError, SimulationError
+from ksim.api.errors import InputError
 from ksim.inputs.resolved import redacted
 from ksim.studies.identity import LOADED_CODE, code_digest
 from ksim.studies.task import Outcome, Setup, Task, perform, perform_packed
 
 if TYPE_CHECKING:
     import distributed
-
-T = TypeVar("T")
 
 _DIED = "The process died: it was killed, ran out of memory, or a plugin crashed it."
 _SAFE_PATH = "PYTHONSAFEPATH"
@@ -46,44 +44,17 @@ def open_workers(jobs: int | None, cluster: str | None) -> Iterator[Workers]:
         raise InputError(
             "Give `jobs` or `cluster`, not both: a Dask cluster decides how many runs go at once."
         )
-    count = _count(jobs)
+    if jobs is not None and (not isinstance(jobs, Integral) or jobs < 1):
+        raise InputError(f"jobs: got {jobs!r}. Write 1 or more.")
     workers: Workers
     if cluster is not None:
         workers = _Dask(cluster)
     elif jobs == 1:
         workers = _ThisProcess()
     else:
-        workers = _Processes(count)
+        workers = _Processes(int(jobs or 0) or loky.cpu_count())
     with closing(workers):
         yield workers
-
-
-def _count(jobs: int | None) -> int:
-    if jobs is not None and (not isinstance(jobs, Integral) or jobs < 1):
-        raise InputError(f"jobs: got {jobs!r}. Write 1 or more.")
-    return int(jobs or 0) or int(loky.cpu_count())
-
-
-class Caller:
-    """Calls a function in local processes, for work that needs no saved result. Close it afterwards."""
-
-    def __init__(self, jobs: int | None) -> None:
-        self.count = _count(jobs)
-        self._processes: loky.ProcessPoolExecutor | None = None
-
-    def map(self, function: Callable[[bytes], T], arguments: Iterable[bytes]) -> Iterator[T]:
-        """Yield the results in order."""
-        with _safe_path():
-            self._processes = self._processes or _new_process(self.count)
-            futures = [self._processes.submit(function, argument) for argument in arguments]
-        try:
-            yield from (future.result() for future in futures)
-        except loky.BrokenProcessPool:
-            raise SimulationError(_DIED) from None
-
-    def close(self) -> None:
-        if self._processes is not None:
-            self._processes.shutdown(kill_workers=True)
 
 
 class _ThisProcess:
@@ -154,9 +125,9 @@ def _safe_path() -> Iterator[None]:
             os.environ[_SAFE_PATH] = before
 
 
-def _new_process(count: int = 1) -> loky.ProcessPoolExecutor:
+def _new_process() -> loky.ProcessPoolExecutor:
     return loky.ProcessPoolExecutor(
-        count, initializer=_follow_parent, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+        1, initializer=_follow_parent, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
     )
 
 
