@@ -43,7 +43,7 @@ TABLES: dict[str, dict[str, MetricUnit]] = {
         seconds="added removed",
         number="cost",
         share="cpu_requested cpu_used memory_requested memory_used",
-        text="name pool zone",
+        text="name pool zone instance_type capacity_type removal_reason",
     ),
     "actions": _columns(seconds="started finished", text="name do outcome blocker"),
     "events": _columns(seconds="time last_time", number="count", text="kind namespace name reason message"),
