@@ -1,5 +1,6 @@
 """What the nodes held and cost: the tables `nodes` and `node_load`, and the series of capacity."""
 
+import json
 import math
 from typing import NamedTuple, TypedDict
 
@@ -7,10 +8,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ksim.api.kubernetes.karpenter import INSTANCE_TYPE, capacity_type_of
 from ksim.api.values.quantity import CPU, MEMORY, is_extended
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Meter
-from ksim.cluster.records import Node
+from ksim.cluster.records import Health, Node
 from ksim.cluster.size import Amounts
 from ksim.cluster.watches import NodeBefore
 from ksim.engine.draws import Floats
@@ -49,15 +51,34 @@ class _State(NamedTuple):
 
 
 class NodeLog:
-    """Notes each change of a node's readiness or size."""
+    """Notes each change of a node's readiness, health or size."""
 
     def __init__(self, cluster: Cluster, meter: Meter) -> None:
         self._cluster, self._meter = cluster, meter
         self._past: History[list[_State]] = History([])
         self._changed: dict[Node, float] = {}
+        self._states: dict[Node, tuple[tuple[float, str], ...]] = {}
         cluster.on.node_changed.append(self._take)
+        cluster.on.node_health.append(self._take_health)
+
+    def _take_health(self, node: Node) -> None:
+        self._note_state(node, _state(Health.UP, node.ready, node.unschedulable))
+
+    def _note_state(self, node: Node, first: str) -> None:
+        """`first` is its state until now, if that has never changed."""
+        states = self._states.get(node, ((node.added, first),))
+        state, now = _state(node.health, node.ready, node.unschedulable), self._cluster.clock.now
+        if state != states[-1][1]:
+            self._states[node] = (*(states[:-1] if states[-1][0] == now else states), (now, state))
+
+    def _states_of(self, node: Node) -> str | None:
+        states = self._states.get(node, ((node.added, _state(node.health, node.ready, node.unschedulable)),))
+        if all(state == "Ready" for _, state in states):
+            return None
+        return json.dumps([{"time": time, "state": state} for time, state in states])
 
     def _take(self, node: Node, before: NodeBefore) -> None:
+        self._note_state(node, _state(Health.UP, before.ready, before.unschedulable))
         if before.ready != node.ready or before.allocatable != node.allocatable:
             since, now = self._changed.get(node, node.added), self._cluster.clock.now
             self._past.recent.append(_State(node.id, since, now, before.allocatable, before.ready == "True"))
@@ -74,7 +95,15 @@ class NodeLog:
             )
             for node in self._cluster.all_nodes
         ]
-        return NodeHistory(self._cluster, self._meter, self._past.whole() + present)
+        states = pl.Series("states", map(self._states_of, self._cluster.all_nodes), pl.String)
+        return NodeHistory(self._cluster, self._meter, self._past.whole() + present, states)
+
+
+def _state(health: Health, ready: str, unschedulable: bool) -> str:
+    """As kubectl shows it, after the truth if that is bad."""
+    truth = [] if health is Health.UP else [health.value.title()]
+    cordon = ["SchedulingDisabled"] if unschedulable else []
+    return ",".join([*truth, "Ready" if ready == "True" else "NotReady", *cordon])
 
 
 def _left(node: Node) -> float:
@@ -82,8 +111,9 @@ def _left(node: Node) -> float:
 
 
 class NodeHistory:
-    def __init__(self, cluster: Cluster, meter: Meter, states: list[_State]) -> None:
-        self._cluster, self._meter = cluster, meter
+    def __init__(self, cluster: Cluster, meter: Meter, states: list[_State], told: pl.Series) -> None:
+        """`told` is the column `states`."""
+        self._cluster, self._meter, self._told = cluster, meter, told
         spans = np.array([(one.node, one.start, one.stop, one.ready) for one in states], dtype=np.float64)
         ids, self._starts, self._stops, self._ready = spans.reshape(-1, 4).T
         self._ids = ids.astype(np.intp)
@@ -131,6 +161,10 @@ class NodeHistory:
         table = table.with_columns(
             pl.col("cost") * pl.Series((np.minimum(left, end) - added) / 3600),
             *(pl.Series(name, mean, nan_to_null=True) for name, mean in means.items()),
+            self._told,
+            pl.Series("instance_type", [node.labels.get(INSTANCE_TYPE) for node in nodes], pl.String),
+            pl.Series("capacity_type", [capacity_type_of(node.labels) for node in nodes], pl.String),
+            pl.Series("removal_reason", [node.removal_reason for node in nodes], pl.String),
         )
         return NodeTables(table.lazy(), _load_table(table["name"], edges, end, loads), pools)
 

@@ -41,6 +41,7 @@ class ScenarioSpec(StrictModel):
     kind: Literal["Scenario"] = "Scenario"
     metadata: Mapping[str, object] = Field(default_factory=dict)
 
+    title: Text = ""
     duration: Duration | None = None
     finish_jobs: bool = False
     seed: NonNegativeInt = Field(default=0, lt=2**63)
