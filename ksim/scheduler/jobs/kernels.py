@@ -1,0 +1,227 @@
+"""The loops over jobs. They go by requests alone, and only spare a plan the steps whose outcome is certain.
+
+`room` is by resource and row. A line of `lines` describes a job, and `rows` and `demands` are by pod.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ksim.cluster.cache.peers import Ints, Mask
+from ksim.engine.draws import Floats
+from ksim.engine.kernel import Kernel
+
+States = NDArray[np.int8]
+
+FIRST, COUNT, BARRED, NEEDS = 0, 1, 2, 3
+"""A job's first pod, how many it has, its line of barred rows, and from there on what each pod needs."""
+WAITING, RUNNING, LIFTED, PLACED, TOO_LARGE, AWAY, GONE = range(7)
+"""In a plan, a job is RUNNING until it is PLACED, or LIFTED off its nodes to make room."""
+FREE, MOST, LATER = range(3)
+"""A plan's room: as it is, without the jobs that are not yet placed, and at the time of its reservation."""
+
+_MOVES_PER_JOB = 16
+
+
+def _pods_that_fit(room: Ints, row: int, line: Ints) -> int:
+    for resource in range(len(room)):
+        if line[NEEDS + resource] and room[resource, row] < line[NEEDS + resource]:
+            return 0
+    pods: int = line[COUNT]
+    for resource in range(len(room)):
+        if room[resource, row] < pods * line[NEEDS + resource] and line[NEEDS + resource]:
+            pods = room[resource, row] // line[NEEDS + resource]
+    return pods
+
+
+def _scarcest(line: Ints) -> int:
+    """Return a resource by which most nodes can be ruled out: the last extended one, or else CPU."""
+    for resource in range(len(line) - NEEDS - 1, 2, -1):
+        if line[NEEDS + resource]:
+            return resource
+    return 0 if line[NEEDS] else 2
+
+
+def _may_fit(room: Ints, later: Ints, is_long: bool, line: Ints, barred: Mask) -> bool:
+    found, resource = 0, _scarcest(line)
+    amount = line[NEEDS + resource]
+    for row in range(room.shape[1]):
+        if (room[resource, row] >= amount or not amount) and not barred[line[BARRED], row]:
+            pods = _pods_that_fit(room, row, line)
+            found += min(pods, _pods_that_fit(later, row, line)) if is_long else pods
+            if found >= line[COUNT]:
+                return True
+    return False
+
+
+_with_helpers: Any = partial(Kernel, calls=(_pods_that_fit, _scarcest, _may_fit))
+
+
+@Kernel
+def shift(room: Ints, slots: Ints, lines: Ints, rows: Ints, demands: Ints, sign: int) -> None:
+    """Add what these jobs hold to the room, or take it off."""
+    for slot in slots:
+        for pod in range(lines[slot, FIRST], lines[slot, FIRST] + lines[slot, COUNT]):
+            if rows[pod] >= 0:
+                for resource in range(len(room)):
+                    room[resource, rows[pod]] += sign * demands[pod, resource]
+
+
+@_with_helpers
+def count_places(room: Ints, line: Ints, limits: Ints, places: Ints) -> int:
+    """Write how many of a job's pods each row can take, up to its limit, and return the sum."""
+    total, resource = 0, _scarcest(line)
+    amount = line[NEEDS + resource]
+    for row in range(len(limits)):
+        hopeful = (room[resource, row] >= amount or not amount) and limits[row]
+        places[row] = min(limits[row], _pods_that_fit(room, row, line)) if hopeful else 0
+        total += places[row]
+    return total
+
+
+@_with_helpers
+def set_aside(room: Ints, slots: Ints, lines: Ints, barred: Mask, states: States) -> None:
+    for slot in slots:
+        states[slot] = WAITING if _may_fit(room, room, False, lines[slot], barred) else TOO_LARGE
+
+
+@_with_helpers
+def skip(
+    order: Ints,
+    start: int,
+    blocking: bool,
+    states: States,
+    lines: Ints,
+    rows: Ints,
+    demands: Ints,
+    barred: Mask,
+    rooms: Ints,
+    is_long: Mask,
+    failed: Ints,
+    placed: Ints,
+) -> tuple[int, bool]:
+    """Keep the running jobs and pass over those that cannot fit. Return the next position, and if it may fit.
+
+    `failed` has the lines of jobs that did not fit, with `is_long` in place of FIRST. No larger one fits
+    either. The first element of `failed` and of `placed` says how many follow.
+    """
+    most = rooms[MOST]
+    for position in range(start, len(order)):
+        slot = order[position]
+        state, long = states[slot], len(is_long) > 0 and is_long[slot]
+        if state == PLACED:
+            continue
+        if state == RUNNING and not long:
+            states[slot] = PLACED
+            placed[0] += 1
+            placed[placed[0]] = slot
+            for pod in range(lines[slot, FIRST], lines[slot, FIRST] + lines[slot, COUNT]):
+                if rows[pod] >= 0:
+                    for resource in range(len(most)):
+                        most[resource, rows[pod]] -= demands[pod, resource]
+            continue
+        if state != WAITING:
+            return position, True
+        hopeless = False
+        for other in range(1, failed[0, 0] + 1):
+            hopeless = long >= failed[other, FIRST] and lines[slot, BARRED] == failed[other, BARRED]
+            for column in range(COUNT, lines.shape[1]):
+                hopeless &= lines[slot, column] >= failed[other, column]
+            if hopeless:
+                break
+        if not hopeless:
+            if _may_fit(most, rooms[LATER], long, lines[slot], barred):
+                return position, True
+            # It takes the place of the larger ones, which keeps the list short.
+            kept = 0
+            for other in range(1, failed[0, 0] + 1):
+                larger = failed[other, FIRST] >= long and lines[slot, BARRED] == failed[other, BARRED]
+                for column in range(COUNT, lines.shape[1]):
+                    larger &= failed[other, column] >= lines[slot, column]
+                if not larger:
+                    kept += 1
+                    for column in range(lines.shape[1]):
+                        failed[kept, column] = failed[other, column]
+            failed[0, 0] = kept = min(kept + 1, len(failed) - 1)
+            for column in range(lines.shape[1]):
+                failed[kept, column] = long if column == FIRST else lines[slot, column]
+        if blocking:
+            return position, False
+    return len(order), False
+
+
+@_with_helpers
+def vacate(
+    order: Ints,
+    state: int,
+    states: States,
+    lines: Ints,
+    rows: Ints,
+    demands: Ints,
+    room: Ints,
+    line: Ints,
+    limits: Ints,
+    places: Ints,
+    missing: int,
+) -> int:
+    """Take off the jobs in this state, in order, until `missing` more places are there. Return how many."""
+    resource = _scarcest(line)
+    for position in range(len(order)):
+        slot = order[position]
+        if states[slot] != state:
+            continue
+        for pod in range(lines[slot, FIRST], lines[slot, FIRST] + lines[slot, COUNT]):
+            row = rows[pod]
+            if row >= 0:
+                for index in range(len(room)):
+                    room[index, row] += demands[pod, index]
+                if room[resource, row] >= line[NEEDS + resource] or not line[NEEDS + resource]:
+                    gained = min(limits[row], _pods_that_fit(room, row, line)) - places[row]
+                    places[row] += gained
+                    missing -= gained
+        if missing <= 0:
+            return position + 1
+    return -1
+
+
+@Kernel
+def on_rows(order: Ints, states: States, lines: Ints, rows: Ints, wanted: Mask, found: Ints) -> int:
+    """List the running jobs that have a pod on one of the wanted rows, and return how many."""
+    count = 0
+    for slot in order:
+        if states[slot] == RUNNING:
+            for pod in range(lines[slot, FIRST], lines[slot, FIRST] + lines[slot, COUNT]):
+                if rows[pod] >= 0 and wanted[rows[pod]]:
+                    found[count] = slot
+                    count += 1
+                    break
+    return count
+
+
+@Kernel
+def sort_again(slots: Ints, keys: Floats, earlier: Ints, position_of: Ints, positions: Ints) -> bool:
+    """A stable insertion sort that starts from an earlier order. It gives up if that is of little help."""
+    for position in range(len(slots)):
+        position_of[slots[position]] = position
+    count = 0
+    for source in (earlier, slots):
+        for slot in source:
+            if position_of[slot] >= 0:
+                positions[count], position_of[slot] = position_of[slot], -1
+                count += 1
+    moves = _MOVES_PER_JOB * count
+    for end in range(count):
+        position, at = positions[end], end
+        key = keys[position]
+        while at and (
+            keys[positions[at - 1]] > key or (keys[positions[at - 1]] == key and positions[at - 1] > position)
+        ):
+            positions[at] = positions[at - 1]
+            at -= 1
+        positions[at] = position
+        moves -= end - at
+        if moves < 0 or key != key:
+            return False
+    return count == len(slots)
