@@ -26,6 +26,9 @@ if TYPE_CHECKING:
         Wait,
     )
     from ksim.scheduler.framework.nodes import NodeInfo, Nodes
+    from ksim.scheduler.jobs.job import Job, Jobs
+    from ksim.scheduler.jobs.plan import Plan
+    from ksim.scheduler.jobs.policy import JobCluster, JobPolicy
     from ksim.scheduler.preemption.policy import PreemptionPolicy
     from ksim.scheduler.preemption.view import ClusterView
     from ksim.simulation import Simulation, run
@@ -42,10 +45,15 @@ __all__ = [
     "Duration",
     "Explanation",
     "InputError",
+    "Job",
+    "JobCluster",
+    "JobPolicy",
+    "Jobs",
     "Millicores",
     "NodeInfo",
     "Nodes",
     "Only",
+    "Plan",
     "Plugin",
     "PluginArgs",
     "PluginError",
@@ -93,6 +101,9 @@ _MODULES = {
         "Wait",
     ),
     "scheduler.framework.nodes": ("NodeInfo", "Nodes"),
+    "scheduler.jobs.job": ("Job", "Jobs"),
+    "scheduler.jobs.plan": ("Plan",),
+    "scheduler.jobs.policy": ("JobCluster", "JobPolicy"),
     "scheduler.preemption.policy": ("PreemptionPolicy",),
     "scheduler.preemption.view": ("ClusterView",),
     "simulation": ("Simulation", "run"),

@@ -1,10 +1,11 @@
-"""The eviction API: the only way of deleting a pod that obeys disruption budgets."""
+"""Taking pods off their nodes: by preemption, or by the eviction API, which alone obeys disruption budgets."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from ksim.cluster.apiserver.budgets import Budget
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.records import RUNNING, Pod
+from ksim.cluster.records import RUNNING, Pod, Work
 
 
 class Refusal(NamedTuple):
@@ -44,3 +45,25 @@ def evict(cluster: Cluster, pod: Pod, grace: float | None = None) -> Refusal | N
     if refusal is None:
         cluster.delete_pod(pod, grace, "EvictionByEvictionAPI", "EvictionByEvictionAPI")
     return refusal
+
+
+def stop(
+    cluster: Cluster, pods: Collection[Pod], reason: str, disruption: str | None = None, by: str | None = None
+) -> None:
+    """Delete those pods of a job that are not yet leaving. Each frees its room within its grace period."""
+    for pod in [pod for pod in pods if pod.active]:
+        pod.preempted_by = by or pod.preempted_by
+        cluster.delete_pod(pod, None, reason, disruption)
+
+
+def preempt(
+    cluster: Cluster, pods: Collection[Pod], by: str, disruption: str, *, migrates: bool = False
+) -> list[Work]:
+    """Stop them, and return the jobs that this interrupts. A gang is interrupted once, by its first pod."""
+    works = dict.fromkeys(pod.work for pod in pods if pod.work and pod.active and pod.node_name)
+    interrupted = [work for work in works if all(pod.terminating is None for pod in work.members or ())]
+    for work in interrupted:
+        work.migrations += migrates
+        work.preemptions += not migrates
+    stop(cluster, pods, "Preempted", disruption, by)
+    return interrupted

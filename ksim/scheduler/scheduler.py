@@ -16,6 +16,7 @@ from ksim.engine.clock import Phase, Waker
 from ksim.scheduler.fit.checker import FitChecker
 from ksim.scheduler.framework.builtin import ClusterEvent, On
 from ksim.scheduler.gangs.coscheduling import GangScheduling
+from ksim.scheduler.jobs.dispatcher import Dispatcher
 from ksim.scheduler.profiles.defaults import extra_profiles
 from ksim.scheduler.profiles.profile import ProfileBuilder
 from ksim.scheduler.profiles.registry import PluginSource, Registry
@@ -32,20 +33,23 @@ class Scheduler:
         self.cluster, self._fit, self._registry = cluster, FitChecker(cluster), Registry(plugins)
         self.fingerprints = self._registry.fingerprints
         config = cluster.scenario.scheduler_configuration
-        self._add_profiles((config and config.profiles) or [ProfileSpec()])
+        first, *_ = self._add_profiles((config and config.profiles) or [ProfileSpec()])
         order = next(iter(self._fit.profiles.values())).at["queue_sort"][0]
         waker = Waker(cluster.clock, Phase.SCHEDULER, self._run, self._describe)
         self.queue = queue_for(cluster, self._fit, order, waker)
         self.cycle = SchedulingCycle(cluster, progress, self._fit, self.queue)
         self._cycle_time = cluster.scenario.spec.scheduler.cycle_time
         self._last: Pod | None = None
+        policy = first.job_policy()
+        self.jobs = None if policy is None else Dispatcher(self.cycle, progress, policy)
         self._on_input_grew()
         self._watch()
 
-    def _add_profiles(self, specs: Iterable[ProfileSpec]) -> None:
-        for spec in specs:
-            builder = ProfileBuilder(self.cluster, self._registry, spec, partial(_Handle, self))
+    def _add_profiles(self, specs: Iterable[ProfileSpec]) -> list[ProfileBuilder]:
+        builders = [ProfileBuilder(self.cluster, self._registry, spec, partial(_Handle, self)) for spec in specs]
+        for builder in builders:
             self._fit.add_profile(builder.profile)
+        return builders
 
     # Upstream's event handlers
 
@@ -73,6 +77,8 @@ class Scheduler:
                     plugin.cycle = self.cycle
 
     def _on_created(self, pod: Pod) -> None:
+        if self.jobs is not None and self.jobs.take(pod):
+            return
         if not pod.node_name and pod.ended is None:
             if pod.nominated is not None:
                 self._fit.nominator.nominate(pod, pod.nominated)
@@ -92,6 +98,10 @@ class Scheduler:
                 self.queue.note(ClusterEvent(On.POD_RELABELLED, pod, rules_before=before.rules))
             if pod.template.size.cpu < before.size.cpu or pod.template.size.memory < before.size.memory:
                 self._on_gone(pod)  # It has been scaled down in place.
+        elif self.jobs is not None and self.jobs.take(pod):
+            if pod in self.queue.gated:
+                self.queue.ungate(pod)
+                pod.reason = None
         elif pod in self.queue.gated or (pod.unschedulable and pod.assumed is None):
             self.queue.forget(pod)
             self.queue.incoming.append(pod)

@@ -89,6 +89,7 @@ class SchedulerSettings(StrictModel):
     tie_break: Literal["random", "fixed"] = "random"
     preemption: PluginChoice | None = Field(default=None, description="A policy's name, or {name, args}.")
     queue_sort: PluginChoice | None = Field(default=None, description="An order's name, or {name, args}.")
+    job_policy: PluginChoice | None = Field(default=None, description="A policy's name, or {name, args}.")
     guards: PreemptionGuards = Field(default_factory=PreemptionGuards)
     gpu_sharing: bool = Field(default=False, description="Let pods that ask for part of a GPU share devices.")
     pod_max_in_unschedulable_pods_duration: Duration = 300.0

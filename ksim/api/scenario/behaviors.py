@@ -1,13 +1,15 @@
 """What the programs in containers do."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
 
-from ksim.api.base import StrictModel
+from ksim.api.base import StrictModel, Text
 from ksim.api.fields import Parsed, quote
 from ksim.api.scenario.match import Match
+from ksim.api.scenario.pools import GPU_MODEL
 from ksim.api.values.curves import CURVE_PROPERTIES, Curve, is_curve, parse_curve
 from ksim.api.values.distributions import (
     DISTRIBUTION_SCHEMA,
@@ -107,6 +109,21 @@ class Checkpoint(StrictModel):
     restore: Duration = 0.0
 
 
+Factor = Annotated[float, Field(ge=1e-6, le=1e6)]
+
+
+class Speed(StrictModel):
+    """The seconds of its `runtime` that a job gets through in one second. A gang goes at its slowest pod's."""
+
+    gpu_models: Mapping[Text, Factor] = Field(default_factory=dict)
+    across_nodes: Factor = 1.0
+
+    def on(self, nodes: Collection[Mapping[str, str]]) -> float:
+        """Return it on nodes with these labels."""
+        slowest = min(self.gpu_models.get(labels.get(GPU_MODEL, ""), 1.0) for labels in nodes)
+        return slowest * self.across_nodes if len(nodes) > 1 else slowest
+
+
 class Behavior(StrictModel):
     """What the matching pods do. A later match overrides an earlier one, field by field."""
 
@@ -114,6 +131,7 @@ class Behavior(StrictModel):
     match: Match = Field(default_factory=Match)
     runtime: RandomDuration | None = None
     checkpoint: Checkpoint | None = None
+    speed: Speed | None = None
     startup: RandomDuration | None = None
     shutdown: RandomDuration | None = None
     cpu: CpuUse | None = None

@@ -7,7 +7,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from ksim.api.kubernetes.pod import Pod as PodObject
-from ksim.api.scenario.behaviors import Behavior, Checkpoint, Multiple
+from ksim.api.scenario.behaviors import Behavior, Checkpoint, Multiple, Speed
 from ksim.api.scenario.loaded import Scenario
 from ksim.api.scenario.match import Match
 from ksim.api.values.distributions import Constant, Distribution
@@ -19,7 +19,7 @@ from ksim.node.programs.demands import Demand, Demands
 from ksim.node.programs.values import Draws, Value
 
 _USES = ("cpu", "memory", "ephemeral_storage")
-_FIELDS = ("runtime", "checkpoint", "startup", "shutdown", *_USES, "load", "exit_code")
+_FIELDS = ("runtime", "checkpoint", "speed", "startup", "shutdown", *_USES, "load", "exit_code")
 
 
 class Assumption(NamedTuple):
@@ -65,6 +65,7 @@ class ContainerBehavior:
     """The behaviour that gives its runtime."""
     runtime: Value
     checkpoint: Checkpoint | None
+    speed: Speed | None
     startup: Value
     probed: bool
     """False if `startup` has the delays of its probes in it already, or is not for them to judge."""
@@ -201,6 +202,7 @@ class Behaviors:
             given.get("runtime"),
             value("runtime", 0.0 if role is Role.INIT else inf),
             given["checkpoint"].checkpoint if "checkpoint" in given else None,
+            given["speed"].speed if "speed" in given else None,
             value("startup", 0.0),
             probed,
             value("shutdown", 0.0 if role is Role.SIDECAR else inf),

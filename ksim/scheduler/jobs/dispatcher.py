@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ksim.api.errors import PluginError
 from ksim.api.phrases import counted
+from ksim.cluster.eviction import preempt
 from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Node, Pod, Stuck, Subject
 from ksim.engine.clock import Hold, Phase, Timer, Waker
@@ -16,6 +17,7 @@ from ksim.scheduler.jobs.plan_trial import PlanTrial
 from ksim.scheduler.jobs.policy import JobCluster, JobPolicy
 from ksim.scheduler.jobs.table import LEAVES, JobTable
 from ksim.scheduler.jobs.tracker import JobTracker
+from ksim.scheduler.preemption.policy import BY_SCHEDULER
 from ksim.scheduler.schedule_one import SchedulingCycle
 
 _PAUSE = 1.0
@@ -112,15 +114,13 @@ class Dispatcher:
             self._tracker.arrived.append(job)
             return
         pods = self._tracker.interrupt(job)
-        for work in dict.fromkeys(pod.work for pod in pods if pod.work):
-            work.migrations += migrates
-            work.preemptions += not migrates
+        message = f"Preempted by the job policy {self._name}{', to move it' if migrates else ''}"
+        for pod in pods:
+            self._cluster.record(pod, "Preempted", message)
+        for work in preempt(self._cluster, pods, self._name, BY_SCHEDULER, migrates=migrates):
             if not work.retried:
                 matter = "The job policy stopped pods that nobody submits again, so their work is never done"
                 self._cluster.warn(matter, work.top.label, "Make them Jobs, or arrivals with `resubmit`.")
-        message = f"Preempted by the job policy {self._name}{', to move it' if migrates else ''}"
-        for pod in pods:
-            self._cycle.executor.evict(pod, self._name, message)
 
     def _try_to_start(self, job: Job) -> None:
         tracker, table, cycle = self._tracker, self._table, self._cycle

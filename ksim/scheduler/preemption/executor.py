@@ -1,6 +1,7 @@
 """Carries out a preemption, and keeps the account of it."""
 
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.eviction import preempt
 from ksim.cluster.records import Node, Pod, Work
 from ksim.engine.clock import Hold, Timer
 from ksim.scheduler.binding import Binder
@@ -13,7 +14,7 @@ _TRIES_PER_INSTANT = 8
 
 
 class Executor:
-    """The only part of the scheduler that stops pods."""
+    """Stops the victims of a pod, and keeps their room for it."""
 
     def __init__(
         self, cluster: Cluster, nominator: Nominator, binder: Binder, queue: SchedulingQueue
@@ -49,14 +50,9 @@ class Executor:
             self._binder.reject(victim, f"preempted by {preemptor}", now=True)
             self._queue.activate(preemptor)
         elif victim.terminating is None:
-            work = victim.work
-            # A gang is interrupted once, however many of its pods are chosen.
-            if work is not None and all(member.terminating is None for member in work.members or ()):
-                work.preemptions += 1
-                self.interrupted.setdefault(preemptor, []).append((node, work))
-            victim.preempted_by = str(preemptor)
             self._cluster.record(victim, "Preempted", f"Preempted by pod {preemptor} on node {node.name}")
-            self._cluster.delete_pod(victim, None, "Preempted", BY_SCHEDULER)
+            for work in preempt(self._cluster, [victim], str(preemptor), BY_SCHEDULER):
+                self.interrupted.setdefault(preemptor, []).append((node, work))
 
     def retry_at(self, pod: Pod, time: float) -> None:
         if timer := self.retries.get(pod):

@@ -1,21 +1,26 @@
 """From a KubeSchedulerConfiguration to the plugins that run at each extension point."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 from pydantic.alias_generators import to_camel
 
-from ksim.api.errors import InputError
+from ksim.api.errors import InputError, suggest
 from ksim.api.fields import FieldError, FieldPath
 from ksim.api.kubernetes import scheduler_config as api
 from ksim.cluster.cluster import Cluster
 from ksim.scheduler.framework.builtin import BuiltIn, Profile
 from ksim.scheduler.framework.guarded import Guarded, raised
 from ksim.scheduler.framework.interface import POINTS, Handle, Plugin, overrides
+from ksim.scheduler.jobs.policies import JOB_POLICIES
+from ksim.scheduler.jobs.policy import JobPolicy
 from ksim.scheduler.preemption.policy import PreemptionPolicy
 from ksim.scheduler.profiles.arguments import parse_arguments
 from ksim.scheduler.profiles.defaults import BUILT_IN, DEFAULT_WEIGHTS, extra_plugins
 from ksim.scheduler.profiles.registry import Registry
 
+P = TypeVar("P", bound=Plugin)
 Refuse = Callable[[str], InputError]
 
 # Steps that upstream's plugins have, and that ksim's need no method for.
@@ -71,6 +76,29 @@ class ProfileBuilder:
             cluster.warn(
                 f"All profiles share the queue order of the first, so that of {self.name} is not used."
             )
+
+    def job_policy(self) -> JobPolicy | None:
+        """Return the Scenario's, or the one that was handed over. A user's may have a built-in one's name."""
+        scenario = self._cluster.scenario
+        refuse, choice = partial(scenario.error, ("scheduler", "jobPolicy")), scenario.spec.scheduler.job_policy
+        given = {name: kind for name, kind in self._registry.given.items() if issubclass(kind, JobPolicy)}
+        if choice is None:
+            if len(given) > 1:
+                raise refuse(f"the plugins {' and '.join(given)} could both serve. Name one.")
+            if not given:
+                return None
+            choice = api.PluginConfig(name=next(iter(given)))
+        known = JOB_POLICIES | given
+        try:
+            kind = known.get(choice.name) or self._registry.get(choice.name)
+        except LookupError:
+            raise refuse(f"unknown job policy {choice.name!r}. {suggest(choice.name, known)}") from None
+        if not issubclass(kind, JobPolicy):
+            raise refuse(f"{choice.name} is no job policy. Name one of {', '.join(known)}.")
+        self._args[choice.name] = (choice.args, refuse)
+        policy = self._new(kind, choice.name, refuse)
+        _initialize(policy, choice.name)
+        return policy
 
     def _order(self, profile: api.Profile) -> list[str]:
         """Return the queue orders that a profile enables in place of the default."""
@@ -169,23 +197,21 @@ class ProfileBuilder:
 
     def _instance(self, name: str, refuse: Refuse) -> BuiltIn:
         if name not in self.plugins:
-            kind = self._class(name, refuse)
-            # Its own __init__ may then read `args`, with no arguments to pass on.
-            plugin = kind.__new__(kind)
-            plugin.args = self._arguments(kind, name, refuse)
-            plugin.random = self._cluster.stream("plugin", self.name, name).generator()
-            plugin.scheduler = self._handle_for(name)
+            plugin = self._new(self._class(name, refuse), name, refuse)
             outer = plugin if isinstance(plugin, BuiltIn) else Guarded(plugin)
             outer.name, outer.cluster, outer.snapshot = name, self._cluster, self._cluster.snapshot
             outer.random, outer.scheduler = plugin.random, plugin.scheduler
-            try:
-                kind.__init__(plugin)
-            except InputError:
-                raise
-            except (Exception, SystemExit) as error:
-                raise InputError(f"Plugin {name}: __init__ {raised(error)}") from error
+            _initialize(plugin, name)
             self.plugins[name] = outer
         return self.plugins[name]
+
+    def _new(self, kind: type[P], name: str, refuse: Refuse) -> P:
+        """Its own __init__ may then read `args`, with no arguments to pass on."""
+        plugin = kind.__new__(kind)
+        plugin.args = self._arguments(kind, name, refuse)
+        plugin.random = self._cluster.stream("plugin", self.name, name).generator()
+        plugin.scheduler = self._handle_for(name)
+        return plugin
 
     def _arguments(self, kind: type[Plugin], name: str, refuse: Refuse) -> object:
         given, refuse = self._args.get(name, ({}, refuse))
@@ -205,6 +231,15 @@ class ProfileBuilder:
             return self._cluster.scenario.error(self._config, message, field)
 
         return refuse
+
+
+def _initialize(plugin: Plugin, name: str) -> None:
+    try:
+        type(plugin).__init__(plugin)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"Plugin {name}: __init__ {raised(error)}") from error
 
 
 def _enabled_names(config: api.KubeSchedulerConfiguration) -> list[str]:

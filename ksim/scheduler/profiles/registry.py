@@ -13,6 +13,7 @@ from types import ModuleType
 from ksim.api.errors import InputError, suggest
 from ksim.scheduler.framework.guarded import raised
 from ksim.scheduler.framework.interface import POINTS, Plugin, PluginArgs, Reads, overrides
+from ksim.scheduler.jobs.policy import JobPolicy
 from ksim.scheduler.profiles.defaults import BUILT_IN
 
 PluginSource = type[Plugin] | str | os.PathLike[str]
@@ -119,7 +120,10 @@ def _fault_in(plugin: type[Plugin]) -> str | None:
     for name in own:
         if (meant := _SPELLINGS.get(name.replace("_", "").lower(), name)) != name:
             return f"the method `{name}` would never be called. Name it `{meant}`."
-    if not overrides(plugin, *_METHODS):
+    if issubclass(plugin, JobPolicy):
+        if plugin.schedule is JobPolicy.schedule:
+            return "a job policy needs a method `schedule(self, waiting, running, cluster)`."
+    elif not overrides(plugin, *_METHODS):
         return f"it has no method of an extension point. {suggest(own[0] if own else '', _METHODS)}"
     for step in ("filter", "score"):
         if overrides(plugin, step) and overrides(plugin, f"{step}_nodes"):
