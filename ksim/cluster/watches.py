@@ -75,6 +75,8 @@ class Watches:
     input_grew: list[Callable[[], object]] = field(default_factory=list)
     """An event joined `cluster.scenario` in mid-run. It may bring a kind that the input lacked."""
     work_closed: list[Callable[[Work], object]] = field(default_factory=list)
+    work_paced: list[Callable[[Work, float, float | None], object]] = field(default_factory=list)
+    """An attempt began or changed its pace: the seconds of work left, and its speed, or None as it stops."""
     action: list[Callable[[Action], object]] = field(default_factory=list)
     event: list[Callable[[Subject, str, object], object]] = field(default_factory=list)
     """Subject, reason and message. The message is hashable, and `str` gives its text."""

@@ -79,6 +79,9 @@ class Gang:
         self._running += 1
         if self.attempt is None and self._running >= self.work.gang:
             self.attempt = Attempt(self._ledger, behavior, pod, self.work, self)
+            if behavior.speed is not None:
+                nodes = {member.node: member.node.labels for member in self.bound if member.node}
+                self.attempt.set_speed(behavior.speed.on(nodes.values()))
             self.follow_slowest()
         return member
 

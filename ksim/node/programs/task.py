@@ -1,4 +1,4 @@
-"""Progress through a stretch of work, at a speed that the CPU sets."""
+"""Progress through a stretch of work, at a speed that its nodes and the CPU set."""
 
 from math import floor, inf, log1p
 from typing import NamedTuple, Protocol
@@ -19,6 +19,9 @@ class Pace(NamedTuple):
     wanted_slope: float
     until: float
     """If anything moves, another pace is given by then."""
+
+
+_UNTHROTTLED = Pace(1.0, 0.0, 1.0, 0.0, inf)
 
 
 class Host(Protocol):
@@ -80,6 +83,7 @@ class Task:
         "_hold",
         "_pace",
         "_since",
+        "_speed",
         "_timer",
         "_total",
         "exit_code",
@@ -109,6 +113,7 @@ class Task:
         """Only the time from `resumed_at` to `kept_at` went into work that is kept."""
         self._done = done = saved - checkpoint.restore if saved and checkpoint else saved
         self._pace: Pace | None = None
+        self._speed = 1.0
         self._timer: Timer | None = None
         if total < inf:
             self._timer = clock.at(now + total - done, Task._finish, self, _KUBELET, hold)
@@ -130,7 +135,15 @@ class Task:
             return now - self.kept_at
         return 0.0 if checkpoint.on_termination else now - self._last_checkpoint(self._position())[1]
 
+    def set_speed(self, speed: float) -> None:
+        """Say, as it starts, how much work a second brings with all the CPU that it wants."""
+        self._speed = speed
+        self.set_pace(None)
+
     def set_pace(self, pace: Pace | None) -> None:
+        if (speed := self._speed) != 1:
+            served, served_slope, *rest = pace or _UNTHROTTLED
+            pace = Pace(served * speed, served_slope * speed, *rest)
         if self.host is None or pace == self._pace:
             return
         self._advance()
