@@ -1,4 +1,4 @@
-"""Taking pods off their nodes: by preemption, or by the eviction API, which alone obeys disruption budgets."""
+"""Taking pods off their nodes. Only the eviction API obeys disruption budgets."""
 
 from collections.abc import Collection
 from typing import NamedTuple

@@ -46,7 +46,9 @@ class Scheduler:
         self._watch()
 
     def _add_profiles(self, specs: Iterable[ProfileSpec]) -> list[ProfileBuilder]:
-        builders = [ProfileBuilder(self.cluster, self._registry, spec, partial(_Handle, self)) for spec in specs]
+        builders = [
+            ProfileBuilder(self.cluster, self._registry, spec, partial(_Handle, self)) for spec in specs
+        ]
         for builder in builders:
             self._fit.add_profile(builder.profile)
         return builders

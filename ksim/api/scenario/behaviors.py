@@ -113,7 +113,7 @@ Factor = Annotated[float, Field(ge=1e-6, le=1e6)]
 
 
 class Speed(StrictModel):
-    """The seconds of its `runtime` that a job gets through in one second. A gang goes at its slowest pod's."""
+    """The seconds of its `runtime` that a job does in one second. A gang goes as its slowest pod does."""
 
     gpu_models: Mapping[Text, Factor] = Field(default_factory=dict)
     across_nodes: Factor = 1.0

@@ -82,7 +82,9 @@ class Dispatcher:
         finally:
             trial.clear()
         if not isinstance(plan, Plan):
-            raise self._error(f"schedule returned {repr(plan)[:_SHOWN]}. Return a plan from cluster.plan(...).")
+            raise self._error(
+                f"schedule returned {repr(plan)[:_SHOWN]}. Return a plan from cluster.plan(...)."
+            )
         if plan.trial is not trial:
             raise self._error("schedule returned a plan from an earlier call. Make a new one each time.")
         if view.retry_at is not None:
@@ -166,7 +168,10 @@ class Dispatcher:
         return f"the job policy {self._name}"
 
     def _stuck(self) -> Iterator[Stuck]:
-        for state, why in ((TOO_LARGE, f"they {_TOO_LARGE} them"), (WAITING, "the job policy has not placed them")):
+        for state, why in (
+            (TOO_LARGE, f"they {_TOO_LARGE} them"),
+            (WAITING, "the job policy has not placed them"),
+        ):
             if jobs := Jobs(self._table, self._table.slots(state)):
                 yield Stuck(f"{counted(len(jobs), 'job')}, such as {jobs[0].name}", jobs[0].submitted, why)
 

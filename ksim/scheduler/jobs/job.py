@@ -65,7 +65,7 @@ class JobColumns:
 class Job:
     """A pod or a gang with finite work. It is the same object through all its attempts."""
 
-    __slots__ = ("absent", "last_numbers", "columns", "members", "placed_on", "slot", "work")
+    __slots__ = ("absent", "columns", "last_numbers", "members", "placed_on", "slot", "work")
 
     def __init__(self, columns: JobColumns, work: Work, pods: list[Pod]) -> None:
         self.columns, self.slot = columns, len(columns.jobs)
@@ -170,7 +170,7 @@ class Job:
 class Jobs(Sequence[Job]):
     """A sequence of jobs that also gives their numbers as arrays. It holds for one call of `schedule`."""
 
-    __slots__ = ("_jobs", "_columns", "slots")
+    __slots__ = ("_columns", "_jobs", "slots")
 
     def __init__(self, columns: JobColumns, slots: Ints) -> None:
         self._columns, self._jobs, self.slots = columns, columns.jobs, slots

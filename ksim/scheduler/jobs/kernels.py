@@ -44,7 +44,7 @@ def _scarcest(line: Ints) -> int:
     return 0 if line[NEEDS] else 2
 
 
-def _may_fit(room: Ints, later: Ints, is_long: bool, line: Ints, barred: Mask) -> bool:
+def _may_fit(room: Ints, later: Ints, is_long: int, line: Ints, barred: Mask) -> bool:
     found, resource = 0, _scarcest(line)
     amount = line[NEEDS + resource]
     for row in range(room.shape[1]):
@@ -56,7 +56,27 @@ def _may_fit(room: Ints, later: Ints, is_long: bool, line: Ints, barred: Mask) -
     return False
 
 
-_with_helpers: Any = partial(Kernel, calls=(_pods_that_fit, _scarcest, _may_fit))
+def _is_as_hard(lines: Ints, slot: int, is_long: int, others: Ints, other: int, other_is_long: int) -> bool:
+    harder: bool = (is_long >= other_is_long) & (lines[slot, BARRED] == others[other, BARRED])
+    for column in range(COUNT, lines.shape[1]):
+        harder &= lines[slot, column] >= others[other, column]
+    return harder
+
+
+def _note_failure(failed: Ints, lines: Ints, slot: int, is_long: int) -> None:
+    """It takes the place of the harder ones, which keeps the list short."""
+    kept = 0
+    for other in range(1, failed[0, 0] + 1):
+        if not _is_as_hard(failed, other, failed[other, FIRST], lines, slot, is_long):
+            kept += 1
+            for column in range(lines.shape[1]):
+                failed[kept, column] = failed[other, column]
+    failed[0, 0] = kept = min(kept + 1, len(failed) - 1)
+    for column in range(lines.shape[1]):
+        failed[kept, column] = is_long if column == FIRST else lines[slot, column]
+
+
+_with_helpers: Any = partial(Kernel, calls=(_pods_that_fit, _scarcest, _may_fit, _is_as_hard, _note_failure))
 
 
 @Kernel
@@ -84,7 +104,7 @@ def count_places(room: Ints, line: Ints, limits: Ints, places: Ints) -> int:
 @_with_helpers
 def set_aside(room: Ints, slots: Ints, lines: Ints, barred: Mask, states: States) -> None:
     for slot in slots:
-        states[slot] = WAITING if _may_fit(room, room, False, lines[slot], barred) else TOO_LARGE
+        states[slot] = WAITING if _may_fit(room, room, 0, lines[slot], barred) else TOO_LARGE
 
 
 @_with_helpers
@@ -110,7 +130,7 @@ def skip(
     most = rooms[MOST]
     for position in range(start, len(order)):
         slot = order[position]
-        state, long = states[slot], len(is_long) > 0 and is_long[slot]
+        state, long = states[slot], 1 if len(is_long) and is_long[slot] else 0
         if state == PLACED:
             continue
         if state == RUNNING and not long:
@@ -124,29 +144,13 @@ def skip(
             continue
         if state != WAITING:
             return position, True
-        hopeless = False
-        for other in range(1, failed[0, 0] + 1):
-            hopeless = long >= failed[other, FIRST] and lines[slot, BARRED] == failed[other, BARRED]
-            for column in range(COUNT, lines.shape[1]):
-                hopeless &= lines[slot, column] >= failed[other, column]
-            if hopeless:
-                break
-        if not hopeless:
+        other = failed[0, 0]
+        while other and not _is_as_hard(lines, slot, long, failed, other, failed[other, FIRST]):
+            other -= 1
+        if not other:
             if _may_fit(most, rooms[LATER], long, lines[slot], barred):
                 return position, True
-            # It takes the place of the larger ones, which keeps the list short.
-            kept = 0
-            for other in range(1, failed[0, 0] + 1):
-                larger = failed[other, FIRST] >= long and lines[slot, BARRED] == failed[other, BARRED]
-                for column in range(COUNT, lines.shape[1]):
-                    larger &= failed[other, column] >= lines[slot, column]
-                if not larger:
-                    kept += 1
-                    for column in range(lines.shape[1]):
-                        failed[kept, column] = failed[other, column]
-            failed[0, 0] = kept = min(kept + 1, len(failed) - 1)
-            for column in range(lines.shape[1]):
-                failed[kept, column] = long if column == FIRST else lines[slot, column]
+            _note_failure(failed, lines, slot, long)
         if blocking:
             return position, False
     return len(order), False

@@ -18,7 +18,18 @@ from ksim.cluster.template import Template
 from ksim.scheduler.framework.nodes import Layer, NodeInfo, Nodes
 from ksim.scheduler.jobs import kernels
 from ksim.scheduler.jobs.job import EXPECTED, Job, slot_of, slots_of
-from ksim.scheduler.jobs.kernels import BARRED, FIRST, FREE, LATER, LIFTED, MOST, NEEDS, PLACED, RUNNING, WAITING
+from ksim.scheduler.jobs.kernels import (
+    BARRED,
+    FIRST,
+    FREE,
+    LATER,
+    LIFTED,
+    MOST,
+    NEEDS,
+    PLACED,
+    RUNNING,
+    WAITING,
+)
 from ksim.scheduler.jobs.plan_trial import Moves, PlanTrial
 from ksim.scheduler.jobs.table import COMES, LEAVES, JobTable
 
@@ -332,7 +343,9 @@ class Plan:
 
     def _places(self, room: int, job: Job, limits: Ints) -> tuple[Ints, int]:
         places = np.empty(len(limits), np.int64)
-        return places, kernels.count_places.run(self._rooms[room], self._table.lines[job.slot], limits, places)
+        return places, kernels.count_places.run(
+            self._rooms[room], self._table.lines[job.slot], limits, places
+        )
 
     def _is_long_job(self, job: Job) -> bool:
         return self._is_long is not _NO_RESERVATION and bool(self._is_long[job.slot])

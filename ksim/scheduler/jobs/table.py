@@ -153,7 +153,9 @@ class JobTable(JobColumns):
             kernels.shift.run(self._without_jobs, self.slots(RUNNING), self.lines, self.rows, self.demands, 1)
             slots = np.concatenate((self.slots(WAITING), self.slots(TOO_LARGE)))
         else:
-            waiting = [job.slot for job in arrived if not job.last_numbers and self.states[job.slot] == WAITING]
+            waiting = [
+                job.slot for job in arrived if not job.last_numbers and self.states[job.slot] == WAITING
+            ]
             slots = np.array(waiting, np.int64)
         if len(slots):
             kernels.set_aside.run(self._without_jobs, slots, self.lines, self.barred, self.states)
@@ -171,7 +173,9 @@ class JobTable(JobColumns):
         self.rows = np.array([*(node.row for node in self._nodes), -1], np.int64).take(self.rows)
         self._nodes = list(snapshot.nodes)
         if more := resources - self.demands.shape[1]:
-            self.lines, self.demands = (np.pad(old, ((0, 0), (0, more))) for old in (self.lines, self.demands))
+            self.lines, self.demands = (
+                np.pad(old, ((0, 0), (0, more))) for old in (self.lines, self.demands)
+            )
         self._flux = np.zeros((resources, len(self._nodes)), np.int64)
         for node, pods in self.in_flux.items():
             for pod, sign in pods.items():
@@ -219,7 +223,9 @@ class JobTable(JobColumns):
         self.jobs, self._gone = [self.jobs[slot] for slot in kept.tolist()], 0
         for slot, job in enumerate(self.jobs):
             job.slot = slot
-        self.placed, *orders = ((new := new_slots[old])[new >= 0] for old in (self.placed, *self.orders.values()))
+        self.placed, *orders = (
+            (new := new_slots[old])[new >= 0] for old in (self.placed, *self.orders.values())
+        )
         self.orders = dict(zip(self.orders, orders, strict=True))
         self.numbers[:, :count], self.states[:count] = self.numbers[:, kept], self.states[kept]
         self.numbers[:, count:] = 0

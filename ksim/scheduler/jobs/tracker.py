@@ -146,7 +146,17 @@ class JobTracker:
         for pod in job.members:
             self._release(pod)
         job.members = [
-            Pod(pod.uid, pod.name, pod.template, pod.top, pod.index, pod.created, pod.born, pod.owner, pod.work)
+            Pod(
+                pod.uid,
+                pod.name,
+                pod.template,
+                pod.top,
+                pod.index,
+                pod.created,
+                pod.born,
+                pod.owner,
+                pod.work,
+            )
             for pod in job.members
         ]
         job.absent = list(range(len(job.members)))

@@ -80,7 +80,10 @@ class ProfileBuilder:
     def job_policy(self) -> JobPolicy | None:
         """Return the Scenario's, or the one that was handed over. A user's may have a built-in one's name."""
         scenario = self._cluster.scenario
-        refuse, choice = partial(scenario.error, ("scheduler", "jobPolicy")), scenario.spec.scheduler.job_policy
+        refuse, choice = (
+            partial(scenario.error, ("scheduler", "jobPolicy")),
+            scenario.spec.scheduler.job_policy,
+        )
         given = {name: kind for name, kind in self._registry.given.items() if issubclass(kind, JobPolicy)}
         if choice is None:
             if len(given) > 1:
