@@ -216,19 +216,19 @@ class Jobs(Sequence[Job]):
 
     @property
     def submitted(self) -> Floats:
-        return self._columns.numbers[SUBMITTED].take(self.slots)
+        return self._column(SUBMITTED)
 
     @property
     def priority(self) -> Floats:
-        return self._columns.numbers[PRIORITY].take(self.slots)
+        return self._column(PRIORITY)
 
     @property
     def gpus(self) -> Floats:
-        return self._columns.numbers[GPUS].take(self.slots)
+        return self._column(GPUS)
 
     @property
     def started(self) -> Floats:
-        return self._columns.numbers[STARTED].take(self.slots)
+        return self._column(STARTED)
 
     @property
     def run_seconds(self) -> Floats:
@@ -250,6 +250,10 @@ class Jobs(Sequence[Job]):
     @property
     def oracle_remaining(self) -> Floats:
         return self._columns.trends(REMAINING).take(self.slots)
+
+    def _column(self, column: int) -> Floats:
+        values: Floats = self._columns.numbers[column].take(self.slots)
+        return values
 
     def belongs_to(self, columns: JobColumns) -> bool:
         return self._jobs is columns.jobs

@@ -3,8 +3,8 @@
 `room` is by resource and row. A line of `lines` describes a job, and `rows` and `demands` are by pod.
 """
 
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from ksim.cluster.cache.peers import Ints, Mask
 from ksim.engine.draws import Floats
 from ksim.engine.kernel import Kernel
 
+P = ParamSpec("P")
+R = TypeVar("R")
 States = NDArray[np.int8]
 
 FIRST, COUNT, BARRED, NEEDS = 0, 1, 2, 3
@@ -76,7 +78,8 @@ def _note_failure(failed: Ints, lines: Ints, slot: int, is_long: int) -> None:
         failed[kept, column] = is_long if column == FIRST else lines[slot, column]
 
 
-_with_helpers: Any = partial(Kernel, calls=(_pods_that_fit, _scarcest, _may_fit, _is_as_hard, _note_failure))
+def _with_helpers(function: Callable[P, R]) -> Kernel[P, R]:
+    return Kernel(function, calls=(_pods_that_fit, _scarcest, _may_fit, _is_as_hard, _note_failure))
 
 
 @Kernel

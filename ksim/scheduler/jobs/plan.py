@@ -121,8 +121,8 @@ class Plan:
         """Return `fits` for each of them."""
         self._catch_up()
         table, slots = self._table, slots_of(self._table, jobs)
-        fitting, position = self._states[slots] != WAITING, 0
-        waiting = (~fitting).nonzero()[0]
+        fitting: Mask = self._states[slots] != WAITING
+        waiting, position = (~fitting).nonzero()[0], 0
         for at in fitting.nonzero()[0].tolist():
             fitting[at] = self.fits(table.jobs[slots[at]])
         order = slots[waiting]
@@ -202,7 +202,7 @@ class Plan:
         while position < len(slots):
             position, may_fit = self._skip(slots, position, blocking)
             if position < len(slots):
-                job = self._table.jobs[slots[position]]
+                job: Job = self._table.jobs[slots[position]]
                 if not (may_fit and self._place(job, None)) and blocking:
                     return job
             position += 1
@@ -210,11 +210,10 @@ class Plan:
 
     def _skip(self, slots: Ints, start: int, blocking: bool) -> tuple[int, bool]:
         table = self._table
-        found: tuple[int, bool] = kernels.skip.run(
+        return kernels.skip.run(
             *(slots, start, blocking, self._states, table.lines, self._rows, table.demands),
             *(table.barred, self._rooms, self._is_long, self._failed, self._placed),
         )
-        return found
 
     def _place(self, job: Job, allowed: Mask | None) -> bool:
         if self._states[job.slot] == RUNNING:
@@ -306,11 +305,10 @@ class Plan:
         self, order: Ints, state: int, room: Ints, job: Job, limits: Ints, places: Ints, total: int
     ) -> int:
         table, missing = self._table, len(job.members) - total
-        gone: int = kernels.vacate.run(
+        return kernels.vacate.run(
             *(order, state, self._states, table.lines, self._rows, table.demands),
             *(room, table.lines[job.slot], limits, places, missing),
         )
-        return gone
 
     def _lift(self, slots: list[int]) -> None:
         self._shift(FREE, np.array(slots, np.int64), 1)

@@ -112,7 +112,8 @@ class JobTable(JobColumns):
         self._gone += 1
 
     def slots(self, state: int) -> Ints:
-        return (self.states[: len(self.jobs)] == state).nonzero()[0]
+        is_in_it: Mask = self.states[: len(self.jobs)] == state
+        return is_in_it.nonzero()[0]
 
     # Room
 
