@@ -83,5 +83,7 @@ class Watches:
 
     stuck: list[Callable[[], Iterable[Stuck]]] = field(default_factory=list)
     """Asked when a result is made. They change nothing."""
+    over_quota: list[Callable[[], Iterable[Subject]]] = field(default_factory=list)
+    """Asked likewise, for the waiting Jobs and pods that no quota could ever admit."""
     notes: list[Callable[[Subject], Iterable[str]]] = field(default_factory=list)
     """Asked by `explain`, for sentences on a pod or a node. They change nothing."""
