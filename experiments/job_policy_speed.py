@@ -62,7 +62,9 @@ def main() -> None:
     parser.add_argument("--load", type=float, default=1.1, help="GPU time asked for, over what there is")
     arguments = parser.parse_args()
     rows = trace(arguments.jobs, arguments.nodes, arguments.load)
-    print("| Policy | CPU seconds | Jobs done | Mean backlog | Preemptions | Migrations |\n" + "|---" * 6 + "|")
+    print(
+        "| Policy | CPU seconds | Jobs done | Mean backlog | Preemptions | Migrations |\n" + "|---" * 6 + "|"
+    )
     with TemporaryDirectory() as folder:
         rows.write_csv(file := Path(folder) / "jobs.csv")
         for policy in arguments.policies:

@@ -35,7 +35,7 @@ def width(job: ksim.Job) -> int:
 class TheirRules(ksim.JobPolicy):
     """The chosen job keeps its turn until it fits, and its reserved time is worked out once.
 
-    The events of one instant are taken one at a time, arrivals first, so it keeps its own count of processors.
+    The events of one instant are taken one at a time, arrivals first, so it counts the processors itself.
     """
 
     class Args(ksim.PluginArgs):
@@ -135,7 +135,9 @@ def main() -> None:
                     values.append(slowdown(window, {"name": "TheirRules", "args": args}, Path(folder)))
                 own, mean = "", fmean(values)
                 if name := built_in.get(order):
-                    own = f"{fmean(slowdown(window, name, Path(folder)) for window in windows):,.2f} (`{name}`)"
+                    own = (
+                        f"{fmean(slowdown(window, name, Path(folder)) for window in windows):,.2f} (`{name}`)"
+                    )
                 worst = max(worst, abs(mean / theirs - 1))
                 how = "EASY" if backfill else "none"
                 print(f"| {trace} | {how} | {order} | {mean:,.2f} | {theirs:,.2f} | {own} |", flush=True)

@@ -78,7 +78,9 @@ def main() -> None:
     lines, misses = ["| Policy | Mean completion, s | Theirs | Preemptions | Theirs |", "|---" * 5 + "|"], []
     for policy in (*THEIRS, "Tiresias"):
         try:
-            scenario = ksim.load(philly(arguments.traces, arguments.gpus), set=[f"scheduler.jobPolicy={policy}"])
+            scenario = ksim.load(
+                philly(arguments.traces, arguments.gpus), set=[f"scheduler.jobPolicy={policy}"]
+            )
         except ksim.InputError as error:
             parser.error(str(error))
         result = ksim.run(scenario, plugins=[WhateverFits, TheirTiresias])

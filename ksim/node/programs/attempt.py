@@ -20,7 +20,7 @@ class Ledger:
     """What the jobs of a run share."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self.clock = cluster.clock
+        self.clock, self.on_paced = cluster.clock, cluster.on.work_paced
         self.exits: dict[Work, Counter[str]] = {}
         """How often each container of a job has run to its end, if its exit code is drawn."""
         spec = cluster.scenario.spec
@@ -92,12 +92,23 @@ class Attempt(Task):
         work.attempts += 1
         if pod.scheduled and (waited := pod.scheduled - (work.stopped or work.submitted)) > 0:
             work.queued_seconds += waited
+        if ledger.on_paced:
+            self._tell_pace()
+        if behavior.speed is not None and pod.node is not None and not work.gang:
+            self.set_speed(behavior.speed.on([pod.node.labels]))
         if ledger.open_ended and self.due > ledger.clock.horizon:
             ledger.expect(pod, self.due)
 
     def set_pace(self, pace: Pace | None) -> None:
         super().set_pace(pace)
         self._ledger.expect(self._pod, self.due)
+        if self.host is not None and not self._abandoned:
+            self._tell_pace()
+
+    def _tell_pace(self) -> None:
+        pace = self._pace
+        for watch in self._ledger.on_paced:
+            watch(self._work, self.remaining, 1.0 if pace is None else pace.served / pace.wanted)
 
     def abandon(self) -> None:
         """Another pod goes on from its last checkpoint. It runs on, but nothing more of it is kept."""
@@ -117,6 +128,9 @@ class Attempt(Task):
         else:
             self.idle_since = now
             work.saved = max(work.saved, self.kept)
+        for watch in self._ledger.on_paced:
+            restore = self._checkpoint.restore if work.saved and self._checkpoint else 0.0
+            watch(work, 0.0 if succeeded else self._total - work.saved + restore, None)
         lost = (now - self.kept_at) + (self.resumed_at - self.started)
         if lost and not work.gang:  # A gang charges each of its members.
             self._ledger.charge(work, self._pod, lost)

@@ -118,6 +118,8 @@ class Programs:
             code,
             FOREGROUND if holds else Hold.BACKGROUND,
         )
+        if behavior.speed is not None and pod.node is not None:
+            task.set_speed(behavior.speed.on([pod.node.labels]))
         if holds and not host.restarts and (finite or not pod.created):
             self.ledger.expect(pod, task.due)
         return task

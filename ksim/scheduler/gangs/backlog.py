@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ksim.cluster.records import Pod
 from ksim.engine.workqueue import WorkQueue
 from ksim.scheduler.gangs.pod_groups import Gang
+from ksim.scheduler.queue.ordered_queue import ResortingQueue
 from ksim.scheduler.schedule_one import SchedulingCycle
 
 
@@ -35,7 +36,7 @@ class GangBacklog:
     def join(self, gang: Gang, pods: list[Pod], needed: int, trying: Pod) -> None:
         """The gang does not fit, by its requests alone."""
         cluster, first = self._cluster, pods[0]
-        if cluster.scenario.spec.scheduler.cycle_time:
+        if cluster.scenario.spec.scheduler.cycle_time or isinstance(self._queue, ResortingQueue):
             return
         columns_of = cluster.snapshot.columns_of
         asked = (
