@@ -51,7 +51,6 @@ def squeezed(traces: Path) -> ksim.Scenario:
         "name": "trace",
         "trace": pods,
         "priorityClasses": {"LS": "high", "BE": "low"},
-        "resubmit": True,
     }
     return ksim.load(
         priority_class("high", value=1000),
