@@ -116,6 +116,15 @@ def test_nodes_that_anti_affinity_needs_stay(measured):
     assert advise(measured(spread, pools=[pool(count=8)], web=(0.1, 100)))["after"]["nodes"] == 5
 
 
+def test_the_dearest_pool_shrinks_first(measured):
+    pools = [pool("cheap", 4, hourlyCost=1), pool("dear", 4, hourlyCost=3)]
+
+    # Twelve pods of 1.1 cores need four nodes, and one to lose.
+    found = advise(measured(web(replicas=12), pools=pools, web=(1, 100)))
+
+    assert found["after"]["pools"] == {"cheap": 3, "dear": 2}
+
+
 def test_the_nodes_of_a_dump_need_no_pool_to_go(measured, tmp_path):
     nodes = [node(f"n{number}") for number in range(5)]
     bare = pod("bare", cpu="100m", nodeName="n4", metadata={"uid": "1"}, restartPolicy="Always")

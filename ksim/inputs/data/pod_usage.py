@@ -28,7 +28,11 @@ _HASH = "[bcdfghjklmnpqrstvwxz2456789]"
 _POD_NAMES = (
     (("StatefulSet",), re.compile(r"(.+)-\d+")),
     (("CronJob", "Job"), re.compile(rf"(.+)-\d+-{_HASH}{{5}}")),
-    (("Deployment",), re.compile(rf"(.+)-(?:{_HASH}{{1,10}}-{_HASH}{{5}}|[0-9a-f]{{6,10}}-[a-z0-9]{{5}})")),
+    (
+        ("Deployment", "Rollout"),
+        re.compile(rf"(.+)-(?:{_HASH}{{1,10}}-{_HASH}{{5}}|[0-9a-f]{{6,10}}-[a-z0-9]{{5}})"),
+    ),
+    (("ScaledJob",), re.compile(rf"(.+)-{_HASH}{{5}}-{_HASH}{{5}}")),
     (("DaemonSet", "Job", "ReplicaSet", "ReplicationController"), re.compile(rf"(.+)-{_HASH}{{5}}")),
 )
 _LONGEST_NAME, _RANDOM_LETTERS = 63, 5

@@ -108,9 +108,9 @@ def _today(scenario: Scenario, plugins: Iterable[PluginSource]) -> tuple[Scenari
     if new_pools := adopting_the_rest(today, start):
         today = derive(today, head | {"nodePools": new_pools})
         start = run(today, plugins=plugins)
-    if not today.spec.node_pools:
+    if not (pools := pools_of(today, start)):
         raise InputError("Advice needs nodes. Add `nodes` to the dump, or `nodePools` to the Scenario.")
-    return today, new_pools, pools_of(today, start)
+    return today, new_pools, pools
 
 
 class _Advising:
@@ -189,7 +189,7 @@ class _Advising:
             for workload, settings in plan.items()
         }
         scenario = ground.under(plan)
-        counts = ground.node_search(plan, scenario).fewest()
+        counts = ground.fewest_nodes(plan, scenario)
         (outcome,) = ground.player.play("Playing the top changes", [Play(scenario, counts, self._window)])
         return _figures(outcome), self._overlay(plan, counts)
 

@@ -1,12 +1,13 @@
 """Finds how few nodes each fixed pool needs, with room to lose one at the busiest moment."""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
 from ksim.api.scenario.loaded import Scenario
+from ksim.api.values.quantity import CPU
 from ksim.cluster.size import Size
 from ksim.studies.rightsizing.manifests import Plan
 from ksim.studies.rightsizing.plays import Outcome, Play, Player, Stretch
@@ -42,44 +43,54 @@ class NodeSearch:
     ) -> None:
         self._player, self._scenario = player, scenario
         fixed = (pool for pool in pools if not pool.autoscaled)
-        self._pools = {pool.name: pool for pool in sorted(fixed, key=lambda pool: -(pool.hourly_cost or 0))}
+        dearest_first = sorted(
+            fixed, key=lambda pool: (-(pool.hourly_cost or 0), -pool.allocatable.get(CPU, 0))
+        )
+        self._pools = {pool.name: pool for pool in dearest_first}
         self._today = {name: pool.size for name, pool in self._pools.items()}
         self._stretch = Stretch(moment, moment + _TO_RECOVER, _TO_SETTLE, growth, frozen=True)
 
     def fewest(self) -> Counts:
-        """The dearest pool shrinks first."""
+        """Each pool shrinks as far as it can while the cheaper ones are whole."""
         counts = dict(self._today)
         for name, pool in self._pools.items():
-            tried = range(pool.fewest, pool.size)
-
-            def holds_all(count: int, name: str = name) -> bool:
-                (outcome,) = self._play({**counts, name: count - 1}, [None])
-                return outcome.pending_at_end <= self._tolerated
-
-            counts[name] = pool.fewest + bisect_left(tried, True, key=holds_all)
-        return self.enough(counts)
-
-    def enough(self, least: Counts) -> Counts:
-        """Add nodes until the pods of those that are hardest to lose find room on the rest."""
-        counts = dict(least)
-        while shrunk := [name for name in counts if counts[name] < self._today[name]]:
-            short = [pool for pool, pending in self._losses(counts) if pending > self._tolerated]
-            if not short:
-                break
-            counts[next((pool for pool in short if pool in shrunk), shrunk[-1])] += 1
+            holds_all = partial(self._holds_all_but_one, counts, name)
+            counts[name] = pool.fewest + bisect_left(range(pool.fewest, pool.size), True, key=holds_all)
+            while counts[name] < pool.size and self._short_pool(counts) is not None:
+                counts[name] += 1
         return counts
 
-    @cached_property
-    def _tolerated(self) -> int:
-        """Some pods are Pending, or tied to their node, however many nodes there are."""
-        return max((pending for _, pending in self._losses(self._today)), default=0)
+    def enough(self, least: Counts) -> Counts:
+        """Add nodes until these counts will do."""
+        counts = dict(least)
+        while shrunk := [name for name in counts if counts[name] < self._today[name]]:
+            if (short := self._short_pool(counts)) is None:
+                break
+            counts[short if short in shrunk else shrunk[-1]] += 1
+        return counts
 
-    def _losses(self, counts: Counts) -> list[tuple[str, int]]:
-        """Return, for each node that is worth trying, its pool and the pods that its loss leaves Pending."""
+    def _holds_all_but_one(self, counts: Counts, pool: str, count: int) -> bool:
+        """This bounds the count from below with a single play. Which node is lost matters too."""
+        (outcome,) = self._play({**counts, pool: count - 1}, [None])
+        return outcome.pending_at_end <= max(self._tolerated.values())
+
+    def _short_pool(self, counts: Counts) -> str | None:
+        """Return a pool that cannot lose a node, or "" if the pods do not even fit on all nodes."""
+        too_many = (pool for pool, pending in self._losses(counts) if pending > self._tolerated.get(pool, 0))
+        return next(too_many, None)
+
+    @cached_property
+    def _tolerated(self) -> dict[str, int]:
+        """Some pods are Pending, or tied to their node, however many nodes there are."""
+        return dict(sorted(self._losses(self._today)))
+
+    def _losses(self, counts: Counts) -> Iterator[tuple[str, int]]:
+        """Yield the pods left Pending with all nodes, and then without each that is hard to lose, by pool."""
         (whole,) = self._play(counts, [None])
-        nodes = {node: pool for node, pool in whole.hardest_to_lose.items() if pool in self._pools}
-        pending = (outcome.pending_at_end for outcome in self._play(counts, list(nodes)))
-        return [("", whole.pending_at_end), *zip(nodes.values(), pending, strict=True)]
+        yield "", whole.pending_at_end
+        for name in self._pools:
+            nodes = [node for node, pool in whole.hardest_to_lose.items() if pool == name]
+            yield from ((name, outcome.pending_at_end) for outcome in self._play(counts, nodes))
 
     def _play(self, counts: Counts, lost: Sequence[str | None]) -> list[Outcome]:
         plays = [Play(self._scenario, counts, self._stretch, node) for node in lost]

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from ksim.api.errors import InputError, SimulationError
+from ksim.api.kubernetes.karpenter import NodePool
 from ksim.api.scenario.loaded import Scenario
 from ksim.api.scenario.spec import ScenarioSpec
 from ksim.api.scenario.usage import Samples, UsageSeries
@@ -127,7 +128,7 @@ class Player:
         # No result of it is saved, so it needs none of its files.
         recipe = replace(recipe_of(scenario), disk=Disk())
         cut = replace(scenario, spec=scenario.spec.model_copy(update=update), usage=usage, provenance=recipe)
-        patience = _PATIENCE[any(pool.autoscale for pool in pools)]
+        patience = _PATIENCE[bool(scenario.of(NodePool)) or any(pool.autoscale for pool in pools)]
         return Task(Setup(cut, self._plugins), cut.spec.seed, play=partial(_play, stretch.warm_up, patience))
 
 

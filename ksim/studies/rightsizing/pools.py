@@ -5,19 +5,24 @@ from typing import NamedTuple
 
 import polars as pl
 
+from ksim.api.kubernetes.karpenter import NodePool
 from ksim.api.kubernetes.node import Node
 from ksim.api.scenario.loaded import Scenario
 from ksim.api.scenario.templates import Tree
+from ksim.api.values.quantity import CPU, MEMORY
 from ksim.results import Result
 
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _GROUP_LABELS = (
     _CONTROL_PLANE,
     "eks.amazonaws.com/nodegroup",
+    "karpenter.sh/nodepool",
     "cloud.google.com/gke-nodepool",
     "kubernetes.azure.com/agentpool",
     "node.kubernetes.io/instance-type",
 )
+_TYPICAL_NODE = {CPU: 8000, MEMORY: 32 * 2**30}
+"""Stands in for those that Karpenter has yet to choose, in weighing a core against a byte."""
 
 
 class Pool(NamedTuple):
@@ -42,7 +47,9 @@ def adopting_the_rest(scenario: Scenario, start: Result) -> list[Tree]:
         )
         for labels in (node.metadata.labels for node in scenario.of(Node) if node.name in loose)
     }
-    selectors = [{label: value} for _, label, value in sorted(filter(None, groups))] + [{}] * (None in groups)
+    selectors = [{label: value} for _, label, value in sorted(filter(None, groups))]
+    if None in groups and not scenario.of(NodePool):  # It would take Karpenter's nodes too.
+        selectors.append({})
     taken, pools = {pool.name for pool in scenario.spec.node_pools}, []
     for selector in selectors:
         name = "control-plane" if _CONTROL_PLANE in selector else next(iter(selector.values()), "") or "nodes"
@@ -72,4 +79,8 @@ def pools_of(scenario: Scenario, start: Result) -> list[Pool]:
         pools.append(
             Pool(spec.name, nodes.height, fewest, bool(spec.autoscale), allocatable, spec.hourly_cost)
         )
+    for managed in scenario.of(NodePool):
+        names = start.nodes.filter(pool=managed.name)["name"]
+        shape = next((given[name].status.allocatable for name in names if name in given), _TYPICAL_NODE)
+        pools.append(Pool(managed.name, len(names), 0, True, shape, None))
     return pools

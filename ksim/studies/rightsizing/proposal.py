@@ -10,7 +10,7 @@ from ksim.api.kubernetes.hpa import ResourceMetric
 from ksim.api.values.quantity import CPU, MEMORY
 from ksim.cluster.size import Container, Role
 from ksim.studies.rightsizing.constraints import within_limit_ranges
-from ksim.studies.rightsizing.workloads import DAY, RESOURCES, Settings, Use, Workload
+from ksim.studies.rightsizing.workloads import ABOUT_A_DAY, DAY, RESOURCES, Settings, Use, Workload
 
 _UNIT = {CPU: 5, MEMORY: 2**20}
 _LEAST = {CPU: 10, MEMORY: 32 * 2**20}
@@ -31,7 +31,7 @@ _PODS_PER_NODE = 110
 def has_enough(use: Use) -> bool:
     """It must span a day, so that it shows the night, and have samples for half as long."""
     sampled = use.sampled
-    return bool((np.ptp(sampled) + 1) * use.step >= 0.98 * DAY and len(sampled) * use.step >= DAY / 2)
+    return bool((np.ptp(sampled) + 1) * use.step >= ABOUT_A_DAY and len(sampled) * use.step >= DAY / 2)
 
 
 @dataclass(frozen=True)

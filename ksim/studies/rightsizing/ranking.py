@@ -22,7 +22,7 @@ def shares_of_saving(
     old, new = _by_owner(before), _by_owner(after)
     hours = [{pool["pool"]: pool["node_hours"] for pool in outcome.pools} for outcome in (before, after)]
     shrank = [pool for pool in pools if hours[1].get(pool.name, 0) < hours[0].get(pool.name, 0)]
-    priced = any(pool.hourly_cost for pool in pools)
+    prices = {pool["pool"]: pool["cost"] / pool["node_hours"] for pool in before.pools if pool["cost"]}
     worth = dict.fromkeys(changed, 0.0)
     for pool in shrank or pools:
         node = np.array([pool.allocatable.get(CPU, np.inf) / 1000, pool.allocatable.get(MEMORY, np.inf)])
@@ -39,7 +39,7 @@ def shares_of_saving(
         way = sum(held.values()) - np.linspace(0, 1, 101)[:, None] * sum(freed.values())
         fuller = np.bincount(way.argmax(axis=1), minlength=2) / len(way)
         for key, nodes in freed.items():
-            worth[key] += float(nodes @ fuller) * ((pool.hourly_cost or 0.0) if priced else 1.0)
+            worth[key] += float(nodes @ fuller) * prices.get(pool.name, 0.0 if prices else 1.0)
     total = abs(sum(worth.values())) or 1.0
     return {key: worth[key] / total for key in sorted(worth, key=lambda key: (-worth[key], key))}
 

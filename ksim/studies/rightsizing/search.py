@@ -19,7 +19,7 @@ from ksim.studies.rightsizing.nodes import Counts, NodeSearch, busiest_moment
 from ksim.studies.rightsizing.plays import PENDING, REFUSED, UNSERVED, Outcome, Play, Player, Stretch
 from ksim.studies.rightsizing.pools import Pool
 from ksim.studies.rightsizing.proposal import MOST_STEPS_BACK, Caution, Proposal
-from ksim.studies.rightsizing.workloads import DAY, RESOURCES, Key, Period, Settings, Workload
+from ksim.studies.rightsizing.workloads import ABOUT_A_DAY, DAY, RESOURCES, Key, Period, Settings, Workload
 
 BASELINES = {"krr": baselines.krr, "vpa": baselines.vpa}
 HARMS = {
@@ -64,6 +64,10 @@ class Ground:
         """The count that is given here only makes the pods start unbound. Each play gives its own."""
         return derive(self.today, self.manifests.overlay(plan, self.counts))
 
+    def fewest_nodes(self, plan: Plan, scenario: Scenario) -> Counts:
+        """Less than a day would not show the daily peak."""
+        return self.node_search(plan, scenario).fewest() if self.period.end >= ABOUT_A_DAY else self.counts
+
     def node_search(self, plan: Plan, scenario: Scenario) -> NodeSearch:
         growth = 1 + self.headroom
         moment = busiest_moment(plan, self.node, self.period.step, growth)
@@ -86,9 +90,7 @@ class Search:
         self._backed_off: dict[Key, dict[str, None]] = {}
         self._today: dict[Stretch, Outcome] = {}
         self._propose()
-        self.counts = ground.counts
-        if until >= 0.98 * DAY:  # Less would not show the daily peak.
-            self.counts = ground.node_search(self.plan, self.scenario).fewest()
+        self.counts = ground.fewest_nodes(self.plan, self.scenario)
 
     def _propose(self) -> None:
         self.plan: dict[Workload, Settings] = {}

@@ -25,7 +25,10 @@ from ksim.cluster.size import Container, Role, Size, containers_of
 from ksim.inputs.compose.owners import Owners
 
 DAY = 86_400.0
+ABOUT_A_DAY = 0.98 * DAY
 RESOURCES = (CPU, MEMORY)
+_PATCHABLE = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "CronJob")
+"""To a custom kind, such a patch would replace the whole list of containers."""
 
 Key = tuple[str, str]
 """A namespace and a top owner."""
@@ -198,7 +201,11 @@ def workloads_of(scenario: Scenario, period: Period, nodes: int) -> Iterator[Wor
     for series in scenario.usage:
         usage.setdefault((series.namespace, series.owner), []).append(series)
     for obj in scenario.objects:
-        if not isinstance(obj, api.Workload | CronJob) or obj.metadata.controller:
+        if (
+            not isinstance(obj, api.Workload | CronJob)
+            or obj.metadata.controller
+            or obj.kind not in _PATCHABLE
+        ):
             continue
         key = obj.namespace, f"{obj.kind}/{obj.name}"
         measured = usage.pop(key, [])
@@ -230,6 +237,8 @@ def _workload(
     items = [item for limits in ranges for item in limits.spec.limits]
     if spec.resources is not None:
         return "it has pod-level resources"
+    if hpa and (maker := hpa.metadata.controller) and any(metric.modelled for metric in hpa.spec.metrics):
+        return f"a {maker.kind} sets its HPA's target, which would have to change with its requests"
     try:
         size = apply_limits(Size.of(spec), items)
     except Forbidden as refusal:
