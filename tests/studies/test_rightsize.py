@@ -264,7 +264,7 @@ def test_kubectl_and_kustomize_take_the_patches(measured, tmp_path):
     kubectl = shutil.which("kubectl", path=os.environ.get("K8S_BIN"))
     if kubectl is None:
         pytest.skip("there is no kubectl on the PATH or in K8S_BIN")
-    two = [container(cpu=2, memory="4Gi", limits={"cpu": 4}), container("other", cpu=1)]
+    two = [container("other", cpu=1), container(cpu=2, memory="4Gi", limits={"cpu": 4})]
     objects = [deployment("api", 2, template(containers=two)), web(), hpa()]
     (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(objects))
     (tmp_path / "api.yaml").write_text(yaml.safe_dump(objects[0]))
@@ -277,8 +277,8 @@ def test_kubectl_and_kustomize_take_the_patches(measured, tmp_path):
 
     api, _, scaler = run("kustomize", ".")
     assert [api] == run("patch", "--local", "-f", "api.yaml", "--patch-file", patch, "-o", "yaml")
-    main_container, other = api["spec"]["template"]["spec"]["containers"]
-    assert (main_container["resources"]["requests"], other) == (amounts("220m", "550Mi"), two[1])
+    other, main_container = api["spec"]["template"]["spec"]["containers"]
+    assert (main_container["resources"]["requests"], other) == (amounts("220m", "550Mi"), two[0])
     assert scaler == hpa(target=85)
 
 

@@ -91,10 +91,15 @@ class Manifests:
         """Return strategic merge patches, by the names of their files."""
         patch = self._head(workload.obj)
         (template,) = trees.pod_templates(self._tree(workload.obj))
-        for old, new in changed_containers(workload, settings):
-            path = (*template, "spec", _list_of(new))
-            edits = [*(trees.get(patch, *path) or ()), {"name": new.name, "resources": _edit(old, new)}]
-            patch = trees.put(patch, path, edits)
+        edits = {
+            new.name: {"resources": _edit(old, new)} for old, new in changed_containers(workload, settings)
+        }
+        for field in trees.CONTAINER_LISTS:
+            # Kustomize moves those that a patch names to the front, so it names them all.
+            names = [container.name for container in settings.containers if _list_of(container) == field]
+            if edits.keys() & names:
+                listed = [{"name": name, **edits.get(name, {})} for name in names]
+                patch = trees.put(patch, (*template, "spec", field), listed)
         found = {"": patch} if "spec" in patch else {}
         if hpa := self._hpa(workload, settings):
             kept = {

@@ -21,6 +21,9 @@ def shares_of_saving(
     """
     old, new = _by_owner(before), _by_owner(after)
     hours = [{pool["pool"]: pool["node_hours"] for pool in outcome.pools} for outcome in (before, after)]
+    # A DaemonSet's pods also go with their nodes, which is not its doing.
+    fewer_nodes = sum(hours[0].values()) / (sum(hours[1].values()) or 1)
+    new = {key: held * fewer_nodes if key[1].startswith("DaemonSet/") else held for key, held in new.items()}
     shrank = [pool for pool in pools if hours[1].get(pool.name, 0) < hours[0].get(pool.name, 0)]
     prices = {pool["pool"]: pool["cost"] / pool["node_hours"] for pool in before.pools if pool["cost"]}
     worth = dict.fromkeys(changed, 0.0)
