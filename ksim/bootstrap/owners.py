@@ -1,14 +1,24 @@
 """Stores the input's objects, each under its owner, and works out which of a dump's pods are up to date."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ksim.api.base import KubeObject, OwnerReference
 from ksim.api.kubernetes.pod import Pod, PodSpec
-from ksim.api.kubernetes.workloads import REVISION, DaemonSet, Deployment, ReplicaSet, StatefulSet, Workload
+from ksim.api.kubernetes.rollouts import Rollout
+from ksim.api.kubernetes.workloads import (
+    REVISION,
+    DaemonSet,
+    Deployment,
+    ReplicaSet,
+    ReplicaSetOwner,
+    StatefulSet,
+    Workload,
+)
 from ksim.bootstrap.pods import moment
 from ksim.bootstrap.stand_ins import StandIns, birth, is_active
+from ksim.cluster.apiserver.edits import with_spec
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Record
 
@@ -76,6 +86,14 @@ class Owners:
             top = None if owner else store.top_owner(obj.namespace, f"{reference.kind}/{reference.name}")
         elif isinstance(obj, ReplicaSet):
             owner = self._selecting_deployment(obj)
+        if (
+            isinstance(obj, ReplicaSet)
+            and owner
+            and _is_current(owner.obj, obj.spec.template.metadata.labels)
+        ):
+            # Argo adds labels and affinity to its templates, so it goes by the hash.
+            digest = {"digest": owner.obj.template_digest}
+            obj = with_spec(obj, template=obj.spec.template.model_copy(update=digest))
         if isinstance(obj, StatefulSet | DaemonSet):
             obj = self._with_revision(obj, [pod for pod in self._pods.get(key, ()) if is_active(pod)])
         created = moment(self._cluster, obj.metadata.creation_timestamp)
@@ -100,16 +118,18 @@ class Owners:
         revision = revision or newest.metadata.labels.get(REVISION, "")
         if not revision or _was_edited(obj, newest):
             return obj
-        spec = obj.spec.model_copy(update={"template": obj.spec.template.with_labels({REVISION: revision})})
-        return obj.model_copy(update={"spec": spec})
+        return with_spec(obj, template=obj.spec.template.with_labels({REVISION: revision}))
 
     def _store_stand_ins(self) -> None:
         stand_ins = StandIns(self._cluster)
-        revisions: dict[Record[Deployment], list[_Key]] = defaultdict(list)
+        revisions: dict[Record[ReplicaSetOwner], list[_Key]] = defaultdict(list)
         for key, pods in self._pods.items():
             if key in self._records:
                 continue
-            deployment = self._cluster.store.get(Deployment, key.namespace, key.name.rpartition("-")[0])
+            kind: type[ReplicaSetOwner] = (
+                Rollout if Rollout.hash_label in pods[0].metadata.labels else Deployment
+            )
+            deployment = self._cluster.store.get(kind, key.namespace, key.name.rpartition("-")[0])
             if key.kind == "ReplicaSet" and deployment is not None:
                 revisions[deployment].append(key)
             else:
@@ -121,10 +141,12 @@ class Owners:
                 self._records[key] = stand_ins.revision(deployment, key.name, self._pods[key], key == current)
         stand_ins.warn()
 
-    def _current_revision(self, deployment: Record[Deployment], keys: list[_Key]) -> _Key | None:
+    def _current_revision(self, deployment: Record[ReplicaSetOwner], keys: list[_Key]) -> _Key | None:
         obj = deployment.obj
         if any(child.obj.template_digest == obj.template_digest for child in deployment.children):
             return None
+        if isinstance(obj, Rollout) and obj.status.current_pod_hash:
+            return next((key for key in keys if _is_current(obj, self._pods[key][0].metadata.labels)), None)
         live = {key: pods for key in keys if (pods := [pod for pod in self._pods[key] if is_active(pod)])}
         if not live:
             return None
@@ -135,6 +157,13 @@ class Owners:
         """Yield the owners that have pods, oldest first."""
         owned = [(record, pods) for key, pods in self._pods.items() if (record := self._records.get(key))]
         yield from sorted(owned, key=lambda pair: pair[0].created)
+
+
+def _is_current(owner: KubeObject, labels: Mapping[str, str]) -> bool:
+    """Whether a Rollout's status says that these are the labels of its template."""
+    if not isinstance(owner, Rollout) or owner.metadata.template_edited:
+        return False
+    return labels.get(owner.hash_label) == owner.status.current_pod_hash
 
 
 def _newest(obj: Workload, pods: list[Pod]) -> Pod:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ksim.api.kubernetes import pod as api
 from ksim.api.kubernetes.selectors import Selector
-from ksim.api.kubernetes.workloads import POD_TEMPLATE_HASH, REVISION, Workload
+from ksim.api.kubernetes.workloads import REVISION, TEMPLATE_HASHES, Workload
 from ksim.bootstrap.stand_ins import birth, is_active
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Record
@@ -152,7 +152,7 @@ def _selector(owner: Record[Any]) -> Selector:
 
 
 def _revision(labels: Mapping[str, str]) -> str | None:
-    return labels.get(POD_TEMPLATE_HASH, labels.get(REVISION))
+    return next((labels[key] for key in (*TEMPLATE_HASHES, REVISION) if key in labels), None)
 
 
 def _opts_out(rules: Rules) -> bool:

@@ -22,10 +22,10 @@ from ksim.api.kubernetes.workloads import (
     DaemonSet,
     DaemonSetSpec,
     DaemonSetStrategy,
-    Deployment,
     Ordinals,
     PodTemplate,
     ReplicaSet,
+    ReplicaSetOwner,
     ReplicatedSpec,
     ReplicationController,
     ReplicationControllerSpec,
@@ -73,12 +73,12 @@ class StandIns:
         return store.apply(obj, top=top, created=self._created(pods), stand_in=True)
 
     def revision(
-        self, deployment: Record[Deployment], name: str, pods: list[Pod], current: bool
+        self, owner: Record[ReplicaSetOwner], name: str, pods: list[Pod], current: bool
     ) -> Record[Any]:
-        """Make up one of a Deployment's ReplicaSets. The current one has the Deployment's own template."""
+        """Make up a ReplicaSet of a Deployment or Rollout. The current one has its owner's template."""
         template = None if current else self._template(pods)
-        obj = deployment.obj.replica_set(name.rpartition("-")[2], sum(map(is_active, pods)), template)
-        return self._cluster.store.apply(obj, owner=deployment, created=self._created(pods), stand_in=True)
+        obj = owner.obj.replica_set(name.rpartition("-")[2], sum(map(is_active, pods)), template)
+        return self._cluster.store.apply(obj, owner=owner, created=self._created(pods), stand_in=True)
 
     def warn(self) -> None:
         if self._guessed:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ksim.api.kubernetes.workloads import Deployment, ReplicaSet, ReplicationController
+from ksim.api.kubernetes.workloads import ReplicaSet, ReplicaSetOwner, ReplicationController
 from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, Record
@@ -30,9 +30,9 @@ class ReplicaSetManager(WorkloadManager[R]):
         """Its Deployment's watcher, during a rollout."""
         self.order: DeletionOrder | None = None
         """Made at the first scale-down, unless its Deployment has given it one."""
-        self._digest = record.obj.template_digest
+        self._given = record.obj.spec.template
         self._prefix = f"{record.name}-"
-        self._alone = record.owner is None or not isinstance(record.owner.obj, Deployment)
+        self._alone = record.owner is None or not isinstance(record.owner.obj, ReplicaSetOwner)
         if self._alone:
             adoption.offer(record)
 
@@ -45,8 +45,8 @@ class ReplicaSetManager(WorkloadManager[R]):
         record: Record[Any] = self.record
         self.replicas = record.replicas = record.obj.spec.replicas
         self.set_min_ready(record.obj.spec.min_ready_seconds)
-        if record.obj.template_digest != self._digest:
-            self._digest = record.obj.template_digest
+        if record.obj.spec.template is not self._given:
+            self._given = record.obj.spec.template
             vars(self).pop("template", None)
 
     def on_pod(self, pod: Pod) -> None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from ksim.api.kubernetes.rollouts import Rollout
 from ksim.api.scenario.kubelet_settings import Images
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.records import Health, Node, Pod, Stuck, TopOwner
+from ksim.cluster.records import Health, Node, Pod, Record, Stuck, TopOwner
 from ksim.cluster.watches import NodeBefore
 from ksim.engine.clock import Phase, Waker
 from ksim.engine.workqueue import WorkQueue
@@ -148,6 +149,12 @@ class Kubelets:
     def _watch_readiness(self) -> None:
         self._cluster.on.pod_ready.append(self._balance)
         self._cluster.on.pod_terminating.append(self._balance)
+        self._cluster.store.watch(Rollout, self._on_rollout)
+
+    def _on_rollout(self, record: Record[Rollout]) -> None:
+        for replica_set in record.children if record.obj.active_labels else ():
+            for pod in replica_set.pods:
+                self._balance(pod)
 
     def _balance(self, pod: Pod) -> None:
         if (worker := self.meter.worker(pod)) and worker.program.loaded:

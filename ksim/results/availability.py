@@ -6,6 +6,7 @@ from math import inf
 from typing import Any
 
 from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler
+from ksim.api.kubernetes.rollouts import Rollout
 from ksim.api.kubernetes.workloads import DaemonSet, Deployment, ReplicaSet, StandIn, StatefulSet
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Health, Pod, Record, TopOwner
@@ -32,7 +33,7 @@ class AvailabilityLog:
         self._stopped_on_sound_node: set[TopOwner] = set()
         self.dumped: set[tuple[str, str]] = set()
         """The owners that are older than the run, by namespace and name."""
-        for kind in (Deployment, ReplicaSet, StatefulSet, DaemonSet, StandIn):
+        for kind in (Deployment, Rollout, ReplicaSet, StatefulSet, DaemonSet, StandIn):
             cluster.store.watch(kind, self._on_workload)
         cluster.on.proposal.append(self._on_proposal)
         cluster.store.watch(HorizontalPodAutoscaler, self._release)

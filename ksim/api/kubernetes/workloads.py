@@ -1,7 +1,7 @@
 """The kinds that keep pods running, with the API server's defaulting and validation."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
@@ -18,6 +18,8 @@ Count = Annotated[int, Field(ge=0, lt=2**31)]
 MOST_PODS = 5_000_000
 """That may be asked for at once."""
 POD_TEMPLATE_HASH = "pod-template-hash"
+ROLLOUTS_POD_TEMPLATE_HASH = "rollouts-pod-template-hash"
+TEMPLATE_HASHES = (POD_TEMPLATE_HASH, ROLLOUTS_POD_TEMPLATE_HASH)
 REVISION = "controller-revision-hash"
 POD_NAME = "statefulset.kubernetes.io/pod-name"
 POD_INDEX = "apps.kubernetes.io/pod-index"
@@ -99,7 +101,7 @@ class PodTemplate(PodTemplateSpec):
         template = validate(given)
         if not isinstance(given, dict):
             return template
-        labels = {key: value for key, value in template.metadata.labels.items() if key != POD_TEMPLATE_HASH}
+        labels = {key: value for key, value in template.metadata.labels.items() if key not in TEMPLATE_HASHES}
         annotations, spec = dict(template.metadata.annotations), given.get("spec")
         if template.redacted is not None:
             annotations = {key: value for key, value in annotations.items() if is_read(key)}
@@ -175,6 +177,12 @@ class RollingUpdate(Model):
     max_surge: IntOrPercent = CountOrShare(25, percent=True)
     max_unavailable: IntOrPercent = CountOrShare(25, percent=True)
 
+    def fenceposts(self, replicas: int) -> tuple[int, int]:
+        """Return how many pods may be added, and how many may be unavailable."""
+        surge = self.max_surge.of(replicas, round_up=True)
+        unavailable = self.max_unavailable.of(replicas, round_up=False)
+        return surge, min(unavailable if unavailable or surge else 1, replicas)
+
     @model_validator(mode="after")
     def _check_progress(self) -> Self:
         if not (self.max_surge.value or self.max_unavailable.value):
@@ -195,19 +203,22 @@ class DeploymentStrategy(Model):
         return self
 
 
-class DeploymentSpec(ReplicatedSpec):
-    strategy: DeploymentStrategy = Field(default_factory=DeploymentStrategy)
+class ReplicaSetOwnerSpec(ReplicatedSpec):
     paused: bool = False
     progress_deadline_seconds: Count = 600
     revision_history_limit: Count = 10
 
 
-class Deployment(Workload):
-    spec: DeploymentSpec
+class ReplicaSetOwner(Workload):
+    """A Deployment or a Rollout. It has a ReplicaSet for each of its templates."""
+
+    hash_label: ClassVar[str] = POD_TEMPLATE_HASH
+
+    spec: ReplicaSetOwnerSpec
 
     def replica_set(self, suffix: str, replicas: int, template: PodTemplate | None = None) -> ReplicaSet:
         """Return the ReplicaSet for its template, or for an older one."""
-        label, given = {POD_TEMPLATE_HASH: suffix}, self.spec.selector
+        label, given = {self.hash_label: suffix}, self.spec.selector
         template = (template or self.spec.template).with_labels(label)
         spec = ReplicatedSpec.model_construct(
             selector=LabelSelector(
@@ -220,6 +231,14 @@ class Deployment(Workload):
         name, labels = f"{self.name}-{suffix}", template.metadata.labels
         metadata = ObjectMeta(name=name, namespace=self.namespace, labels=labels)
         return ReplicaSet.model_construct(kind="ReplicaSet", metadata=metadata, spec=spec)
+
+
+class DeploymentSpec(ReplicaSetOwnerSpec):
+    strategy: DeploymentStrategy = Field(default_factory=DeploymentStrategy)
+
+
+class Deployment(ReplicaSetOwner):
+    spec: DeploymentSpec
 
 
 class StatefulSetRollingUpdate(Model):

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from ksim.api.base import KubeObject
 from ksim.api.kubernetes.pod import Pod
+from ksim.api.kubernetes.rollouts import Rollout
+from ksim.api.kubernetes.workloads import Deployment
 
 _LONGEST_CHAIN = 10
 
@@ -13,8 +15,16 @@ class Owners:
         self._objects = {
             (item.kind, item.namespace, item.name): item for item in objects if type(item) is not Pod
         }
+        self._rollouts = {
+            (item.namespace, item.spec.workload_ref.name): item
+            for item in self._objects.values()
+            if type(item) is Rollout and item.spec.workload_ref
+        }
 
     def top(self, item: KubeObject) -> str:
+        if type(item) is Deployment and not item.spec.replicas:
+            # All that it does is to hold a Rollout's template.
+            item = self._rollouts.get((item.namespace, item.name), item)
         kind, name = item.kind, item.name or item.metadata.generate_name
         for _ in range(_LONGEST_CHAIN):
             reference = item.metadata.controller
@@ -30,6 +40,7 @@ class Owners:
     def _over_missing(self, item: KubeObject, kind: str, name: str) -> str:
         """A dump may have a Deployment and its pods, but not the ReplicaSet between them."""
         deployment = name.rpartition("-")[0]
-        if kind == "ReplicaSet" and ("Deployment", item.namespace, deployment) in self._objects:
-            return f"Deployment/{deployment}"
+        over = "Rollout" if Rollout.hash_label in item.metadata.labels else "Deployment"
+        if kind == "ReplicaSet" and (over, item.namespace, deployment) in self._objects:
+            return f"{over}/{deployment}"
         return f"{kind}/{name}"

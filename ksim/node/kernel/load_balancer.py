@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from math import ceil, inf
 
+from ksim.api.kubernetes.rollouts import Rollout
+from ksim.cluster.records import Pod
 from ksim.engine.clock import Hold, Phase, Timer
 from ksim.engine.workqueue import WorkQueue
 from ksim.node.kernel.cgroup import PodCgroup
@@ -27,6 +29,14 @@ class _Backends:
     timer: Timer | None = None
 
 
+def _is_preview(pod: Pod) -> bool:
+    """A blue-green Rollout's active Service selects one revision only."""
+    over = pod.owner and pod.owner.owner
+    if over is None or not isinstance(over.obj, Rollout):
+        return False
+    return not over.obj.active_labels.items() <= pod.labels.items()
+
+
 class LoadBalancer:
     """A pod that comes or goes changes one count. The rest are touched only if it passes their ceiling."""
 
@@ -37,6 +47,7 @@ class LoadBalancer:
         self._changed = WorkQueue[Load](kernels.clock, self._bound, Phase.KUBELET)
 
     def set_backend(self, pod: PodCgroup, node: NodeCgroup, serves: bool) -> None:
+        serves = serves and not _is_preview(pod.pod)
         if serves is (pod in self._members) or not pod.program.loaded:
             return
         now = self._clock.now

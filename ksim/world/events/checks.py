@@ -19,12 +19,18 @@ _MOST_REPEATS = 1e7
 _A_DAY = 86_400.0
 # For each kind, the kinds that make it during a run, and name it after themselves.
 _MADE_BY = {
-    "Pod": (*SCALABLE, "DaemonSet", "Job", "CronJob"),
-    "Job": ("CronJob",),
-    "ReplicaSet": ("Deployment",),
+    "Pod": (*SCALABLE, "DaemonSet", "Job", "CronJob", "ScaledJob"),
+    "Job": ("CronJob", "ScaledJob"),
+    "ReplicaSet": ("Deployment", "Rollout"),
 }
 _WITH_PODS = ("Pod", *_MADE_BY["Pod"])
-_TARGETS = {"scale": SCALABLE, "restart": RESTARTABLE, "unresponsive": _WITH_PODS, "resize": _WITH_PODS}
+_TARGETS = {
+    "scale": SCALABLE,
+    "restart": RESTARTABLE,
+    "promote": ("Rollout",),
+    "unresponsive": _WITH_PODS,
+    "resize": _WITH_PODS,
+}
 
 
 class EventChecker:

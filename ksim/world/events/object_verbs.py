@@ -1,4 +1,4 @@
-"""The events that an operator plays with kubectl on objects: apply, delete, scale and restart."""
+"""The events that an operator plays with kubectl on objects: apply, delete, scale, restart and promote."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,10 +8,11 @@ from ksim.api.base import KubeObject
 from ksim.api.kubernetes import node as node_api
 from ksim.api.kubernetes import pod as pod_api
 from ksim.api.kubernetes.kinds import KINDS
+from ksim.api.kubernetes.rollouts import Rollout
 from ksim.api.kubernetes.workloads import Workload
 from ksim.api.values.units import ObjectRef
 from ksim.bootstrap import apply_object
-from ksim.cluster.apiserver.edits import restarted, scaled
+from ksim.cluster.apiserver.edits import promoted, restarted, scaled, with_spec
 from ksim.cluster.apiserver.updates import changes_spec, immutable_changes, immutable_pod_changes
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, Record
@@ -20,8 +21,8 @@ from ksim.world.events.node_verbs import NodeVerbs
 from ksim.world.events.occurrence import Occurrence
 from ksim.world.events.overrides import Overrides, Undos
 
-SCALABLE = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController")
-RESTARTABLE = ("Deployment", "StatefulSet", "DaemonSet")
+SCALABLE = ("Deployment", "Rollout", "StatefulSet", "ReplicaSet", "ReplicationController")
+RESTARTABLE = ("Deployment", "Rollout", "StatefulSet", "DaemonSet")
 
 
 def find_targets(cluster: Cluster, target: ObjectRef) -> list[Record[Any]] | list[Pod]:
@@ -149,6 +150,10 @@ class ObjectVerbs:
                 self._before_restart[new.template_digest] = self._before_restart.get(old, old)
                 self._cluster.store.apply(new)
 
+    def promote(self, occurrence: Occurrence) -> None:
+        if isinstance(record := find_target(occurrence), Record):
+            self._cluster.store.apply(promoted(record.obj, full=occurrence.event.full))
+
     def _stored(self, like: KubeObject) -> Record[Any] | None:
         return self._cluster.store.get(type(like), like.namespace, like.name)
 
@@ -175,8 +180,9 @@ class ObjectVerbs:
                 obj = scaled(obj, record.obj.spec.replicas)
             if record is not None and isinstance(obj, Workload):
                 live = record.obj.spec.template
-                if obj.template_digest in (live.digest, self._before_restart.get(live.digest)):
-                    obj = obj.model_copy(update={"spec": obj.spec.model_copy(update={"template": live})})
+                same = obj.template_digest in (live.digest, self._before_restart.get(live.digest))
+                if same or (isinstance(obj, Rollout) and obj.spec.workload_ref):
+                    obj = with_spec(obj, template=live)
             apply_object(self._cluster, obj)
         elif record is not None:
             self._cluster.delete(record)

@@ -59,6 +59,7 @@ class Player:
             "delete": objects.delete,
             "scale": objects.scale,
             "restart": objects.restart,
+            "promote": objects.promote,
             "shutdown": nodes.shutdown,
             "unresponsive": pods.unresponsive,
             "resize": pods.resize,

@@ -1,0 +1,5 @@
+"""The controller of Argo Rollouts."""
+
+from ksim.controllers.rollouts.rollout import RolloutManager
+
+__all__ = ["RolloutManager"]
