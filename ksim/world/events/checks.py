@@ -7,6 +7,7 @@ from ksim.api.base import KubeObject
 from ksim.api.errors import suggest
 from ksim.api.fields import FieldError
 from ksim.api.kubernetes import node as node_api
+from ksim.api.kubernetes.karpenter import NodePool
 from ksim.api.scenario.events import Event, NodeChoice
 from ksim.api.values.units import ObjectRef
 from ksim.cluster.cluster import Cluster
@@ -47,6 +48,7 @@ class EventChecker:
         self._growing = [
             pool.name for pool in self._spec.node_pools if replaces or pool.autoscale or pool.name in added_to
         ]
+        self._node_pools = [obj for obj in self._objects if isinstance(obj, NodePool)]
         self._nodes = [*cluster.nodes.values(), *self._future_nodes()]
         self._names = {node.name for node in self._nodes if node.name}
 
@@ -54,6 +56,8 @@ class EventChecker:
         yield from (Node.of(obj) for obj in self._applied if isinstance(obj, node_api.Node))
         for pool in self._growing:
             yield from (self._cloud.offering(pool, zone).node("") for zone in self._cloud.zones(pool))
+        for given in self._node_pools:
+            yield from self._cloud.instance_types.possible_nodes(given)
 
     def check(self, first: int = 0) -> None:
         for index, event in enumerate(self._spec.events[first:], first):
@@ -106,13 +110,14 @@ class EventChecker:
     def _check_supply(self, choice: NodeChoice) -> None:
         pools = [pool.name for pool in self._spec.node_pools if choice.pool in (None, pool.name)]
         zones = {zone for pool in pools for zone in self._cloud.zones(pool) if zone}
-        if choice.pool is None:
-            zones |= {node.zone for node in self._nodes if node.zone}
+        zones |= {node.zone for node in self._nodes if node.zone and choice.pool in (None, node.pool)}
         if choice.zone is not None and choice.zone not in zones:
             whose = "no pool has a" if choice.pool is None else f"the pool {choice.pool} has no"
             raise FieldError(
                 ("nodes", "zone"), f"{whose} zone {choice.zone!r}. {suggest(choice.zone, zones)}"
             )
+        if choice.labels:
+            self._check_nodes(choice)
 
     def _check_name(self, name: str, *path: str) -> None:
         if name not in self._names and not self._may_join(name):
@@ -142,7 +147,10 @@ class EventChecker:
             )
 
     def _may_join(self, name: str) -> bool:
-        return any(re.fullmatch(rf"{re.escape(pool)}-\d+", name) for pool in self._growing)
+        numbered = any(re.fullmatch(rf"{re.escape(pool)}-\d+", name) for pool in self._growing)
+        return numbered or any(
+            re.fullmatch(rf"{re.escape(pool.name)}-\w{{5}}", name) for pool in self._node_pools
+        )
 
     @staticmethod
     def _check_kind(event: Event, target: ObjectRef) -> None:

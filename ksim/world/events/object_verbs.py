@@ -122,7 +122,7 @@ class ObjectVerbs:
         if target.kind == "Namespace":
             self._delete_namespace(occurrence, target.name)
         elif target.kind == "Node" and target.name in self._cluster.nodes:
-            self._cloud.terminate(self._cluster.nodes[target.name])
+            self._cloud.delete_node(self._cluster.nodes[target.name])
         elif isinstance(found := find_target(occurrence), Pod):
             self._cluster.delete_pod(found, reason="Deleted")
         elif found is not None:
