@@ -7,6 +7,7 @@ from functools import partial
 from ksim import bootstrap
 from ksim.api.kubernetes.batch import CronJob, Job
 from ksim.api.kubernetes.gangs import VolcanoJob
+from ksim.api.kubernetes.rollouts import Rollout
 from ksim.api.kubernetes.workloads import (
     DaemonSet,
     Deployment,
@@ -27,13 +28,16 @@ from ksim.controllers.claim_protection import ClaimProtectionController
 from ksim.controllers.cron_job import CronJobManager
 from ksim.controllers.daemon_set import DaemonSetManager
 from ksim.controllers.deployment import DeploymentManager
+from ksim.controllers.external_metrics import ExternalMetrics
 from ksim.controllers.hpa import HorizontalController
 from ksim.controllers.job_gang import job_manager
+from ksim.controllers.keda import start_keda
 from ksim.controllers.kueue import start_kueue
 from ksim.controllers.node_lifecycle import NodeLifecycleController
 from ksim.controllers.persistent_volume import PersistentVolumeController
 from ksim.controllers.pod_gc import PodGarbageCollector
 from ksim.controllers.replica_set import ReplicaSetManager
+from ksim.controllers.rollouts import RolloutManager
 from ksim.controllers.stand_in import StandInManager
 from ksim.controllers.stateful_set import StatefulSetManager
 from ksim.controllers.taint_eviction import TaintEvictionController
@@ -58,7 +62,9 @@ class Components:
         programs = Programs(cluster)
         self.meter = Kubelets(cluster, programs).meter
         self.recorder = Recorder(cluster, self.meter)
-        _start_controllers(cluster, self.meter, always_tick=always_tick)
+        external = ExternalMetrics(cluster)
+        self.recorder.queues = external.series
+        _start_controllers(cluster, self.meter, external, always_tick=always_tick)
         self.scheduler = Scheduler(cluster, plugins, programs)
         self.explainer = Explainer(self.scheduler, self.meter)
         cluster.on.stuck.append(self.explainer.stuck)
@@ -69,6 +75,7 @@ class Components:
         bootstrap.add_nodes(cluster, self.cloud.adopt)
         self.cloud.populate()
         bootstrap.add_objects(cluster)
+        external.check_queues()
 
         self.player = _start_world(cluster, self.cloud)
         self.unplayed = Unplayed(cluster, self.player)
@@ -78,7 +85,7 @@ class Components:
             Kernel.expect(sum(stream.count or 0 for stream in spec.arrivals), len(cluster.nodes))
 
 
-def _start_controllers(cluster: Cluster, meter: Meter, always_tick: bool) -> None:
+def _start_controllers(cluster: Cluster, meter: Meter, external: ExternalMetrics, always_tick: bool) -> None:
     """Subscribe them all. One with no object of its kind watches no pod and sets no timer."""
     NodeLifecycleController(cluster)
     TaintEvictionController(cluster)
@@ -86,7 +93,8 @@ def _start_controllers(cluster: Cluster, meter: Meter, always_tick: bool) -> Non
     PersistentVolumeController(cluster)
     ClaimProtectionController(cluster)
     AttachDetachController(cluster)
-    HorizontalController(cluster, meter, always_tick)
+    HorizontalController(cluster, meter, external, always_tick)
+    start_keda(cluster, external, always_tick)
     adoption = Adoption(cluster)
     replica_sets: Controller[ReplicaSetManager[ReplicaSet]] = Controller(
         cluster, ReplicaSet, partial(ReplicaSetManager, adoption=adoption)
@@ -94,6 +102,8 @@ def _start_controllers(cluster: Cluster, meter: Meter, always_tick: bool) -> Non
     Controller(cluster, ReplicationController, partial(ReplicaSetManager, adoption=adoption))
     deployments = Controller(cluster, Deployment, partial(DeploymentManager, replica_sets=replica_sets))
     cluster.store.watch(ReplicaSet, deployments.wake_owner)
+    rollouts = Controller(cluster, Rollout, partial(RolloutManager, replica_sets=replica_sets))
+    cluster.store.watch(ReplicaSet, rollouts.wake_owner)
     Controller(cluster, Job, partial(job_manager, drawn=Counter()))
     Controller(cluster, StatefulSet, partial(StatefulSetManager, adoption=adoption, quotas=Quotas(cluster)))
     Controller(cluster, DaemonSet, partial(DaemonSetManager, adoption=adoption))

@@ -9,7 +9,7 @@ from typing import TypeVar
 from ksim.api.base import KubeObject
 from ksim.api.kubernetes import node as node_api
 from ksim.api.kubernetes import pod as pod_api
-from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler
+from ksim.api.kubernetes.keda import Scalable, hpas_among
 from ksim.api.kubernetes.workloads import Workload
 from ksim.api.scenario.loaded import Scenario
 from ksim.bootstrap.owners import Owners
@@ -32,6 +32,7 @@ def epoch_of(scenario: Scenario) -> float:
         return scenario.spec.start_time
     moments = [obj.metadata.creation_timestamp for obj in scenario.objects]
     moments += [pod.status.start_time for pod in scenario.of(pod_api.Pod)]
+    moments += [obj.status.last_active_time for obj in scenario.objects if isinstance(obj, Scalable)]
     latest = max((moment for moment in moments if moment is not None), default=None)
     return _DEFAULT_EPOCH if latest is None else latest + 1
 
@@ -71,7 +72,7 @@ def _observe(cluster: Cluster, owners: Owners, timestamps: Timestamps) -> None:
     siblings.install()
     for top, pods in by_top.items():
         top.observed = timestamps.observe(pods)
-    for hpa in cluster.scenario.of(HorizontalPodAutoscaler):
+    for hpa in hpas_among(cluster.scenario.objects):
         reference = hpa.spec.scale_target_ref
         for target in cluster.store.find(reference.kind, hpa.namespace, reference.name):
             if isinstance(target.obj, Workload):

@@ -1,13 +1,24 @@
 """Creates a CronJob's Jobs on its schedule."""
 
 import math
+from typing import Any
 
-from ksim.api.kubernetes.batch import CronJob, Job
+from ksim.api.kubernetes.batch import CronJob, CronJobSpec, Job
+from ksim.api.kubernetes.keda import ScaledJobSpec
 from ksim.api.values.cron import parse_schedule
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Record, Stuck
 from ksim.controllers.base import Manager, Queue
 from ksim.engine.clock import Hold
+
+
+def cleanup_finished_jobs(cluster: Cluster, owner: Record[Any], spec: CronJobSpec | ScaledJobSpec) -> None:
+    limits = {"Complete": spec.successful_jobs_history_limit, "Failed": spec.failed_jobs_history_limit}
+    jobs = [child for child in owner.children if isinstance(child.obj, Job)]
+    for outcome, limit in limits.items():
+        over = [job for job in jobs if (end := job.obj.status.finished) and end.type == outcome]
+        for job in sorted(over, key=lambda job: job.created)[: max(len(over) - limit, 0)]:
+            cluster.delete(job)
 
 
 class CronJobManager(Manager[CronJob]):
@@ -27,8 +38,7 @@ class CronJobManager(Manager[CronJob]):
 
     def sync_cron_job(self) -> None:
         spec, epoch = self.record.obj.spec, self.cluster.epoch
-        self._cleanup_finished_jobs("Complete", spec.successful_jobs_history_limit)
-        self._cleanup_finished_jobs("Failed", spec.failed_jobs_history_limit)
+        cleanup_finished_jobs(self.cluster, self.record, spec)
         self._delayed = None
         if spec.suspend:
             return
@@ -75,11 +85,6 @@ class CronJobManager(Manager[CronJob]):
 
     def _jobs(self) -> list[Record[Job]]:
         return [child for child in self.record.children if isinstance(child.obj, Job)]
-
-    def _cleanup_finished_jobs(self, outcome: str, limit: int) -> None:
-        over = [job for job in self._jobs() if (end := job.obj.status.finished) and end.type == outcome]
-        for job in sorted(over, key=lambda job: job.created)[: max(len(over) - limit, 0)]:
-            self.cluster.delete(job)
 
     def stuck(self) -> Stuck | None:
         return self._delayed

@@ -19,6 +19,7 @@ from ksim.inputs.compose.merging import merge
 from ksim.inputs.compose.objects import ObjectStore
 from ksim.inputs.compose.patches import apply_patches
 from ksim.inputs.compose.settings import Setting, set_in_objects, set_in_scenario
+from ksim.inputs.compose.workload_refs import resolve_workload_refs
 from ksim.inputs.data.pod_usage import is_pod_metrics
 from ksim.inputs.data_files import DataFiles
 from ksim.inputs.read import trees
@@ -125,6 +126,10 @@ class Assembly:
                 set_in_objects(step, entries, done=list(store.entries))
         for event_store in event_stores:
             event_store.mark_replicas()
+        for each in (store, *event_stores):
+            resolve_workload_refs(
+                each.entries, [*store.entries, *entries] if each is not store else each.entries
+            )
         return [store, *event_stores]
 
     def _unbind_from_missing_nodes(self) -> None:

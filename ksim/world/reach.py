@@ -32,6 +32,8 @@ class CurveReach:
         measured = [
             _length(curve) for series in cluster.scenario.usage for curve in (series.cpu, series.memory)
         ]
+        for entry in spec.external_metrics:
+            measured += [_length(entry.value or entry.rate), *(outage.until for outage in entry.unavailable)]
         if any(measured):
             hold_until(cluster, max(measured) + self._margin)
         if self._curves:

@@ -12,6 +12,7 @@ WITHHELD = "(not saved)"
 # The beginnings of the keys whose values ksim reads. A test holds this to the source.
 _READ = (
     "alibabacloud.com/gpu-milli",
+    "autoscaling.keda.sh/",
     "batch.kubernetes.io/job-completion-index",
     "cluster-autoscaler.kubernetes.io/",
     "controller.kubernetes.io/pod-deletion-cost",
@@ -20,6 +21,8 @@ _READ = (
     "ksim/",
     "kueue.x-k8s.io/",
     "pv.kubernetes.io/bind-completed",
+    "rollout.argoproj.io/revision",
+    "scale-down-deadline",
     "scheduling.k8s.io/group-name",
     "storageclass.beta.kubernetes.io/is-default-class",
     "storageclass.kubernetes.io/is-default-class",

@@ -8,6 +8,7 @@ from ksim.api.kubernetes.config_map import ConfigMap
 from ksim.api.kubernetes.gangs import PodGroup, VolcanoJob, VolcanoPodGroup
 from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler
 from ksim.api.kubernetes.karpenter import EC2NodeClass, NodeClaim, NodePool
+from ksim.api.kubernetes.keda import ScaledJob, ScaledObject
 from ksim.api.kubernetes.kueue import (
     ClusterQueue,
     Cohort,
@@ -19,6 +20,7 @@ from ksim.api.kubernetes.kueue import (
 from ksim.api.kubernetes.node import Node
 from ksim.api.kubernetes.pod import Pod
 from ksim.api.kubernetes.policy import LimitRange, PodDisruptionBudget, ResourceQuota
+from ksim.api.kubernetes.rollouts import Rollout
 from ksim.api.kubernetes.scheduler_config import KubeSchedulerConfiguration
 from ksim.api.kubernetes.scheduling import Namespace, PriorityClass, RuntimeClass, Service
 from ksim.api.kubernetes.storage import (
@@ -61,6 +63,7 @@ KINDS: dict[tuple[str, str], Kind] = {
     ("apps", "Deployment"): Kind(Deployment),
     ("apps", "ReplicaSet"): Kind(ReplicaSet),
     ("apps", "StatefulSet"): Kind(StatefulSet),
+    ("argoproj.io", "Rollout"): Kind(Rollout, ("v1alpha1",)),
     ("autoscaling", "HorizontalPodAutoscaler"): Kind(HorizontalPodAutoscaler, ("v2", "v1")),
     ("batch", "CronJob"): Kind(CronJob),
     ("batch", "Job"): Kind(Job),
@@ -69,6 +72,8 @@ KINDS: dict[tuple[str, str], Kind] = {
     ("karpenter.k8s.aws", "EC2NodeClass"): Kind(EC2NodeClass),
     ("karpenter.sh", "NodeClaim"): Kind(NodeClaim),
     ("karpenter.sh", "NodePool"): Kind(NodePool),
+    ("keda.sh", "ScaledJob"): Kind(ScaledJob, ("v1alpha1",)),
+    ("keda.sh", "ScaledObject"): Kind(ScaledObject, ("v1alpha1",)),
     ("kubescheduler.config.k8s.io", "KubeSchedulerConfiguration"): Kind(KubeSchedulerConfiguration),
     ("kueue.x-k8s.io", "ClusterQueue"): Kind(ClusterQueue, _KUEUE),
     ("kueue.x-k8s.io", "Cohort"): Kind(Cohort, _KUEUE),

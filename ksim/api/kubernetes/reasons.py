@@ -26,6 +26,8 @@ REASONS = {
         Killing NodeHasDiskPressure NodeHasNoDiskPressure Unhealthy
         ResizeCompleted ResizeDeferred ResizeError ResizeInfeasible Shutdown
         Scheduled Stopped SuccessfulCreate SuccessfulDelete SuccessfulRescale TriggeredScaleUp
+        KEDAJobsCreated KEDAScaleTargetActivated KEDAScaleTargetDeactivated KEDAScalerFailed
+        RolloutAborted RolloutCompleted RolloutPaused RolloutStepCompleted
         FailedAttachVolume FailedGetExternalMetric FailedGetObjectMetric FailedGetPodsMetric
         DisruptionLaunching DisruptionTerminating FailedDraining InsufficientCapacityError Launched
     """.split(),

@@ -14,6 +14,7 @@ from ksim.api.values.units import Duration, Portion, PortionField, Reference
 Verb = Literal[
     "fail", "partition", "recover", "cordon", "uncordon", "drain", "add", "remove", "stockout",
     "taint", "untaint", "label", "apply", "delete", "scale", "restart", "shutdown", "unresponsive", "resize",
+    "promote",
 ]  # fmt: skip
 
 # For each verb: the fields that it needs, and the others that it takes.
@@ -34,6 +35,7 @@ _FIELDS: dict[Verb, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "delete": (("target",), ("for_",)),
     "scale": (("target", "replicas"), ("for_",)),
     "restart": (("target",), ()),
+    "promote": (("target",), ("full",)),
     "shutdown": (("nodes",), ("for_",)),
     "unresponsive": (("target",), ("for_",)),
     "resize": (("target", "resources"), ("container",)),
@@ -110,6 +112,7 @@ class Event(StrictModel):
     replicas: NonNegativeInt | None = None
     container: Text | None = None
     resources: Resources | None = None
+    full: bool = False
 
     @property
     def choice(self) -> NodeChoice:

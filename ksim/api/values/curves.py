@@ -105,6 +105,16 @@ class Curve:
         values, slopes = (tuple(factor * value for value in row) for row in (self.values, self.slopes))
         return Curve(self.times, values, slopes, self.repeat)
 
+    def in_steps(self) -> "Curve":
+        """Cut each ramp into steps at its mean: of a minute at most, and 60 or more if each gets a second."""
+        points = []
+        ends = (*self.times[1:], self.repeat or self.times[-1])
+        for time, end, value, slope in zip(self.times, ends, self.values, self.slopes, strict=True):
+            count = math.ceil(max((end - time) / 60, min(end - time, 60))) if slope else 1
+            width = (end - time) / count
+            points += [(round(time + n * width, 6), value + slope * (n + 0.5) * width) for n in range(count)]
+        return Curve.through(points, ramp=False, repeat=self.repeat)
+
     def at_most(self, level: float) -> "Curve":
         pieces = []
         ends = (*self.times[1:], self.repeat or math.inf)

@@ -1,5 +1,5 @@
 """The HorizontalPodAutoscaler controller."""
 
-from ksim.controllers.hpa.horizontal import HorizontalController
+from ksim.controllers.hpa.horizontal import SCALABLE, HorizontalController
 
-__all__ = ["HorizontalController"]
+__all__ = ["SCALABLE", "HorizontalController"]

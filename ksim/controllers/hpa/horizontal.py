@@ -8,21 +8,24 @@ from typing import Any, NamedTuple
 
 from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler, MetricSpec, NamedMetric
 from ksim.api.kubernetes.pod import Pod
+from ksim.api.kubernetes.rollouts import Rollout
+from ksim.api.kubernetes.selectors import Selector
 from ksim.api.kubernetes.workloads import Deployment, ReplicaSet, ReplicationController, StatefulSet, Workload
 from ksim.api.scenario.loaded import Scenario
 from ksim.cluster.apiserver.edits import scaled
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.protocols import Meter
+from ksim.cluster.protocols import Meter, Trend
 from ksim.cluster.records import Record, Stuck
+from ksim.controllers.external_metrics import ExternalMetrics, MetricError, UnknownMetric
 from ksim.controllers.hpa.behavior import History
-from ksim.controllers.hpa.metrics import MetricError, MetricsClient, UnknownMetric
+from ksim.controllers.hpa.metrics import MetricsClient
 from ksim.controllers.hpa.replica_calculator import Reading, ReplicaCalculator
 from ksim.controllers.hpa.selections import Selection, Selections
 from ksim.engine.clock import Hold, Phase, Waker, rounded
 from ksim.engine.ticker import Ticker
 
-_SCALABLE: dict[str, type[Workload]] = {
-    kind.__name__: kind for kind in (Deployment, ReplicaSet, ReplicationController, StatefulSet)
+SCALABLE: dict[str, type[Workload]] = {
+    kind.__name__: kind for kind in (Deployment, Rollout, ReplicaSet, ReplicationController, StatefulSet)
 }
 _MOMENT = 1e-6
 _FURTHEST = 86_400.0
@@ -44,21 +47,20 @@ class _Target(NamedTuple):
 class HorizontalController:
     """Keeps an Autoscaler for each HPA, and lets those that are due sync in the order of their creation."""
 
-    def __init__(self, cluster: Cluster, meter: Meter, always_tick: bool) -> None:
-        self.cluster, self.always_tick = cluster, always_tick
+    def __init__(self, cluster: Cluster, meter: Meter, external: ExternalMetrics, always_tick: bool) -> None:
+        self.cluster, self.external, self.always_tick = cluster, external, always_tick
         spec = cluster.scenario.spec
-        self.calculator = ReplicaCalculator(MetricsClient(meter, spec), spec.controllers)
+        self.calculator = ReplicaCalculator(MetricsClient(meter), spec.controllers)
         self.last_round = -inf
         self._autoscalers: dict[Record[HorizontalPodAutoscaler], Autoscaler] = {}
         self._by_target: dict[_Target, list[Autoscaler]] = {}
         self._due: dict[Autoscaler, None] = {}
         self._waker = Waker(cluster.clock, Phase.LOOPS, self._run, partial(str, "a HorizontalPodAutoscaler"))
         cluster.store.watch(HorizontalPodAutoscaler, self._on_hpa)
-        for kind in _SCALABLE.values():
+        for kind in SCALABLE.values():
             cluster.store.watch(kind, self._on_workload)
         cluster.on.stuck.append(self._stuck)
         _warn_of_missing_targets(cluster)
-        _warn_of_unread_metrics(cluster)
 
     @cached_property
     def selections(self) -> Selections:
@@ -126,9 +128,11 @@ class Autoscaler:
 
     def find_target(self) -> None:
         kind, namespace, name = self.reference
-        scalable = kind in _SCALABLE and not self.record.deleted
-        self._target = self._cluster.store.get(_SCALABLE[kind], namespace, name) if scalable else None
-        self._controller.selections.select(self._selection, self._target.selector if self._target else None)
+        scalable = kind in SCALABLE and not self.record.deleted
+        self._target = self._cluster.store.get(SCALABLE[kind], namespace, name) if scalable else None
+        self._controller.selections.select(
+            self._selection, _scale_selector(self._target) if self._target else None
+        )
         self.wake(Hold.FOREGROUND)
 
     def wake(self, hold: Hold) -> None:
@@ -210,9 +214,12 @@ class Autoscaler:
             named = isinstance(metric.source, NamedMetric)
             replicas = _status_replicas(target) if named else 0
             try:
-                reading = controller.calculator.read(metric, self._selection.pods, replicas, now)
+                reading = controller.calculator.read(
+                    metric, self._selection.pods, replicas, now, self._external
+                )
             except UnknownMetric:
-                _assume_unknown(self._cluster, target, metric)
+                if not (named and self.record in controller.external.adapters):
+                    _assume_unknown(self._cluster, target, metric)
             except MetricError as error:
                 what = f"metric {metric.name}" if named else f"{metric.name} usage"
                 failures.append((f"FailedGet{metric.type}Metric", f"failed to get {what}: {error}"))
@@ -225,6 +232,10 @@ class Autoscaler:
             self._fail(*failures[0])
         else:
             self.failure = None
+
+    def _external(self, name: str) -> Trend:
+        metrics = self._controller.external
+        return metrics.adapters.get(self.record, metrics.read)(name, self.wake)
 
     def _sleep(self, current: int) -> None:
         self._sync_at(self._warm_at, Hold.FOREGROUND)
@@ -258,11 +269,23 @@ class Autoscaler:
             self._cluster.record(self.record, reason, message)
 
 
+def _scale_selector(target: Record[Any]) -> Selector | None:
+    if isinstance(target.obj, Rollout) and target.selector is not None:
+        return target.selector & Selector.of(target.obj.active_labels)
+    return target.selector
+
+
 def _status_replicas(target: Record[Any]) -> int:
     """A StatefulSet alone counts its pods until they are gone."""
     if isinstance(target.obj, StatefulSet):
         return len(target.pods)
-    return sum(pod.active for owner in (target, *target.children) for pod in owner.pods)
+    active = target.obj.active_labels.items() if isinstance(target.obj, Rollout) else set()
+    owners = (
+        owner
+        for owner in (target, *target.children)
+        if active <= owner.obj.spec.template.metadata.labels.items()
+    )
+    return sum(pod.active for owner in owners for pod in owner.pods)
 
 
 def _assume_unknown(cluster: Cluster, target: Record[Any], metric: MetricSpec) -> None:
@@ -274,17 +297,6 @@ def _assume_unknown(cluster: Cluster, target: Record[Any], metric: MetricSpec) -
         else "externalMetrics: [{name: NAME, value: 100}]",
         f"{target.top.label} ({metric.name})",
     )
-
-
-def _warn_of_unread_metrics(cluster: Cluster) -> None:
-    scenario = cluster.scenario
-    if scenario.spec.external_metrics:
-        hpas = (obj for obj in scenario.all_objects() if isinstance(obj, HorizontalPodAutoscaler))
-        read = {metric.name for hpa in hpas for metric in hpa.spec.metrics if not metric.modelled}
-        for metric in scenario.spec.external_metrics:
-            if metric.name not in read:
-                advice = "Give it the `metric.name` of a Pods, Object or External metric."
-                cluster.warn("No HPA reads this entry of `externalMetrics`", metric.name, advice)
 
 
 def _warn_of_missing_targets(cluster: Cluster) -> None:
@@ -301,14 +313,14 @@ def _warn_of_missing_targets(cluster: Cluster) -> None:
 def _warn_of_missing_target(cluster: Cluster, hpa: HorizontalPodAutoscaler) -> None:
     target = _Target.of(hpa)
     if target not in _workloads(cluster.scenario):
-        scalable = target.kind in _SCALABLE
+        scalable = target.kind in SCALABLE
         cluster.warn(
             "An HPA does nothing, since its target is not among the workloads",
             f"{'/'.join(target)} ({cluster.scenario.locate(hpa, 'spec.scaleTargetRef')})",
-            "Add it, or correct the name." if scalable else f"It can scale {', '.join(_SCALABLE)}.",
+            "Add it, or correct the name." if scalable else f"It can scale {', '.join(SCALABLE)}.",
         )
 
 
 def _workloads(scenario: Scenario) -> set[_Target]:
-    objects = (obj for obj in scenario.all_objects() if type(obj) in _SCALABLE.values())
+    objects = (obj for obj in scenario.all_objects() if type(obj) in SCALABLE.values())
     return {_Target(obj.kind, obj.namespace, obj.name) for obj in objects}

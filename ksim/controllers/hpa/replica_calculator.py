@@ -1,6 +1,6 @@
 """From one metric to a number of replicas. Reading the pods is kept apart from the sums, which are cheap."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from math import ceil, floor, inf
 from typing import NamedTuple
@@ -8,9 +8,11 @@ from typing import NamedTuple
 from ksim.api.kubernetes.hpa import MetricSpec, NamedMetric, ResourceMetric
 from ksim.api.scenario.controller_settings import ControllerSettings
 from ksim.api.values.quantity import CPU
+from ksim.cluster.protocols import Trend
 from ksim.cluster.records import FAILED, PENDING, Pod
 from ksim.cluster.size import Role
-from ksim.controllers.hpa.metrics import MetricError, MetricsClient, UnknownMetric, is_scraped
+from ksim.controllers.external_metrics import MetricError, UnknownMetric
+from ksim.controllers.hpa.metrics import MetricsClient, is_scraped
 from ksim.engine.clock import rounded
 
 _SAMPLE_WINDOW = 15.0
@@ -124,12 +126,21 @@ class ReplicaCalculator:
         self._client, self._settings = client, settings
         self._tolerance = settings.horizontal_pod_autoscaler_tolerance
 
-    def read(self, spec: MetricSpec, pods: Collection[Pod], status_replicas: int, now: float) -> Reading:
+    def read(
+        self,
+        spec: MetricSpec,
+        pods: Collection[Pod],
+        status_replicas: int,
+        now: float,
+        external: Callable[[str], Trend],
+    ) -> Reading:
         source = spec.source
         if isinstance(source, NamedMetric):
+            value, slope, until = external(source.name)
+            total = Trend(1000 * value, 1000 * slope, until)  # Upstream counts in thousandths.
             if spec.type == "Pods":
-                return self._get_metric_replicas(source, pods, now)
-            return self._get_external_metric_replicas(source, pods, status_replicas, now)
+                return self._get_metric_replicas(source, total, pods, now)
+            return self._get_external_metric_replicas(source, total, pods, status_replicas, now)
         if resource := spec.modelled:
             return self._get_resource_replicas(resource, pods, now)
         raise UnknownMetric("nothing gives it")
@@ -178,9 +189,10 @@ class ReplicaCalculator:
             return inf
         return rounded(warm_at) if warm_at > now else now
 
-    def _get_metric_replicas(self, metric: NamedMetric, pods: Collection[Pod], now: float) -> Reading:
+    def _get_metric_replicas(
+        self, metric: NamedMetric, total: Trend, pods: Collection[Pod], now: float
+    ) -> Reading:
         """The Ready pods share the value, as they do a load. Others that run report 0."""
-        total = self._client.get_external_metric(metric.name, now)
         if not pods:
             raise MetricError(_NO_PODS)
         reading = _PodsReading(metric.target.thousandths, self._tolerance, now)
@@ -200,11 +212,10 @@ class ReplicaCalculator:
         return reading
 
     def _get_external_metric_replicas(
-        self, metric: NamedMetric, pods: Collection[Pod], status_replicas: int, now: float
+        self, metric: NamedMetric, total: Trend, pods: Collection[Pod], status_replicas: int, now: float
     ) -> Reading:
         """Upstream's sums for an Object metric are the same."""
-        value, slope, until = self._client.get_external_metric(metric.name, now)
-        line = metric.target.thousandths, self._tolerance, now, value, slope, until
+        line = metric.target.thousandths, self._tolerance, now, *total
         if metric.target.average_value is not None:
             return _PerPodReading(*line, status_replicas=status_replicas)
         if not pods:

@@ -11,6 +11,7 @@ from ksim.api.fields import FieldPath
 from ksim.api.kubernetes.batch import CronJob, Job
 from ksim.api.kubernetes.gangs import VolcanoJob
 from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler
+from ksim.api.kubernetes.keda import ScaledJob
 from ksim.api.kubernetes.node import Node
 from ksim.api.kubernetes.pod import Pod
 from ksim.api.kubernetes.workloads import DaemonSet, ReplicaSet
@@ -94,6 +95,8 @@ def _pods_at_once(item: KubeObject, nodes: float) -> float:
         return nodes
     if isinstance(item, HorizontalPodAutoscaler):
         return item.spec.min_replicas
+    if isinstance(item, ScaledJob):
+        return item.spec.max_replica_count * item.spec.job_target_ref.parallelism
     if isinstance(item, VolcanoJob):
         return sum(task.replicas for task in item.spec.tasks)
     return float(getattr(getattr(item, "spec", None), "replicas", 0))

@@ -41,7 +41,7 @@ _EFFECT_OF_GROUP = {
     "resource.k8s.io": "is for dynamic resource allocation, which is not modelled",
     "autoscaling.k8s.io": "would resize pods, which is not modelled. Use `patches` to try its values",
     "autoscaling.x-k8s.io": "would add nodes, which is not modelled",
-    "keda.sh": "would scale workloads on outside events, which is not modelled",
+    "http.keda.sh": "would scale a workload on requests, which is not modelled",
     "descheduler": "would evict pods, which is not modelled",
     "kueue.x-k8s.io": "is a part of Kueue that is not modelled",
     "scheduling.volcano.sh": "is a part of Volcano that is not modelled",
@@ -61,6 +61,8 @@ _EFFECT_OF_KIND = {
     ),
     **dict.fromkeys(("PipelineRun", "TaskRun", "Workflow", "CronWorkflow", "InferenceService"), _MAKES_PODS),
 }
+_ANALYSES = ("AnalysisTemplate", "ClusterAnalysisTemplate", "AnalysisRun")
+"""Argo's. A Rollout that uses one says that it is taken to pass."""
 _SIGNS_OF_PODS = frozenset(
     (
         "containers",
@@ -149,6 +151,8 @@ def _refuse_slip(document: Document, group: str | None) -> None:
 
 
 def _effect_of(tree: Tree, group: str) -> str | None:
+    if tree["kind"] in _ANALYSES:
+        return None
     if tree["kind"] == "MutatingWebhookConfiguration":
         rules = (
             rule for at, _ in trees.items(tree, "webhooks") for _, rule in trees.items(tree, *at, "rules")

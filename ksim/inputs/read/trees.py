@@ -97,7 +97,12 @@ def pod_templates(tree: Tree) -> Iterator[FieldPath]:
         yield ()
         return
     tasks = [(*path, "template") for path, _ in items(tree, "spec", "tasks")]
-    for path in (("spec", "template"), ("spec", "jobTemplate", "spec", "template"), *tasks):
+    for path in (
+        ("spec", "template"),
+        ("spec", "jobTemplate", "spec", "template"),
+        ("spec", "jobTargetRef", "template"),
+        *tasks,
+    ):
         if isinstance(get(tree, *path), dict):
             yield path
 

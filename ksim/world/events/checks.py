@@ -72,6 +72,7 @@ class EventChecker:
         for index, expectation in enumerate(self._spec.expect):
             match = expectation.match
             try:
+                self._check_queue(expectation.metric.column or "")
                 if match.node is not None and match.node not in hosts:
                     self._check_name(match.node, "match", "node")
                 if match.owner is not None and match.owner.kind == "Node" and match.owner.name not in hosts:
@@ -85,6 +86,12 @@ class EventChecker:
                 self._check_zone(match.zone, "match", "zone")
             except FieldError as error:
                 raise self._cluster.scenario.error(("expect", index, *error.path), str(error)) from None
+
+    def _check_queue(self, column: str) -> None:
+        queues = [entry.name for entry in self._spec.external_metrics if entry.value is None]
+        if (found := re.fullmatch(r"(.+)_(backlog|delay_seconds)", column)) and found[1] not in queues:
+            message = f"`externalMetrics` has no queue {found[1]!r}. {suggest(found[1], queues)}"
+            raise FieldError(("metric",), message)
 
     def _check(self, event: Event) -> None:
         if event.every is not None and self._spec.duration is None:
