@@ -26,6 +26,7 @@ _SHORT_KINDS = {
     "sts": "statefulset",
     "ds": "daemonset",
     "rs": "replicaset",
+    "ro": "rollout",
 }
 
 
@@ -129,7 +130,7 @@ def _as_given(
 
 
 def _lacks_pods(cluster: Cluster) -> bool:
-    kinds = ("Deployment/", "StatefulSet/", "DaemonSet/", "ReplicaSet/", "Job/")
+    kinds = ("Deployment/", "Rollout/", "StatefulSet/", "DaemonSet/", "ReplicaSet/", "Job/")
     return any(top.label.startswith(kinds) and not top.created_pods for top in cluster.store.tops)
 
 

@@ -55,7 +55,6 @@ def _parse_use(value: object) -> float:
 
 _CURVE_FIELDS: tuple[tuple[str, str, Callable[[object], float]], ...] = (
     ("arrivals", "rate", parse_rate),
-    ("externalMetrics", "rate", parse_rate),
     ("externalMetrics", "value", parse_size),
     ("externalMetrics", "rate", parse_rate),
     *(("behaviors", field, _parse_use) for field in ("cpu", "memory", "ephemeralStorage", "load")),

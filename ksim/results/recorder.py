@@ -1,7 +1,7 @@
 """Watches a cluster, and makes a Result of what has happened so far."""
 
 import functools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from importlib.metadata import version
 
 import numpy as np
@@ -12,6 +12,7 @@ from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Cloud, Meter
 from ksim.cluster.records import Action
 from ksim.engine.draws import Floats
+from ksim.engine.series import Series
 from ksim.inputs import write_resolved
 from ksim.results import summary
 from ksim.results.availability import AvailabilityLog
@@ -51,6 +52,8 @@ class Recorder:
         sharing = cluster.scenario.spec.scheduler.gpu_sharing
         self._fragments = FragmentationLog(cluster) if sharing else None
         self._actions = ActionLog(cluster)
+        self.queues: Callable[[], Mapping[str, Series]] = dict
+        """Gives the backlog and delay of each queue of `externalMetrics`."""
 
     def result(
         self,
@@ -135,6 +138,9 @@ class Recorder:
         if self._fragments is not None:
             stored["gpu_fragmented"] = self._fragments.series()
             amounts.append("gpu_fragmented")
+        of_queues = self.queues()
+        stored |= of_queues
+        amounts += of_queues
         samples, metrics = {"time": times}, Metrics()
         for column in counts + amounts:
             series = stored.get(column) or of_pods(tables["pods"], column)

@@ -211,7 +211,7 @@ class JobTargetRef(JobSpec):
     @classmethod
     def _default_restart_policy(cls, given: object) -> object:
         match given:
-            case {"template": {"spec": dict(spec)} as template} if not spec.get("restartPolicy"):
+            case {"template": dict({"spec": dict(spec)}) as template} if not spec.get("restartPolicy"):
                 return {**given, "template": {**template, "spec": spec | {"restartPolicy": "OnFailure"}}}
         return given
 

@@ -1,7 +1,7 @@
 """The triggers of KEDA's ScaledObjects and ScaledJobs."""
 
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, create_model, model_validator
 from pydantic.alias_generators import to_snake
@@ -13,39 +13,14 @@ from ksim.api.values.cron import check_time_zone, parse_schedule
 from ksim.api.values.quantity import parse_quantity
 
 # Each scaler has its own names for its target and its activation threshold.
-_TARGETS = [
-    "queueLength",
-    "listLength",
-    "lagThreshold",
-    "threshold",
-    "messageCount",
-    "targetValue",
-    "queryValue",
-    "value",
-    "blobCount",
-    "depthThreshold",
-    "lagCount",
-    "messageCountTarget",
-    "msgBacklogThreshold",
-    "objectCount",
-    "pendingEntriesCount",
-    "queueDepth",
-    "shardCount",
-    "streamLength",
-    "subscriptionSize",
-    "targetMetricValue",
-    "targetObjectCount",
-    "targetPipelinesQueueLength",
-    "targetQueryValue",
-    "targetQueueSize",
-    "targetWorkflowQueueLength",
-    "thresholdValue",
-    "unprocessedEventThreshold",
-]
-_ACTIVATIONS = [
-    *(f"activation{key[0].upper()}{key[1:]}" for key in _TARGETS),
-    "activationListLength",
-]
+_TARGET_KEYS = """
+    queueLength listLength lagThreshold threshold messageCount targetValue queryValue value blobCount
+    depthThreshold lagCount messageCountTarget msgBacklogThreshold objectCount pendingEntriesCount queueDepth
+    shardCount streamLength subscriptionSize targetMetricValue targetObjectCount targetPipelinesQueueLength
+    targetQueryValue targetQueueSize targetWorkflowQueueLength thresholdValue unprocessedEventThreshold
+"""
+_TARGETS = _TARGET_KEYS.split()
+_ACTIVATIONS = [f"activation{key[0].upper()}{key[1:]}" for key in _TARGETS]
 _DEFAULT_TARGETS = {
     1: "azure-pipelines forgejo-runner github-runner selenium-grid",
     2: "aws-dynamodb-streams aws-kinesis-stream openstack-swift",
@@ -58,7 +33,13 @@ _DEFAULT_TARGETS = {
 }
 
 
-class _NamedMetadata(Model):
+_NUMBERS: dict[str, Any] = {to_snake(key): (Text, "") for key in (*_TARGETS, *_ACTIVATIONS)}
+_Numbers: Any = create_model("_Numbers", __base__=Model, __module__=__name__, **_NUMBERS)
+
+
+class TriggerMetadata(_Numbers):  # type: ignore[misc]
+    """Only these keys are read, and so saved. Others hold addresses and passwords."""
+
     type: Text = ""
     """Where `cpu` and `memory` had their `metricType` before KEDA 2.18."""
     container_name: Text = ""
@@ -68,24 +49,11 @@ class _NamedMetadata(Model):
     desired_replicas: Text = ""
 
 
-# Only these keys are read, and so saved. Others hold addresses and passwords.
-TriggerMetadata = create_model(  # type: ignore[call-overload]
-    "TriggerMetadata",
-    __base__=_NamedMetadata,
-    __module__=__name__,
-    **{to_snake(key): (Text, "") for key in (*_TARGETS, *_ACTIVATIONS)},
-)
-
-
 class Trigger(Model):
     type: Text = Field(min_length=1)
     name: Text = ""
     metric_type: Literal["AverageValue", "Value", "Utilization", ""] = ""
-    metadata: TriggerMetadata = Field(default_factory=TriggerMetadata)  # type: ignore[valid-type]
-
-    @property
-    def settings(self) -> _NamedMetadata:
-        return self.metadata
+    metadata: TriggerMetadata = Field(default_factory=TriggerMetadata)
 
     @property
     def is_resource(self) -> bool:
@@ -116,13 +84,13 @@ class Trigger(Model):
     def metric_spec(self, index: int) -> MetricSpec:
         """Return what it adds to the HPA."""
         if not self.is_resource:
-            kind = self.metric_type or "AverageValue"
+            kind: str = self.metric_type or "AverageValue"
             target = {"type": kind, "value" if kind == "Value" else "averageValue": self.target or 1}
             source = {"metric": {"name": f"s{index}-{self.type}"}, "target": target}
             return MetricSpec.model_validate({"type": "External", "external": source})
-        kind, container = self.metric_type or self.settings.type, self.settings.container_name
+        kind, container = self.metric_type or self.metadata.type, self.metadata.container_name
         key = "averageUtilization" if kind == "Utilization" else "averageValue"
-        target = {"type": kind, key: getattr(self.metadata, "value", "")}
+        target = {"type": kind, key: self.metadata.value}
         resource = {"name": self.type, "container": container, "target": target}
         if container:
             return MetricSpec.model_validate({"type": "ContainerResource", "containerResource": resource})
@@ -131,7 +99,7 @@ class Trigger(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.is_resource:
-            if (self.metric_type or self.settings.type) not in ("Utilization", "AverageValue"):
+            if (self.metric_type or self.metadata.type) not in ("Utilization", "AverageValue"):
                 raise FieldError(("metricType",), f"`{self.type}` needs Utilization or AverageValue here.")
             try:
                 self.metric_spec(0)
@@ -149,7 +117,7 @@ class Trigger(Model):
         return self
 
     def _check_cron(self) -> None:
-        given = self.settings
+        given = self.metadata
         with within("metadata"):
             for key, check in (
                 ("start", parse_schedule),

@@ -33,7 +33,7 @@ class Outage(StrictModel):
 
 
 class ExternalMetric(StrictModel):
-    """A `value` by the clock, or a queue that fills at a `rate`, for the metrics and triggers of this name."""
+    """A `value` by the clock, or a queue that fills at a `rate`."""
 
     name: Text = Field(min_length=1)
     value: Annotated[Curve, Parsed(_parse_value, _SCHEMA)] | None = None

@@ -56,9 +56,9 @@ _OF_ALL_JOBS = _columns(seconds="makespan", share="goodput", number="fairness")
 
 _EXTENDED = {
     "pods": re.compile(r"[^/]+/[^/]+_request"),
-    "metrics": re.compile(r"[^/]+/[^/]+_(allocatable|requested|used)"),
+    "metrics": re.compile(r"[^/]+/[^/]+_(allocatable|requested|used)|.+_(backlog|delay_seconds)"),
 }
-"""The columns that a table has for each extended resource."""
+"""The columns that a table has for each extended resource, and for each queue."""
 
 
 def follows_pods(column: str) -> bool:
@@ -81,7 +81,9 @@ class Metric:
             return _OF_ALL_JOBS.get(self.name, "number")
         if self.table in OVER_TIME and self.statistic == "sum":
             return "number"
-        return TABLES[self.table].get(self.column, "number")
+        return TABLES[self.table].get(
+            self.column, "seconds" if self.column.endswith("_seconds") else "number"
+        )
 
     def parse_value(self, value: object) -> float:
         """Read a bound such as `30s` or `2Gi`, into the unit of the column."""

@@ -25,6 +25,8 @@ class MessageQueue:
         self._clock, self._entry = cluster.clock, entry
         self._rate = (entry.rate or Curve.flat(0.0)).in_steps()
         self._open_ended = cluster.scenario.spec.duration is None
+        self.is_finite = not (self._rate.repeat or self._rate.values[-1])
+        """Whether messages stop coming, so that a run without `duration` can wait for the last."""
         self._pods = 0
         self._times, self._values, self._slopes = [0.0], [entry.backlog], [0.0]
         self._next_break = inf
@@ -74,7 +76,7 @@ class MessageQueue:
     def _hold_until_empty(self) -> None:
         if self._emptied is not None:
             self._emptied.cancel()
-        if self._slopes[-1] < 0 and not self._rate.repeat:
+        if self._slopes[-1] < 0 and self.is_finite:
             self._clock.expect(self._next_break)
             self._emptied = self._clock.at(self._next_break, bool, None)
 
@@ -85,7 +87,9 @@ class MessageQueue:
         whole, until = floor(backlog + _NOISE), self._next_break
         if slope:
             until = min(until, max(now + (whole + (slope > 0) - _NOISE - backlog) / slope, now + _NOISE))
-        busy = min(self._rate.value(now) / self._entry.per_pod, self._pods) if self._entry.per_pod else 0.0
+        busy = (
+            min(self._rate.value(now) / self._entry.per_pod, self._pods or 1) if self._entry.per_pod else 0.0
+        )
         return Trend(max(whole, ceil(busy - _NOISE) if busy >= _SELDOM_BUSY else 0), 0.0, until)
 
     def backlog(self) -> Series:

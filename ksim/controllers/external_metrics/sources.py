@@ -58,6 +58,9 @@ class ExternalMetrics:
             value, slope, min([until, *(each.from_ for each in entry.unavailable if each.from_ > now)])
         )
 
+    def is_finite(self, name: str) -> bool:
+        return name in self._queues and self._queues[name].is_finite
+
     def series(self) -> dict[str, Series]:
         """Return the columns that the queues add to the table `metrics`."""
         return {

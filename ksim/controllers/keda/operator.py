@@ -18,6 +18,7 @@ def start_keda(cluster: Cluster, metrics: ExternalMetrics, always_tick: bool) ->
     handler = ScaleHandler(cluster, metrics, always_tick)
     Controller(cluster, ScaledObject, partial(ScaledObjectManager, handler=handler))
     Controller(cluster, ScaledJob, partial(ScaledJobManager, handler=handler))
-    for kind in (*SCALABLE.values(), HorizontalPodAutoscaler):
+    for kind in SCALABLE.values():
         cluster.store.watch(kind, handler.on_object)
+    cluster.store.watch(HorizontalPodAutoscaler, handler.on_object)
     cluster.store.watch(Job, handler.on_job)

@@ -60,6 +60,8 @@ class ScaleLoop(Manager[S]):
         self.ticker = Ticker(self.clock, 1, partial(handler.enqueue, self), Phase.FIRST)
         self.failures: Counter[int] = Counter()
         """For each trigger, how many reads in a row have failed."""
+        self.hold = Hold.BACKGROUND
+        """Foreground while it works off a finite queue."""
         self._polled: S | None = None
         """The object as it was when its loop began."""
 
@@ -101,6 +103,7 @@ class ScaleLoop(Manager[S]):
 
     def poll(self) -> None:
         if self._polled is not None:
+            self.hold = Hold.BACKGROUND
             self.check_scalers()
             if self.handler.always_tick:
                 self.wake(Hold.BACKGROUND)
@@ -132,10 +135,12 @@ class ScaleLoop(Manager[S]):
                 self.cluster.record(self.record, "KEDAScalerFailed", f"{name}: {error}")
             raise
         self.failures[index] = 0
+        if trend.value and metrics.is_finite(name):
+            self.hold = Hold.FOREGROUND
         return trend
 
     def _cron(self, trigger: Trigger) -> Trend:
-        given, epoch = trigger.settings, self.cluster.epoch
+        given, epoch = trigger.metadata, self.cluster.epoch
         if self.cluster.scenario.spec.start_time is None:
             what = (
                 f"For `cron` triggers, time 0 is {datetime.fromtimestamp(epoch, UTC):%A %Y-%m-%d %H:%M} UTC"

@@ -36,7 +36,7 @@ class ScaledJobManager(ScaleLoop[ScaledJob]):
         self.watch(record.kind, record.name)
 
     def on_watched(self) -> None:
-        self.wake(Hold.BACKGROUND)
+        self.wake(self.hold)
 
     def sync(self) -> None:
         spec = self.record.obj.spec
@@ -84,7 +84,7 @@ class ScaledJobManager(ScaleLoop[ScaledJob]):
             except MetricError as error:
                 self.poll_at(error.until)
             else:
-                self.poll_at(self.clock.now if slope else until)
+                self.poll_at(self.clock.now if slope else until, self.hold)
                 if (value := round(value, 3)) > trigger.activation:
                     demands.append(_Demand(value, min(value / (trigger.target or 1), most)))
         return demands, unknown

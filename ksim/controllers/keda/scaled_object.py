@@ -75,9 +75,10 @@ class ScaledObjectManager(ScaleLoop[ScaledObject]):
         if named.kind not in SCALABLE or all(
             (obj.kind, obj.namespace, obj.name) != wanted for obj in objects
         ):
+            place = self.cluster.scenario.locate(self.record.obj, "spec.scaleTargetRef")
             self.cluster.warn(
                 "A ScaledObject does nothing, since its target is not among the workloads",
-                f"{'/'.join(wanted)} ({self.cluster.scenario.locate(self.record.obj, 'spec.scaleTargetRef')})",
+                f"{'/'.join(wanted)} ({place})",
                 f"Add it, or correct the name. It can scale {', '.join(SCALABLE)}.",
             )
 
@@ -172,7 +173,7 @@ class ScaledObjectManager(ScaleLoop[ScaledObject]):
                 excess = round(value - trigger.activation, 9)
                 active |= excess > 0 or self.failures[index] > 0
                 crosses = slope < 0 if excess > 0 else slope > 0
-                self.poll_at(min(until, self.clock.now - excess / slope) if crosses else until)
+                self.poll_at(min(until, self.clock.now - excess / slope) if crosses else until, self.hold)
         return active, failed, unknown
 
     def _scale_to_zero_or_idle(self, target: Record[Any]) -> None:

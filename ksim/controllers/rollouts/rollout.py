@@ -80,10 +80,13 @@ class RolloutManager(RevisionsManager[Rollout]):
         self.want(self._replicas)
         self._follow_workload_ref()
         self._find_revisions()
-        if self._stable is None or self._stable.record.deleted:
-            self._resume(self.record.obj.status)
+        resuming = self._stable not in self._revisions
+        if resuming:
+            self._find_stable(self.record.obj.status)
         new = self._new or self._create_revision()
         self._stable = self._stable or new
+        if resuming:
+            self._resume(self.record.obj.status)
         self._take_promotions()
         before = self._state()
         restarting = self._restart_pods()
@@ -121,17 +124,20 @@ class RolloutManager(RevisionsManager[Rollout]):
 
     # Status
 
-    def _resume(self, status: RolloutStatus) -> None:
-        """Go on from where a dump shows it. With no status, the largest ReplicaSet is the stable one."""
+    def _find_stable(self, status: RolloutStatus) -> None:
+        """With no status, it is the largest."""
         by_hash = {self._hash_of(revision): revision for revision in self._revisions}
         running = (revision for revision in self._revisions if revision.replicas)
         largest = max(running, key=lambda revision: revision.replicas, default=None)
         self._stable = by_hash.get(status.blue_green.active_selector or status.stable_rs or "-", largest)
+
+    def _resume(self, status: RolloutStatus) -> None:
+        """Go on from where a dump shows it."""
         for revision in self._revisions:
             with suppress(ValueError):
                 given = revision.record.obj.metadata.annotations.get("scale-down-deadline", "")
                 self._deadlines[revision] = datetime.fromisoformat(given).timestamp() - self.cluster.epoch
-        if self._new is by_hash.get(status.current_pod_hash or "-", False):
+        if status.current_pod_hash and not self.record.obj.metadata.template_edited:
             promoted = status.controller_pause and not status.pause_conditions
             self._step = status.current_step_index + (
                 promoted or status.blue_green.scale_up_preview_check_point
@@ -231,13 +237,21 @@ class RolloutManager(RevisionsManager[Rollout]):
             self._pause_began = self.clock.now
             self.cluster.record(self.record, "RolloutPaused", "Rollout is paused")
         if seconds is None:
-            change = "events: [{at: 10m, do: promote, target: Rollout/NAME}]"
-            self._assume("Nobody promotes a Rollout, so a pause without an end lasts", change)
+            if not self._will_be_promoted():
+                change = "events: [{at: 10m, do: promote, target: Rollout/NAME}]"
+                self._assume("Nobody promotes a Rollout, so a pause without an end lasts", change)
         elif (end := rounded(self._pause_began + seconds)) > self.clock.now:
             self._wake_at(end)
         else:
             self._pause_began = None
         return self._pause_began is None
+
+    def _will_be_promoted(self) -> bool:
+        return any(
+            event.target.matches(self.record.top.label, self.record.namespace)
+            for event in self.cluster.scenario.spec.events
+            if event.do == "promote" and event.target and (event.at is None or event.at > self.clock.now)
+        )
 
     def _assume(self, what: str, change: str) -> None:
         self.cluster.assume(what, "ksim's rule", change, self.record.top.label)

@@ -9,7 +9,7 @@ from ksim.api.kubernetes.batch import COMPLETION_INDEX
 from ksim.api.kubernetes.pod import Pod
 from ksim.api.kubernetes.reasons import OUT_OF, REASONS
 from ksim.api.kubernetes.scheduling import SYSTEM_PRIORITIES, PriorityClass
-from ksim.api.kubernetes.workloads import POD_INDEX, POD_NAME, POD_TEMPLATE_HASH, REVISION
+from ksim.api.kubernetes.workloads import POD_INDEX, POD_NAME, REVISION, TEMPLATE_HASHES
 from ksim.api.notes import Notes
 from ksim.api.scenario.arrivals import APP_LABEL, CLASS_LABEL
 from ksim.api.scenario.data import TraceJobs
@@ -25,7 +25,7 @@ from ksim.inputs.read import trees
 from ksim.inputs.read.documents import Document
 
 _SET_BY_CONTROLLERS = (
-    *(POD_TEMPLATE_HASH, REVISION, POD_INDEX, COMPLETION_INDEX),
+    *(*TEMPLATE_HASHES, "scaledjob.keda.sh/name", REVISION, POD_INDEX, COMPLETION_INDEX),
     *("controller-uid", "batch.kubernetes.io/controller-uid", "volcano.sh/task-spec"),
 )
 _NAMED_AFTER_OWNER = (POD_NAME, "job-name", "batch.kubernetes.io/job-name", "volcano.sh/job-name")
