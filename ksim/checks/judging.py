@@ -10,6 +10,7 @@ from ksim.checks.watch import Watch, is_daemon, is_up, wanted
 from ksim.cluster.eviction import refusal_of
 from ksim.cluster.records import Pod, TopOwner
 
+_LONG_PENDING = 300.0
 _BY_DESIGN = (Reason.DEAD_NODE, Reason.VOLUME, Reason.SPREAD)
 """Why a replica waits for its own node or zone to return, while the others serve."""
 
@@ -54,7 +55,11 @@ class Judge:
             if top not in watch.unrecovered and not pod.removed and pod.restarts > 1:
                 all_do = all(other.restarts for other in watch.pods_of(top))
                 yield self.hit(top, "down" if all_do else "degraded", _crashing(pod, None), watch.now)
-        unplaced = (pod for pod in watch.cluster.pending if pod.unschedulable and not pod.created)
+        unplaced = (
+            pod
+            for pod in watch.cluster.pending
+            if pod.unschedulable and watch.now - pod.created >= _LONG_PENDING
+        )
         for top in dict.fromkeys(pod.top for pod in unplaced):
             if top not in watch.unrecovered and top.desired is None and watch.pods_of(top):
                 cause = self._why_waiting(top)

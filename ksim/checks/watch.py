@@ -163,19 +163,20 @@ class Watch:
         )
 
     def _may_yet_recover(self, top: TopOwner) -> bool:
-        idle = self.now - self.unrecovered[top]
-        if idle < _PATIENCE:
+        if self.now - self.unrecovered[top] < _PATIENCE:
             return True
         for pod in self.pods_of(top):
             if not is_up(pod.node):
                 # Dead nodes are emptied one by one, so its turn may be still to come.
                 if pod.node and pod.active and self.now - max(self.unrecovered.values()) < _PATIENCE:
                     return True
-            elif pod.terminating is not None or (
-                idle < _LONGEST_START and pod.first_ready is None and not pod.restarts and not pod.unattached
-            ):
+            elif pod.terminating is not None or self._is_starting(pod):
                 return True
         return False
+
+    def _is_starting(self, pod: Pod) -> bool:
+        untroubled = pod.first_ready is None and not pod.restarts and not pod.unattached
+        return untroubled and self.now - (pod.scheduled or 0) < _LONGEST_START
 
     def waits(self) -> dict[TopOwner, str]:
         """Return what the controllers and kubelets say that each workload waits for."""
