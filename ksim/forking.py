@@ -27,13 +27,6 @@ T = TypeVar("T")
 _ALIAS = type(SupportsAbs[int])
 
 
-def fork(state: T) -> T:
-    """Return a copy that shares with `state` only what never changes."""
-    shared: list[object] = []
-    copied: T = loads(dumps(state, shared), shared)
-    return copied
-
-
 def dumps(state: object, shared: list[object] | None = None) -> bytes:
     """With `shared`, what never changes is added to that list in place of being written."""
     file = io.BytesIO()

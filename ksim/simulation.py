@@ -99,10 +99,18 @@ class Simulation:
 
     def fork(self) -> Self:
         """Return an independent copy at this instant. What is done to one never reaches the other."""
-        copy = object.__new__(type(self))
+        return next(self._forks())
+
+    def _forks(self) -> Iterator[Self]:
+        """Yield copies of the instant at which the first is asked for. The state is written only once."""
+        shared: list[object] = []
         with _rare_collections():
-            vars(copy).update(forking.fork(self._state()))
-        return copy
+            data = forking.dumps(self._state(), shared)
+        while True:
+            copy = object.__new__(type(self))
+            with _rare_collections():
+                vars(copy).update(forking.loads(data, shared))
+            yield copy
 
     def __getstate__(self) -> bytes:
         with _rare_collections():

@@ -15,7 +15,7 @@ from ksim.api.scenario.loaded import Scenario
 from ksim.checks import accepting, fixes, folder
 from ksim.checks.findings import TOGETHER, Finding, Owner, merged, new_or_worse, severity
 from ksim.checks.judging import Hit
-from ksim.checks.setting import Setting
+from ksim.checks.setting import Setting, assumption
 from ksim.checks.trials import Played, play_load, play_share
 from ksim.checks.verdict import Check, Fixes
 from ksim.inputs import derive
@@ -74,6 +74,11 @@ def check(
         findings, proved = [finding for finding in shown if not finding.accepted], None
         if out is not None:
             findings, proved = _with_fixes(scenario, findings, played.hits, dealer)
+        if copied := [
+            hit.finding.name for hit in played.hits if any(edit.requests for edit in hit.remedy.edits)
+        ]:
+            what = "A program that is offered a second replica may run twice at once"
+            played.assumed.append(assumption(what, "accept its finding", list(dict.fromkeys(copied))))
         unused = [str(entry.owner) for entry in listed if not any(map(entry.covers, found))]
         answer = Check(
             findings=findings,
@@ -164,10 +169,10 @@ def _factor(load: str | float | None) -> float | None:
 
 def _distinct(assumed: Iterable[Assumption]) -> list[Assumption]:
     by_what: dict[str, Assumption] = {}
-    for assumption in assumed:
-        earlier = by_what.get(assumption["what"], assumption)
-        subjects = list(dict.fromkeys((*earlier["subjects"], *assumption["subjects"])))
-        by_what[assumption["what"]] = earlier | {"subjects": subjects}
+    for later in assumed:
+        earlier = by_what.get(later["what"], later)
+        subjects = list(dict.fromkeys((*earlier["subjects"], *later["subjects"])))
+        by_what[later["what"]] = earlier | {"subjects": subjects}
     return list(by_what.values())
 
 

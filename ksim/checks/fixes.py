@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -34,6 +34,8 @@ class Plan:
     """Each workload's, by their text."""
     nodes: dict[str, Shortage] = field(default_factory=dict)
     """By kind of node. Here each is a whole number."""
+    first_lacking: dict[str, float] = field(default_factory=dict, compare=False)
+    """The shortage that each kind was first added for."""
 
     def objects(self, scenario: Scenario) -> list[Tree]:
         """Return what `fixes.yaml` holds."""
@@ -110,12 +112,15 @@ def _extended(plan: Plan, hits: Sequence[Hit], given_up: set[object]) -> Plan:
     for finding, remedy in hits:
         for edit in remedy.edits if finding.workload not in given_up else ():
             edits.setdefault(finding.workload, {}).setdefault(edit.text, edit)
-    nodes = dict(plan.nodes)
+    nodes, first_lacking = dict(plan.nodes), dict(plan.first_lacking)
     for kind, shortage in _shortages(hits).items():
         if kind not in given_up:
             earlier = nodes.get(kind, shortage._replace(nodes=0))
-            nodes[kind] = earlier._replace(nodes=earlier.nodes + shortage.nodes)
-    return Plan(edits, nodes)
+            # Other pods take part of a new node too, so go by how far the earlier ones went.
+            relieved = first_lacking.setdefault(kind, shortage.nodes) - shortage.nodes
+            more = shortage.nodes * (min(earlier.nodes / relieved, 2) if relieved > 0 else 1)
+            nodes[kind] = earlier._replace(nodes=earlier.nodes + math.ceil(round(more, 6)))
+    return Plan(edits, nodes, first_lacking)
 
 
 def _pruned(plan: Plan, helped: Sequence[Hit], harmed: set[Owner]) -> Plan:
@@ -125,6 +130,7 @@ def _pruned(plan: Plan, helped: Sequence[Hit], harmed: set[Owner]) -> Plan:
     return Plan(
         {workload: edits for workload, edits in plan.edits.items() if workload in useful},
         {kind: shortage for kind, shortage in plan.nodes.items() if kind in kinds},
+        plan.first_lacking,
     )
 
 
@@ -134,7 +140,7 @@ def _kind_of(shortage: Shortage) -> str:
 
 def _shortages(hits: Iterable[Hit]) -> dict[str, Shortage]:
     """Return, for each kind of node, as many as the worst single play lacked."""
-    lacking: dict[tuple[str, object], float] = Counter()  # type: ignore[assignment]
+    lacking: dict[object, float] = defaultdict(float)
     worst: dict[str, Shortage] = {}
     for finding, remedy in hits:
         if shortage := remedy.shortage:
@@ -143,7 +149,7 @@ def _shortages(hits: Iterable[Hit]) -> dict[str, Shortage]:
             # New nodes go to all zones, so some fail with theirs.
             lacking[play] += shortage.nodes * (zones / max(zones - 1, 1) if finding.trial == "zone" else 1)
             if kind not in worst or lacking[play] > worst[kind].nodes:
-                worst[kind] = shortage._replace(nodes=math.ceil(round(lacking[play], 6)))
+                worst[kind] = shortage._replace(nodes=lacking[play])
     return worst
 
 

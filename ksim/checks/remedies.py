@@ -212,7 +212,7 @@ def _node_like(node: Node) -> Tree:
         "apiVersion": "v1",
         "kind": "Node",
         "metadata": {"labels": {key: value for key, value in node.labels.items() if key != HOSTNAME}},
-        "spec": {"taints": taints},
+        "spec": {"taints": taints} if taints else {},
         "status": {"allocatable": amounts},
     }
 

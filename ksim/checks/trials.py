@@ -1,5 +1,6 @@
 """Lets a cluster settle, and plays each trial on a fork of it. This is what a worker runs."""
 
+import gc
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from ksim.checks.remedies import Remedy
 from ksim.checks.setting import LOAD_AT, LOAD_JUDGED_FROM, Setting, assumption, held, scaled_workloads
 from ksim.checks.watch import Watch, is_daemon, is_service, is_up, wanted
 from ksim.cluster.records import Node, Pod, Record, TopOwner
+from ksim.inputs.loader import collector_paused
 from ksim.results import trouble
 from ksim.results.summary import Assumption
 from ksim.scheduler.trial import Trial
@@ -30,7 +32,7 @@ _ALL_NODES_PLAYED = 50
 _DRAIN_STEPS = 25
 _DRAIN_TIMEOUT = "30m"
 _ALL_RESTARTED_ALONE = 24
-_RESTART_GROUPS = 12
+_RESTART_GROUPS = 8
 _PEAK_RISE = 300
 _LEAST_UNSERVED = 0.01
 
@@ -49,8 +51,14 @@ class Played:
 def play_share(setting: Setting, share: int, shares: int, peak: bool, simulation: Simulation) -> Played:
     trials = Trials(simulation, setting)
     trials.settle()
-    for play in list(trials.all(peak=peak))[share::shares]:
-        play()
+    # Each fork ends as garbage. Left to itself, the collector would spend a third of the time on all else.
+    gc.freeze()
+    try:
+        with collector_paused():
+            for play in list(trials.all(peak=peak))[share::shares]:
+                play()
+    finally:
+        gc.unfreeze()
     return trials.played
 
 
@@ -68,6 +76,7 @@ class Trials:
     def __init__(self, simulation: Simulation, setting: Setting) -> None:
         self._simulation, self._cluster, self._setting = simulation, simulation._cluster, setting
         self.played = Played()
+        self._forks = simulation._forks()
         self._pods: dict[int, list[Pod]] = {}
         """Those of each service once it has settled, by the id of their top owner."""
         self._troubled: dict[Owner, Finding] = {}
@@ -137,7 +146,8 @@ class Trials:
     # Playing
 
     def _play(self, events: list[Tree], followed: Iterable[TopOwner] = (), rollouts: bool = False) -> Watch:
-        watch = Watch(self._simulation.fork())
+        gc.collect()
+        watch = Watch(next(self._forks))
         watch.schedule(events)
         watch.simulation.run(until=max(event.get("at", 0) for event in events))
         watch.follow(watch.cluster.store.tops[top.id] for top in followed)

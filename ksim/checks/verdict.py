@@ -94,11 +94,11 @@ class Check:
         heads = ("Effect", "Workload", "Trials", "Lasts", "Cause")
         accepted = [
             (row[1], row[2], str(group[0].accepted))
-            for group in _by_cause(self.accepted)
-            for row in [self._row(group)]
+            for group in by_cause(self.accepted)
+            for row in [self.row(group)]
         ]
         sheets = [
-            Sheet("Findings", heads, [self._row(group) for group in _by_cause(self.findings)], range(5)),
+            Sheet("Findings", heads, [self.row(group) for group in by_cause(self.findings)], range(5)),
             Sheet("Fixes", ("Workloads", "Fix"), self._fix_rows(), range(2)),
             Sheet("Accepted", ("Workload", "Trials", "Reason"), accepted, range(3)),
         ]
@@ -115,7 +115,7 @@ class Check:
             f"and {counted(fixes.nodes, 'node')}{price}."
         )
 
-    def _row(self, group: Sequence[Finding]) -> tuple[str, ...]:
+    def row(self, group: Sequence[Finding]) -> tuple[str, ...]:
         worst, total = group[0], len(self.seeds)
         trials = [
             finding.trial
@@ -167,7 +167,7 @@ def fix_of(finding: Finding) -> str:
     return f"{'proved' if finding.proved else 'to try'}: {finding.fix}"
 
 
-def _by_cause(findings: Sequence[Finding]) -> list[list[Finding]]:
+def by_cause(findings: Sequence[Finding]) -> list[list[Finding]]:
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
         groups.setdefault((finding.workload, finding.key[-1]), []).append(finding)
