@@ -13,7 +13,7 @@ from ksim.cluster.records import TopOwner, Work
 from ksim.results.columns import BATCH, FEW, NEVER, Codes, Narrow, Rows, Schema, decode, seconds_between
 from ksim.results.unschedulable import unschedulable_work
 
-_SHORTEST_RUN = 10.0
+SHORTEST_RUN = 10.0
 """The bound of bounded slowdown, as the literature on batch scheduling has it."""
 _COUNTS = ("attempts", "preemptions", "needless_preemptions", "migrations")
 _LOSSES = ("lost_cpu_seconds", "lost_gpu_seconds")
@@ -115,7 +115,7 @@ class JobLog:
             "run_seconds": pl.col("ran").round(6),
             "completion_seconds": took,
             "slowdown": pl.when(work > 0).then(took / work),
-            "bounded_slowdown": (took / work.clip(_SHORTEST_RUN)).clip(1),
+            "bounded_slowdown": (took / work.clip(SHORTEST_RUN)).clip(1),
             "work_cpu_seconds": work * traits["pods"] * (pl.col("millicores") / 1000).round(3),
             "work_gpu_seconds": work * traits["pods"] * pl.col("gpus"),
         }

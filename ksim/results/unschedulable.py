@@ -27,7 +27,9 @@ def unschedulable_work(cluster: Cluster, cloud: Cloud, unfinished: Iterable[Work
     unstarted = [work for work in unfinished if not work.attempts]
     if not unstarted:
         return set()
-    hopeless = list(_too_large(cluster, cloud))
+    hopeless = [subject for ask in cluster.on.over_quota for subject in ask()]
+    if cloud.owner is None:  # Karpenter may yet buy a node of any size.
+        hopeless += _too_large(cluster, cloud)
     works = {subject.work for subject in hopeless if isinstance(subject, Pod)}
     owners = (subject.owner if isinstance(subject, Pod) else subject for subject in hopeless)
     jobs: set[tuple[TopOwner, str]] = {

@@ -216,6 +216,7 @@ def test_the_wait_for_kueue_is_time_queued_and_its_quota_can_be_too_small():
     second = result.pods.filter(job="b")
     assert second["pending_seconds"].item() == 0
     assert row(result, "b")["queued_seconds"] == second["scheduled"].item() >= 60
+    assert row(result, "c")["outcome"] == "unschedulable"
 
 
 def test_makespan_goodput_and_fairness(tmp_path):

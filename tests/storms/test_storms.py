@@ -46,7 +46,7 @@ def _raise_the_price(_, node):
     node.hourly_cost = (node.hourly_cost or 0) + 0.01
 
 
-def _use_up_a_uid(recorder):
+def _use_up_a_uid(recorder, *_):
     next(recorder._cluster._uids)
 
 

@@ -8,7 +8,7 @@ from ksim.api.kubernetes import kueue as api
 from ksim.api.kubernetes.batch import QUEUE_NAME
 from ksim.api.kubernetes.scheduling import Namespace
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.records import Stuck, TopOwner
+from ksim.cluster.records import Stuck, Subject, TopOwner
 from ksim.controllers.kueue.cache import HELD, Cache
 from ksim.controllers.kueue.flavor_assigner import Assignment, demand_of, obstacles, usage_of
 from ksim.controllers.kueue.resource_node import Queue, ResourceNode
@@ -54,6 +54,7 @@ class Manager:
         for kind in _SETTINGS:
             cluster.store.watch(kind, self._on_settings)
         cluster.on.stuck.append(self._stuck)
+        cluster.on.over_quota.append(self._over_quota)
 
     def named_by(self, labels: Mapping[str, str], namespace: str) -> str:
         """Return the LocalQueue that an object goes to, or the empty string."""
@@ -244,6 +245,13 @@ class Manager:
             reasons.append(f"{head} is ahead of it")
         why = "; ".join(reasons) or "the quota was freed just now, or is kept for another queue's head"
         return f"it waits for quota in {queue}: {why}"
+
+    def _over_quota(self) -> Iterator[Subject]:
+        for workload, queue in self._waiting.items():
+            if not isinstance(queue, str):
+                most = {key: queue.potential_available(key) for key in queue.quotas}
+                if not workload.shape[0].is_within(most):
+                    yield from (workload.subject, *workload.pods)
 
     def _stuck(self) -> Iterator[Stuck]:
         groups: dict[TopOwner, list[Workload]] = {}
