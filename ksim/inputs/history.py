@@ -29,7 +29,7 @@ _TOO_MUCH = (422, 503, 504)
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     """A redirect would take the token along, to wherever it leads."""
 
-    def redirect_request(self, *_: object) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: object) -> None:
         return None
 
 

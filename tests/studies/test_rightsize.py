@@ -144,6 +144,24 @@ def test_the_node_autoscaler_is_played(measured):
     assert (found["before"]["nodes"], found["after"]["nodes"]) == (6, 1)
 
 
+def test_karpenter_is_played(measured):
+    node_class = {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "it"}
+    spec = {"template": {"spec": {"requirements": [], "nodeClassRef": node_class}}}
+    node_pool = {
+        "apiVersion": "karpenter.sh/v1",
+        "kind": "NodePool",
+        "metadata": {"name": "it"},
+        "spec": spec,
+    }
+    kind = {"name": "m", "capacity": {"cpu": 4, "memory": "16Gi"}, "hourlyCost": {"on-demand": 1}}
+    cloud = scenario(cloud={"instanceTypes": [kind]})
+
+    found = advise(measured(web(replicas=6, cpu=3), node_pool, cloud, pools=[], web=(0.1, 100)))
+
+    assert (found["before"]["nodes"], found["after"]["nodes"]) == (6, 1)
+    assert found["changes"][0]["monthly_saving"] == 5 * 730
+
+
 def test_an_hpa_does_not_eat_the_saving_as_it_does_the_vpas(measured, tmp_path):
     loaded = measured(web(), hpa(), web=(0.5, 1000))
 

@@ -70,7 +70,7 @@ class PodIndex:
             spec = getattr(holder, "spec", None)
             tasks = (task.template for task in getattr(spec, "tasks", ()))
             for template in (item,) if isinstance(item, Pod) else (getattr(spec, "template", None), *tasks):
-                if template is not None:
+                if template is not None and isinstance(template.spec, PodSpec):  # Karpenter's is of a node.
                     found = PodOwner(item.namespace, owners.top(item), template.spec)
                     self._by_name.setdefault((item.kind, item.name), []).append(found)
                     if isinstance(item, Pod) and (maker := item.metadata.controller):

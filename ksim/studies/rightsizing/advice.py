@@ -196,6 +196,9 @@ class Advice:
             yield f"Chosen on the first {chosen}. The figures are for the {later} after."
         else:
             yield f"Chosen and played on the same {chosen}. With three days, the last is kept as a test."
+        if alone := findings["top_alone"]:
+            fewer = plural(round(before["nodes"] - alone["nodes"], 1), "node")
+            yield f"Each change has a share of that saving. Alone, the top {findings['top']} save {fewer}."
         if costs[0] is None:
             yield "Give the pools an `hourlyCost` to see money."
 
