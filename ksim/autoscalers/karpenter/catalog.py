@@ -29,6 +29,11 @@ def bits_of(mask: Mask) -> int:
     return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
 
+def mask_of(bits: int, length: int) -> Mask:
+    packed = np.frombuffer(bits.to_bytes(length // 8 + 1, "little"), np.uint8)
+    return np.unpackbits(packed, count=length, bitorder="little").view(bool)
+
+
 def lowest(bits: int) -> int:
     return (bits & -bits).bit_length() - 1
 
@@ -183,8 +188,7 @@ class InstanceTypes:
         return self.prices[lowest(options)] if options else inf
 
     def _mask(self, options: int) -> Mask:
-        packed = np.frombuffer(options.to_bytes(len(self.offerings) // 8 + 1, "little"), np.uint8)
-        return np.unpackbits(packed, count=len(self.offerings), bitorder="little").view(bool)
+        return mask_of(options, len(self.offerings))
 
 
 def _launch_order(ranked: tuple[float, Offering]) -> tuple[float, bool, str]:

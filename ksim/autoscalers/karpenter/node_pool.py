@@ -10,6 +10,7 @@ from ksim.api.values.quantity import PODS
 from ksim.autoscalers.karpenter.catalog import InstanceTypes
 from ksim.autoscalers.karpenter.pod_data import required_alternatives
 from ksim.autoscalers.karpenter.requirements import Requirements, add, conflict
+from ksim.cluster.rules import NodeRules
 from ksim.cluster.size import Amounts
 from ksim.cluster.template import Template
 
@@ -40,16 +41,27 @@ class NodePool:
         self.own_requirements = Requirements.of_expressions(template.spec.requirements)
         self.requirements = add(self.own_requirements, Requirements.of_labels(self.labels | _PLACEHOLDER))
         self.options = available & types.compatible(self.requirements)
-        own = [daemon for daemon in daemons if self._may_run(daemon)]
+        own = [daemon for daemon in daemons if self._alternatives(daemon.rules.nodes)]
         self.daemon_overhead = requests_of(own)
         self.daemon_ports = tuple(port for daemon in own for port in daemon.rules.host_ports)
+        self._options_for: dict[NodeRules, int] = {}
         self._domains: dict[str, list[str]] = {}
 
-    def _may_run(self, daemon: Template) -> bool:
-        nodes, known = daemon.rules.nodes, self.types.well_known
-        return not nodes.untolerated(self.taints, "NoSchedule", "NoExecute") and any(
-            not conflict(self.requirements, wanted, known) for wanted in required_alternatives(nodes)
-        )
+    def _alternatives(self, nodes: NodeRules) -> list[Requirements]:
+        """Return those of a pod's that one of its nodes could meet."""
+        tolerated = not nodes.untolerated(self.taints, "NoSchedule", "NoExecute")
+        alternatives = required_alternatives(nodes) if tolerated else ()
+        return [one for one in alternatives if not conflict(self.requirements, one, self.types.well_known)]
+
+    def options_for(self, nodes: NodeRules) -> int:
+        """Return the offerings that a pod with these rules might get, however far it is relaxed."""
+        options = self._options_for.get(nodes)
+        if options is None:
+            options = 0
+            for wanted in self._alternatives(nodes):
+                options |= self.options & self.types.compatible(add(self.requirements, wanted))
+            self._options_for[nodes] = options
+        return options
 
     def domains(self, key: str) -> list[str]:
         """Return the values of a topology key that it could supply."""

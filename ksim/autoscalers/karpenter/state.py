@@ -110,6 +110,11 @@ class NodePods:
         return {pod: budgets for pod, budgets in covered if budgets and pods.is_drainable(pod)}
 
     @cached_property
+    def budgets(self) -> set[Budget | None]:
+        """None stands for a pod that has several."""
+        return {found[0] if len(found) == 1 else None for found in self.budgeted.values()}
+
+    @cached_property
     def _barred(self) -> dict[Pod, list[Budget]]:
         return {
             pod: budgets

@@ -11,13 +11,16 @@ from ksim.autoscalers.karpenter.pods import is_waived, protected_until
 from ksim.autoscalers.karpenter.state import OFFERING_KEYS, ClusterState, NodeClaim
 from ksim.cluster.apiserver.budgets import Budget
 
+_PRICED_BY = frozenset(OFFERING_KEYS)
+
 
 class Candidates:
     """It changes nothing, and notes the first moment at which time alone would change an answer."""
 
     def __init__(self, state: ClusterState) -> None:
         self._state, self._now, self.pools = state, state.clock.now, state.pools()
-        self._exhausted: dict[Budget, bool] = {}
+        self._lenient: set[Budget] = set()
+        """The pod budgets that were found to allow a disruption."""
         self.changes_at = inf
         self.budgets_change_at = inf
 
@@ -42,13 +45,14 @@ class Candidates:
         for pod in held.annotated:
             if self._is_before(protected_until(pod)):
                 return f"the pod {pod} has the annotation {api.DO_NOT_DISRUPT}"
+        if held.budgets <= self._lenient:
+            return None
         for pod, budgets in held.budgeted.items():
             if len(budgets) > 1:
                 return f"the pod {pod} has several budgets, which eviction does not support"
-            exhausted = self._exhausted.get(budget := budgets[0])
-            if exhausted is None:
-                exhausted = self._exhausted[budget] = not budget.allowed
-            if exhausted and not is_waived(budget, pod):
+            if (budget := budgets[0]) in self._lenient or budget.allowed:
+                self._lenient.add(budget)
+            elif not is_waived(budget, pod):
                 return f"{budget} prevents the eviction of {pod}"
         return None
 
@@ -63,7 +67,9 @@ class Candidates:
             return f"its NodePool {pool.name} has `consolidationPolicy: WhenEmpty`"
         if not pool.types.having(api.INSTANCE_TYPE, claim.labels.get(api.INSTANCE_TYPE)):
             return "its instance type is not known"
-        return next((f"it has no label {key}" for key in OFFERING_KEYS if key not in claim.labels), None)
+        return (
+            None if claim.labels.keys() >= _PRICED_BY else "it lacks the label of its zone or capacity type"
+        )
 
     def delay_veto(self, claim: NodeClaim) -> str | None:
         due = self.consolidatable_at(claim)

@@ -1,10 +1,11 @@
 """Whether the pods of some nodes fit on the others, or on those and one cheaper node."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
 from ksim.api.kubernetes import karpenter as api
+from ksim.autoscalers.karpenter.node_pool import NodePool
 from ksim.autoscalers.karpenter.requirements import narrowed
 from ksim.autoscalers.karpenter.scheduling.new_claim import NewClaim
 from ksim.autoscalers.karpenter.scheduling.scheduler import Simulator
@@ -24,9 +25,9 @@ class Command(NamedTuple):
     nominated: Sequence[Node] = ()
 
 
-def price_of(state: ClusterState, claim: NodeClaim) -> float:
+def price_of(pools: Mapping[str, NodePool], claim: NodeClaim) -> float:
     """An offering that is not known is worth 0, so that nothing is cheaper."""
-    types = state.instance_types(claim.spec.node_class_ref)
+    types = pools[claim.pool].types
     offering = types.like(claim.labels, *OFFERING_KEYS)
     return types.price(offering) if offering else 0.0
 
@@ -35,8 +36,10 @@ def compute_consolidation(
     simulator: Simulator, candidates: Sequence[NodeClaim], *, early: bool
 ) -> Command | str:
     """Return a command, or say why there is none. With `early`, it stops at the first sign of that."""
-    prices = [price_of(simulator.state, claim) for claim in candidates]
+    prices = [price_of(simulator.pools, claim) for claim in candidates]
     price = sum(prices) if all(prices) else 0.0
+    if early and simulator.needs_more_than(candidates, price):
+        return _NO_CHEAPER
     results = simulator.run(candidates, price if early else None)
     if blocked := results.blocked():
         return f"not all pods would schedule: {blocked[0]}: {blocked[1]}"
@@ -65,13 +68,13 @@ def _keep_cheaper(
     if len(candidates) > 1:
         # To buy a type that one of them has would be no better than to keep that one.
         same = (claim for claim in candidates if new.options & types.like(claim.labels, api.INSTANCE_TYPE))
-        if why := _keep_below(new, new.options, min((price_of(state, claim) for claim in same), default=inf)):
+        if why := _keep_below(
+            new, new.options, min((price_of(state.pools(), claim) for claim in same), default=inf)
+        ):
             return why
     elif spot_to_spot:
         if (count := types.count_types(new.options)) < _MIN_TYPES_SPOT_TO_SPOT:
-            return (
-                f"spot to spot takes {_MIN_TYPES_SPOT_TO_SPOT} cheaper instance types, and there are {count}"
-            )
+            return f"spot to spot takes {_MIN_TYPES_SPOT_TO_SPOT} cheaper types, and there are {count}"
         new.options = next(
             options
             for count, options in enumerate(types.cheapest_types(new.options), 1)

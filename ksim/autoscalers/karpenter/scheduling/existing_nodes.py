@@ -11,17 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ksim.api.kubernetes.node import Taint
-from ksim.autoscalers.karpenter.catalog import bits_of
+from ksim.autoscalers.karpenter.catalog import bits_of, mask_of
 from ksim.autoscalers.karpenter.pod_data import (
     NodeFilter,
     PodData,
     TopologyRule,
+    required_alternatives,
     rule_of_term,
     untolerated,
 )
 from ksim.autoscalers.karpenter.requirements import Requirements
 from ksim.autoscalers.karpenter.state import ClusterState
-from ksim.cluster.cache.peers import Ints
+from ksim.cluster.cache.peers import Ints, Mask
 from ksim.cluster.rules import NodeRules
 from ksim.engine.transient import Transient
 
@@ -33,6 +34,8 @@ class Domains(NamedTuple):
 
     of_node: list[str | None]
     nodes_in: dict[str, int]
+    numbers: Ints
+    """For each node, the place of its value in `nodes_in`, counted from 1."""
 
 
 class Layout:
@@ -46,11 +49,9 @@ class Layout:
         self.initialized = len(ready)
         self.position = dict(zip(self.nodes, range(len(self.nodes)), strict=True))
         self.rows: Ints = np.array([node.row for node in self.nodes], np.int64)
-        self.position_of_row: list[int] = np.argsort(self.rows)[
-            len(self.nodes) - len(self._snapshot.nodes) :
-        ].tolist()
         self.active = (1 << len(self.nodes)) - 1 - sum(1 << self.position[node] for node in state.marked)
         self.registered = bits_of(self.rows >= 0)
+        self._counted: dict[NodeFilter, Mask] = {}
         self._bits: dict[Hashable, int] = {}
         self._domains: dict[str, Domains] = {}
 
@@ -83,14 +84,19 @@ class Layout:
             self._bits[node_filter] = bits
         return bits
 
+    def counted(self, node_filter: NodeFilter) -> Mask:
+        """Return whose pods count under this filter."""
+        if node_filter not in self._counted:
+            self._counted[node_filter] = mask_of(self.passing(node_filter) & self.registered, len(self.nodes))
+        return self._counted[node_filter]
+
     def domains(self, key: str) -> Domains:
         if key not in self._domains:
             of_node = [node.labels.get(key) for node in self.nodes]
-            values = np.array(of_node, object)
-            nodes_in = {
-                value: bits_of(values == value) for value in dict.fromkeys(of_node) if value is not None
-            }
-            self._domains[key] = Domains(of_node, nodes_in)
+            number = {value: index for index, value in enumerate(dict.fromkeys((None, *of_node)))}
+            numbers = np.array([*map(number.__getitem__, of_node)], np.int64)
+            nodes_in = {value: bits_of(numbers == number[value]) for value in number if value is not None}
+            self._domains[key] = Domains(of_node, nodes_in, numbers)
         return self._domains[key]
 
 
@@ -104,7 +110,10 @@ class ExistingNodes(Transient):
         self._free: dict[str, Ints] = {}
         self._fitting: dict[tuple[str, int], int] = {}
         self._room: dict[PodData, int] = {}
-        self._counts: dict[TopologyRule, dict[int, int]] = {}
+        self.leaving_counts: dict[tuple[TopologyRule, int], int] = {}
+        self._homes: dict[PodData, int] = {}
+        self._counts: dict[TopologyRule, Ints] = {}
+        self._levels: dict[TopologyRule, list[int]] = {}
         self._totals: dict[TopologyRule, dict[str, int]] = {}
 
     def free(self, resource: str) -> Ints:
@@ -129,39 +138,55 @@ class ExistingNodes(Transient):
         if bits is None:
             layout = self.layout
             bits = layout.active & layout.meeting(data.requirements) & layout.tolerated_by(data.nodes)
-            for request in data.requests:
-                if request not in self._fitting:
-                    self._fitting[request] = bits_of(self.free(request[0]) >= request[1])
-                bits &= self._fitting[request]
-            self._room[data] = bits
+            bits = self._room[data] = bits & self._with_room(data)
         return bits
 
-    def counts(self, rule: TopologyRule) -> dict[int, int]:
-        """Return how many pods each node has that count for the group, if it has any."""
+    def _with_room(self, data: PodData) -> int:
+        bits = -1
+        for request in data.requests:
+            if request not in self._fitting:
+                self._fitting[request] = bits_of(self.free(request[0]) >= request[1])
+            bits &= self._fitting[request]
+        return bits
+
+    def homes(self, data: PodData) -> int:
+        """Return the initialized nodes that might take this pod, however far it is relaxed."""
+        bits = self._homes.get(data)
+        if bits is None:
+            layout, nodes = self.layout, (data.tolerating_soft_taints or data).nodes
+            allowed = layout.passing(NodeFilter(required_alternatives(data.nodes), nodes))
+            usable = layout.active & (1 << layout.initialized) - 1
+            bits = self._homes[data] = usable & allowed & self._with_room(data)
+        return bits
+
+    def counts(self, rule: TopologyRule) -> Ints:
+        """Return how many pods each node has that count for the group."""
         counts = self._counts.get(rule)
         if counts is None:
             peers, layout = self._snapshot.peers, self.layout
-            per_row = (
-                peers.matching(rule.query) if rule.carried is None else peers.carrying(rule.carried)
-            ).per_row
-            rows, passing = per_row.nonzero()[0], layout.passing(rule.node_filter)
-            found = zip(
-                map(layout.position_of_row.__getitem__, rows.tolist()), per_row[rows].tolist(), strict=True
-            )
-            counts = self._counts[rule] = {
-                position: count for position, count in found if passing >> position & 1
-            }
+            tally = peers.matching(rule.query) if rule.carried is None else peers.carrying(rule.carried)
+            counts = self._counts[rule] = tally.per_row[layout.rows] * layout.counted(rule.node_filter)
         return counts
 
+    def levels(self, rule: TopologyRule) -> list[int]:
+        """Return the nodes with more than 0 such pods, more than 1, and so on as far as the rule cares."""
+        levels = self._levels.get(rule)
+        if levels is None:
+            levels = self._levels[rule] = [bits_of(self.counts(rule) > 0)]
+            while levels[-1] and len(levels) <= rule.max_skew:
+                levels.append(bits_of(self.counts(rule) > len(levels)))
+        return levels
+
     def totals(self, rule: TopologyRule) -> dict[str, int]:
-        """Return the same by domain. Those that a pool could supply are there even if they have none."""
+        """Return the counts by domain. Those that a pool could supply are there even if they have none."""
         totals = self._totals.get(rule)
         if totals is None:
             totals = self._totals[rule] = dict.fromkeys(self.supplied(rule), 0)
-            of_node = self.layout.domains(rule.key).of_node
-            for position, count in self.counts(rule).items():
-                if (domain := of_node[position]) is not None:
-                    totals[domain] = totals.get(domain, 0) + count
+            domains = self.layout.domains(rule.key)
+            sums = np.bincount(domains.numbers, self.counts(rule)).tolist()[1:]
+            totals |= {
+                domain: int(total) for domain, total in zip(domains.nodes_in, sums, strict=True) if total
+            }
         return totals
 
     def supplied(self, rule: TopologyRule) -> list[str]:

@@ -1,7 +1,7 @@
 """One pass: each pod takes the first that fits of the nodes, the claims of this pass, and a new claim."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 
 from ksim.api.kubernetes.karpenter import NODE_POOL
@@ -44,6 +44,7 @@ class Simulator:
     def __init__(self, state: ClusterState) -> None:
         self.state = state
         self.existing: ExistingNodes | None = None
+        self.pools: Mapping[str, NodePool] = {}
         self.pods: list[Pod] = []
         self.leaving: dict[int, list[Pod]] = {}
         self._version: object = None
@@ -51,7 +52,7 @@ class Simulator:
     def refresh(self, extra: Iterable[Pod] = ()) -> bool:
         """Catch up with the cluster. Return whether a pass could now end otherwise."""
         state = self.state
-        state.pools()
+        self.pools = state.pools()
         leaving = {node: state.pods_on(node).currently_reschedulable() for node in state.marked}
         pods = [pod for pod in dict.fromkeys((*state.provisionable(), *extra)) if not why_ignored(state, pod)]
         pods += [pod for group in leaving.values() for pod in group]
@@ -62,6 +63,23 @@ class Simulator:
         self.existing, self.pods, self._version = ExistingNodes(state, self.existing), pods, version
         self.leaving = {self.existing.layout.position[node]: group for node, group in leaving.items()}
         return True
+
+    def needs_more_than(self, candidates: Sequence[NodeClaim], price: float) -> bool:
+        """Whether the pods that fit on no other node need one of this price. It spares most passes."""
+        existing, state = self.existing, self.state
+        assert existing is not None
+        others = ~sum(1 << existing.layout.position[claim.node] for claim in candidates)
+        pods = (pod for claim in candidates for pod in state.pods_on(claim.node).currently_reschedulable())
+        homeless = [data for data in map(state.reader.read, pods) if not existing.homes(data) & others]
+        needed = Amounts()
+        for data in homeless:
+            for resource, amount in data.requests:
+                needed[resource] += amount
+        for pool in existing.pools.values() if homeless else ():
+            options = pool.options_for(homeless[0].nodes) & pool.types.below(price)
+            if options and pool.types.fitting(options, pool.daemon_overhead, needed.items()):
+                return False
+        return bool(homeless)
 
     def run(self, candidates: Sequence[NodeClaim] = (), price: float | None = None) -> "Scheduler":
         """Simulate without the candidates. With their `price`, stop once no one cheaper node will do."""
@@ -165,7 +183,7 @@ class Scheduler:
 
     def _has_room(self, position: int, node: Node, data: PodData) -> bool:
         taken, free = self._taken.get(position), self._existing.free
-        if taken and any(taken[name] + amount > free(name)[position] for name, amount in data.requests):
+        if taken and any(taken[name] + amount > free(name).item(position) for name, amount in data.requests):
             return False
         wanted, others = (
             data.rules.host_ports,

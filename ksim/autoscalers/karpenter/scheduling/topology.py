@@ -1,10 +1,11 @@
 """Spread, affinity and anti-affinity during one simulation."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import inf
 from typing import NamedTuple
 
 from ksim.api.kubernetes.node import HOSTNAME, Taint
+from ksim.autoscalers.karpenter.catalog import positions
 from ksim.autoscalers.karpenter.pod_data import PodData, TopologyRule, untolerated
 from ksim.autoscalers.karpenter.requirements import Requirements, conflict
 from ksim.autoscalers.karpenter.scheduling.existing_nodes import ExistingNodes
@@ -30,22 +31,18 @@ class TopologyGroup:
         self.rule, self.by_host, self._topology = rule, rule.key == HOSTNAME, topology
         self._existing = existing = topology.existing
         self._passing = existing.layout.passing(rule.node_filter)
-        self._levels = [0]
-        """For hostnames: the nodes with more than 0 pods, more than 1, and so on."""
         self.counts: dict[str, int] = {}
-        on_nodes = existing.counts(rule)
         if self.by_host:
-            for position, count in on_nodes.items():
-                for _ in range(
-                    count - topology.leaving_count(rule, position) if rule.kind == AFFINITY else count
-                ):
-                    self._raise(1 << position)
+            self._levels = existing.levels(rule).copy()
+            if rule.kind == AFFINITY:
+                for position, count in topology.leaving_counts(rule):
+                    self._levels[0] ^= (count == existing.counts(rule).item(position)) << position
             return
-        self.counts = counts = dict(existing.totals(rule))
+        self.counts = counts = existing.totals(rule).copy()
         domains = existing.layout.domains(rule.key)
-        for position in topology.leaving.keys() & on_nodes.keys():
+        for position, count in topology.leaving_counts(rule):
             if (domain := domains.of_node[position]) is not None:
-                counts[domain] -= topology.leaving_count(rule, position)
+                counts[domain] -= count
                 if not counts[domain] and domain not in existing.supplied(rule):
                     del counts[domain]
         present = topology.among & existing.layout.registered & self._passing if rule.carried is None else 0
@@ -58,7 +55,8 @@ class TopologyGroup:
             if not level & bit:
                 self._levels[index] = level | bit
                 return
-        self._levels.append(bit)
+        if len(self._levels) <= self.rule.max_skew:
+            self._levels.append(bit)
 
     def record(self, placement: Placement) -> None:
         rule, (position, requirements, taints) = self.rule, placement
@@ -118,15 +116,22 @@ class Topology:
         self.existing, self.reader = existing, existing.state.reader
         self.among, self.leaving = among, leaving
         """The nodes that may be used, and by position the pods that are placed anew."""
+        self._left = sum(1 << position for position in leaving)
         self._groups: dict[TopologyRule, TopologyGroup] = {}
         self._binding: dict[PodData, list[TopologyGroup]] = {}
         self._placed: dict[PodData, tuple[list[Placement], list[TopologyGroup]]] = {}
         """Where the pods of each kind went, and the groups that count them."""
 
-    def leaving_count(self, rule: TopologyRule, position: int) -> int:
-        reader, counted = self.reader, rule.carried is not None
-        pods = (pod for pod in self.leaving.get(position, ()) if counted or pod.terminating is None)
-        return sum(reader.counts(rule, reader.read(pod)) for pod in pods)
+    def leaving_counts(self, rule: TopologyRule) -> Iterator[tuple[int, int]]:
+        """Yield the nodes that lose pods which count for the group, and how many each loses."""
+        reader, all_count = self.reader, rule.carried is not None
+        for position in positions(self._left & self.existing.levels(rule)[0]):
+            count = self.existing.leaving_counts.get((rule, position))
+            if count is None:
+                pods = (pod for pod in self.leaving[position] if all_count or pod.terminating is None)
+                count = sum(reader.counts(rule, reader.read(pod)) for pod in pods)
+                self.existing.leaving_counts[rule, position] = count
+            yield position, count
 
     def groups_for(self, data: PodData) -> list[TopologyGroup]:
         """Return the pod's own, and those of other pods' anti-affinity to it."""
