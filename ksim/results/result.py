@@ -23,6 +23,9 @@ from ksim.results.tables import ORDER, Tables
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+_LATER_NODE_COLUMNS = ("instance_type", "capacity_type", "removal_reason")
+"""A result that was stored before these came opens with them empty."""
+
 
 class Result:
     """Get one from `ksim.run`, `Simulation.result` or `Result.open`. Each table is a Polars frame."""
@@ -150,4 +153,7 @@ def _stored(folder: Path, name: str, checksums: Mapping[str, str]) -> Callable[[
 
 def _scan(name: str, content: bytes) -> pl.LazyFrame:
     rows = pl.scan_parquet(content)
+    if name == "nodes":
+        lacking = (column for column in _LATER_NODE_COLUMNS if column not in rows.collect_schema())
+        return rows.with_columns(pl.lit(None, pl.String).alias(column) for column in lacking)
     return rows.sort("namespace", "owner", maintain_order=True) if name == "workloads" else rows

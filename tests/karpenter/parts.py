@@ -3,7 +3,6 @@
 import polars as pl
 
 from tests import build
-from tests.build import deployment, template
 
 ZONE, HOST = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
 CAPACITY, TYPE = "karpenter.sh/capacity-type", "node.kubernetes.io/instance-type"
@@ -41,12 +40,6 @@ def node_class(**spec):
     return {**head, "metadata": {"name": "default"}, "spec": spec}
 
 
-def app(name="web", replicas=1, cpu=1, annotations=None, **spec):
-    pods = template(cpu, **spec)
-    pods["metadata"]["annotations"] = annotations or {}
-    return deployment(name, replicas, pods)
-
-
 def apart(name, key=HOST, soft=False):
     term = {"topologyKey": key, "labelSelector": {"matchLabels": {"app": name}}}
     if soft:
@@ -67,7 +60,10 @@ def scale(at, replicas, name="web"):
 def inputs(*objects, **fields):
     """As in any real cluster, there is a node for Karpenter itself. It takes no other pod."""
     system = build.pool("system", taints=[{"key": "system", "effect": "NoSchedule"}])
-    return [*objects, build.scenario(**{"cloud": cloud(), "nodePools": [system], "duration": "20m", **fields})]
+    return [
+        *objects,
+        build.scenario(**{"cloud": cloud(), "nodePools": [system], "duration": "20m", **fields}),
+    ]
 
 
 def run(*objects, **fields):

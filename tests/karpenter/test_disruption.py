@@ -3,9 +3,25 @@
 import pytest
 
 import ksim
+from tests.autoscaler.parts import app
 from tests.build import applied, budget, node, pod, template, workload
 from tests.karpenter.parts import (
-    CAPACITY, PROTECTED, READY, TYPE, ZONE, apart, app, cloud, inputs, machine, need, node_class, node_pool, nodes, run, scale, stuck,
+    CAPACITY,
+    PROTECTED,
+    READY,
+    TYPE,
+    ZONE,
+    apart,
+    cloud,
+    inputs,
+    machine,
+    need,
+    node_class,
+    node_pool,
+    nodes,
+    run,
+    scale,
+    stuck,
 )
 
 WAIT, DRAIN = 15, 5
@@ -23,7 +39,9 @@ def test_an_empty_node_goes_after_the_wait_and_the_shortest_drain():
 
 
 def test_consolidate_after_counts_from_the_last_pod_event():
-    result = run(node_pool(disruption={"consolidateAfter": "2m"}), app(), events=[scale(95, 0)], duration=None)
+    result = run(
+        node_pool(disruption={"consolidateAfter": "2m"}), app(), events=[scale(95, 0)], duration=None
+    )
 
     assert nodes(result, "removed") == [220 + WAIT + DRAIN]
 
@@ -62,7 +80,10 @@ def test_a_scheduled_budget_holds_until_its_window_ends():
 @pytest.mark.parametrize(
     ("objects", "why"),
     [
-        ([node_pool(), app("web", 6, annotations=PROTECTED)], "has the annotation karpenter.sh/do-not-disrupt"),
+        (
+            [node_pool(), app("web", 6, annotations=PROTECTED)],
+            "has the annotation karpenter.sh/do-not-disrupt",
+        ),
         ([node_pool(), app("web", 6), budget("web", maxUnavailable=0)], "prevents the eviction"),
         ([node_pool(disruption={"consolidationPolicy": "WhenEmpty"}), app("web", 6)], "WhenEmpty"),
         ([node_pool(disruption={"consolidateAfter": "1h"}), app("web", 6)], "runs until 1h1m35s"),
@@ -101,11 +122,15 @@ def test_do_not_disrupt_with_a_duration_ends():
         pytest.param(node_pool(weight=5), False, id="weight"),
     ],
 )
-def test_a_drifted_node_is_replaced_without_a_wait_also_when_a_saved_run_is_replayed(change, drifts, tmp_path):
+def test_a_drifted_node_is_replaced_without_a_wait_also_when_a_saved_run_is_replayed(
+    change, drifts, tmp_path
+):
     result = run(node_pool(), node_class(userData="old"), app(), events=[applied(95, change)])
     result.save(tmp_path)
 
-    assert nodes(result, "removed", "removal_reason")[0] == ((100 + 30 + DRAIN, "Drifted") if drifts else (None, None))
+    assert nodes(result, "removed", "removal_reason")[0] == (
+        (100 + 30 + DRAIN, "Drifted") if drifts else (None, None)
+    )
     assert ksim.run(ksim.load(tmp_path / "input")).nodes.equals(result.nodes)
     assert "userData" not in (tmp_path / "input" / "scenario.yaml").read_text()
 
@@ -172,7 +197,9 @@ def test_deleting_a_pool_or_a_node_drains_it(target):
 def test_a_dead_node_uses_up_the_default_budget_and_only_repair_removes_it(gate, reason):
     events = [{"at": 100, "do": "fail", "nodes": {"pool": "main"}}]
 
-    result = run(node_pool(), app(), events=events, karpenter={"featureGates": {"NodeRepair": gate}}, duration="1h")
+    result = run(
+        node_pool(), app(), events=events, karpenter={"featureGates": {"NodeRepair": gate}}, duration="1h"
+    )
 
     assert nodes(result, "removal_reason") == [reason, None]
 
@@ -183,7 +210,13 @@ def dumped(name, cores, born="2026-03-01T00:00:00Z", conditions=(), **spec):
     metadata = {"name": f"claim-{name}", "labels": labels, "creationTimestamp": born}
     spec = {"nodeClassRef": {"name": "default"}, **spec}
     status = {"nodeName": name, "conditions": list(conditions)}
-    claim = {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": metadata, "spec": spec, "status": status}
+    claim = {
+        "apiVersion": "karpenter.sh/v1",
+        "kind": "NodeClaim",
+        "metadata": metadata,
+        "spec": spec,
+        "status": status,
+    }
     return [node(name, cores, labels=labels), claim]
 
 
@@ -191,13 +224,23 @@ DUMP = {"cloud": {"provisionTime": 30}, "startTime": "2026-03-02T00:00:00Z"}
 
 
 def test_a_dumps_nodes_are_taken_over_and_give_the_types_but_no_cost():
-    objects = *dumped("large", 8), *dumped("small", 2), pod("one", 2, nodeName="small"), pod("two", 2, nodeName="large")
+    objects = (
+        *dumped("large", 8),
+        *dumped("small", 2),
+        pod("one", 2, nodeName="small"),
+        pod("two", 2, nodeName="large"),
+    )
 
     result = run(node_pool(), *objects, app("later", 0, 2), **DUMP | {"duration": "2m"})
 
-    assert ("small", "main", "x2", "Underutilized", None) in nodes(result, "name", "pool", "instance_type", "removal_reason", "cost")
+    assert ("small", "main", "x2", "Underutilized", None) in nodes(
+        result, "name", "pool", "instance_type", "removal_reason", "cost"
+    )
     assert result.summary["cost"]["cost"] is None
-    assert any("only the instance types that the dump's nodes have" in one["what"] for one in result.summary["assumed"])
+    assert any(
+        "only the instance types that the dump's nodes have" in one["what"]
+        for one in result.summary["assumed"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -205,7 +248,12 @@ def test_a_dumps_nodes_are_taken_over_and_give_the_types_but_no_cost():
     [
         pytest.param({}, "720h", (None, None), id="as it is"),
         pytest.param({"expireAfter": "24h5m"}, "24h5m", (300 + DRAIN, "Expired"), id="by its own age"),
-        pytest.param({"conditions": [{"type": "Drifted", "status": "True"}]}, "720h", (30 + DRAIN, "Drifted"), id="drifted"),
+        pytest.param(
+            {"conditions": [{"type": "Drifted", "status": "True"}]},
+            "720h",
+            (30 + DRAIN, "Drifted"),
+            id="drifted",
+        ),
         pytest.param({}, "100h", (30 + DRAIN, "Drifted"), id="its pool was edited"),
     ],
 )

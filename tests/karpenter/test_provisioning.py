@@ -3,9 +3,25 @@
 import pytest
 
 import ksim
+from tests.autoscaler.parts import app
 from tests.build import applied, pod, pool, template, workload
 from tests.karpenter.parts import (
-    CAPACITY, HOST, READY, TYPE, ZONE, apart, app, cloud, inputs, machine, need, node_pool, nodes, run, scale, spread, stuck,
+    CAPACITY,
+    HOST,
+    READY,
+    TYPE,
+    ZONE,
+    apart,
+    cloud,
+    inputs,
+    machine,
+    need,
+    node_pool,
+    nodes,
+    run,
+    scale,
+    spread,
+    stuck,
 )
 
 NEVER = {"consolidateAfter": "Never"}
@@ -71,7 +87,8 @@ def test_min_values_keeps_a_claim_from_growing_to_the_last_type(policy, types):
 
 
 @pytest.mark.parametrize(
-    ("operator", "value", "kind"), [("Gt", "4", "m8"), ("Gte", "4", "m4"), ("Lte", "2", "m2"), ("NotIn", "2", "m4")]
+    ("operator", "value", "kind"),
+    [("Gt", "4", "m8"), ("Gte", "4", "m4"), ("Lte", "2", "m2"), ("NotIn", "2", "m4")],
 )
 def test_requirements_compare_labels_as_numbers(operator, value, kind):
     types = cloud(*(machine(cores, labels={"cores": cores}) for cores in (2, 4, 8)))
@@ -89,7 +106,10 @@ def test_a_label_of_a_pools_own_is_set_to_what_the_pod_asks():
 
 @pytest.mark.parametrize(
     "rules",
-    [{"topologySpreadConstraints": spread("web")}, {"topologySpreadConstraints": spread("web", when="ScheduleAnyway")}],
+    [
+        {"topologySpreadConstraints": spread("web")},
+        {"topologySpreadConstraints": spread("web", when="ScheduleAnyway")},
+    ],
 )
 def test_spreading_buys_a_node_in_each_zone_even_if_it_is_only_preferred(rules):
     assert sorted(nodes(run(node_pool(), app("web", 3, **rules), cloud=ZONES), "zone")) == ["a", "b", "c"]
@@ -140,7 +160,11 @@ def test_a_preference_that_cannot_be_met_is_dropped():
 def test_a_node_is_bought_in_the_zone_of_a_volume(key):
     place = {"required": {"nodeSelectorTerms": [{"matchExpressions": [need(key, "b")]}]}}
     disk = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "nodeAffinity": place}
-    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, "volumeName": "disk"}
+    claim = {
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+        "volumeName": "disk",
+    }
     objects = [
         {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": disk},
         {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": claim},
@@ -155,7 +179,9 @@ def test_a_node_is_bought_in_the_zone_of_a_volume(key):
 
 def test_a_startup_taint_stays_until_its_daemon_is_ready_and_buys_no_second_node():
     tainted = node_pool(node={"startupTaints": [{"key": "network", "effect": "NoSchedule"}]})
-    agent = workload("DaemonSet", "agent", template("100m", tolerations=[{"key": "network", "operator": "Exists"}]))
+    agent = workload(
+        "DaemonSet", "agent", template("100m", tolerations=[{"key": "network", "operator": "Exists"}])
+    )
 
     result = run(tainted, agent, app(), behaviors=[{"match": {"owner": "DaemonSet/agent"}, "startup": 45}])
 
@@ -189,7 +215,10 @@ def test_offerings_that_failed_are_avoided_for_three_minutes(duration):
 
 def test_it_shares_a_cluster_with_the_cluster_autoscaler():
     scaled = pool("old", 0, labels={"tier": "old"}, autoscale={"max": 3})
-    apps = app("old", nodeSelector={"tier": "old"}), app("new", nodeSelector={"karpenter.sh/nodepool": "main"})
+    apps = (
+        app("old", nodeSelector={"tier": "old"}),
+        app("new", nodeSelector={"karpenter.sh/nodepool": "main"}),
+    )
 
     result = run(node_pool(), *apps, nodePools=[scaled])
 
@@ -212,7 +241,11 @@ def test_it_starts_with_the_first_node_pool_even_in_mid_run():
         (node_pool(), app(cpu=9), "has enough resources (cpu 9"),
         (node_pool(), app(nodeSelector={"team": "red"}), 'label "team" does not have known values'),
         (node_pool(limits={"cpu": 2}), app(cpu=3), "exceed limits"),
-        (node_pool(node={"taints": [{"key": "gpu", "effect": "NoSchedule"}]}), app(), "did not tolerate taint gpu"),
+        (
+            node_pool(node={"taints": [{"key": "gpu", "effect": "NoSchedule"}]}),
+            app(),
+            "did not tolerate taint gpu",
+        ),
         (node_pool(need(TYPE, "m2")), app(nodeSelector={TYPE: "m4"}), "In [m4] not in"),
         (node_pool(), app(cpu=3), "would buy a node of the type m4 (on-demand) from main"),
     ],
@@ -227,8 +260,16 @@ def test_explain_says_what_a_pod_gets_or_why_it_gets_nothing(given, web, why):
     ("objects", "fields", "message"),
     [
         ([node_pool(name="system")], {}, "a NodePool has this name too"),
-        ([node_pool()], {"events": [{"at": 1, "do": "add", "nodes": {"pool": "main"}}]}, "Karpenter alone adds"),
-        ([node_pool()], {"events": [{"at": 1, "do": "fail", "nodes": {"pool": "mian"}}]}, "Did you mean 'main'"),
+        (
+            [node_pool()],
+            {"events": [{"at": 1, "do": "add", "nodes": {"pool": "main"}}]},
+            "Karpenter alone adds",
+        ),
+        (
+            [node_pool()],
+            {"events": [{"at": 1, "do": "fail", "nodes": {"pool": "mian"}}]},
+            "Did you mean 'main'",
+        ),
         ([node_pool(need("cores", "many", operator="Gt"))], {}, "takes one whole number"),
         ([node_pool(disruption={"budgets": [{"nodes": "1", "schedule": "@daily"}]})], {}, "or neither"),
     ],

@@ -7,8 +7,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import ksim
+from tests.autoscaler.parts import app
 from tests.build import applied, budget, pod, template, workload
-from tests.karpenter.parts import CAPACITY, apart, app, cloud, inputs, machine, node_pool, scale, spread
+from tests.karpenter.parts import CAPACITY, apart, cloud, inputs, machine, node_pool, scale, spread
 
 TABLES = ("pods", "jobs", "workloads", "nodes", "actions", "events", "metrics")
 
@@ -52,7 +53,10 @@ def eventful(seed):
     fields = {
         "cloud": cloud(*(machine(cores, zones="abc") for cores in (1, 2, 3, 4, 8, 16))),
         "arrivals": [{"name": "batch", "rate": "8/h", "template": pod("work", 1)}],
-        "behaviors": [{"startup": 12, "shutdown": 7}, {"match": {"owner": "Arrivals/batch"}, "runtime": "4m"}],
+        "behaviors": [
+            {"startup": 12, "shutdown": 7},
+            {"match": {"owner": "Arrivals/batch"}, "runtime": "4m"},
+        ],
     }
     return ksim.load(inputs(*objects, events=events, duration="1h", seed=seed, **fields))
 
