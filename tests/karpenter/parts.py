@@ -60,10 +60,8 @@ def scale(at, replicas, name="web"):
 def inputs(*objects, **fields):
     """As in any real cluster, there is a node for Karpenter itself. It takes no other pod."""
     system = build.pool("system", taints=[{"key": "system", "effect": "NoSchedule"}])
-    return [
-        *objects,
-        build.scenario(**{"cloud": cloud(), "nodePools": [system], "duration": "20m", **fields}),
-    ]
+    usual = {"cloud": cloud(), "nodePools": [system], "behaviors": [{"shutdown": 0}], "duration": "20m"}
+    return [*objects, build.scenario(**usual | fields)]
 
 
 def run(*objects, **fields):

@@ -24,7 +24,7 @@ from tests.karpenter.parts import (
     stuck,
 )
 
-WAIT, DRAIN = 15, 5
+WAIT, POLL, DRAIN = 15, 1, 5
 FATE = "instance_type", "removed", "removal_reason"
 
 
@@ -49,7 +49,10 @@ def test_consolidate_after_counts_from_the_last_pod_event():
 def test_a_node_is_replaced_by_a_cheaper_one_before_it_is_drained():
     result = run(node_pool(), app("web", 6), events=[scale(95, 2)])
 
-    assert nodes(result, *FATE) == [("m8", 100 + WAIT + 30 + DRAIN, "Underutilized"), ("m2", None, None)]
+    assert nodes(result, *FATE) == [
+        ("m8", 100 + WAIT + 30 + POLL + DRAIN, "Underutilized"),
+        ("m2", None, None),
+    ]
 
 
 @pytest.mark.parametrize(("allowed", "types"), [("10%", ["m2", "m2"]), ("100%", ["m4"])])
@@ -129,7 +132,7 @@ def test_a_drifted_node_is_replaced_without_a_wait_also_when_a_saved_run_is_repl
     result.save(tmp_path)
 
     assert nodes(result, "removed", "removal_reason")[0] == (
-        (100 + 30 + DRAIN, "Drifted") if drifts else (None, None)
+        (100 + 30 + POLL + DRAIN, "Drifted") if drifts else (None, None)
     )
     assert ksim.run(ksim.load(tmp_path / "input")).nodes.equals(result.nodes)
     assert "userData" not in (tmp_path / "input" / "scenario.yaml").read_text()
@@ -185,7 +188,7 @@ def test_a_spot_notice_buys_another_offering_at_once_and_takes_the_node_in_the_e
     ]
 
 
-@pytest.mark.parametrize("target", ["NodePool/main", "Node/main-7kwc6"])
+@pytest.mark.parametrize("target", ["NodePool/main", "Node/main-w2sxv"])
 def test_deleting_a_pool_or_a_node_drains_it(target):
     result = run(node_pool(), app(), events=[{"at": 100, "do": "delete", "target": target}])
 
@@ -231,9 +234,9 @@ def test_a_dumps_nodes_are_taken_over_and_give_the_types_but_no_cost():
         pod("two", 2, nodeName="large"),
     )
 
-    result = run(node_pool(), *objects, app("later", 0, 2), **DUMP | {"duration": "2m"})
+    result = run(node_pool(), *objects, **DUMP | {"duration": "2m"})
 
-    assert ("small", "main", "x2", "Underutilized", None) in nodes(
+    assert ("large", "main", "x8", "Underutilized", None) in nodes(
         result, "name", "pool", "instance_type", "removal_reason", "cost"
     )
     assert result.summary["cost"]["cost"] is None
@@ -251,10 +254,10 @@ def test_a_dumps_nodes_are_taken_over_and_give_the_types_but_no_cost():
         pytest.param(
             {"conditions": [{"type": "Drifted", "status": "True"}]},
             "720h",
-            (30 + DRAIN, "Drifted"),
+            (30 + POLL + DRAIN, "Drifted"),
             id="drifted",
         ),
-        pytest.param({}, "100h", (30 + DRAIN, "Drifted"), id="its pool was edited"),
+        pytest.param({}, "100h", (30 + POLL + DRAIN, "Drifted"), id="its pool was edited"),
     ],
 )
 def test_a_dumps_claim_goes_on_where_it_was(claim, life, fate):

@@ -32,8 +32,8 @@ class TopologyGroup:
         self._existing = existing = topology.existing
         self._passing = existing.layout.passing(rule.node_filter)
         self.counts: dict[str, int] = {}
+        self._levels = existing.levels(rule).copy() if self.by_host else []
         if self.by_host:
-            self._levels = existing.levels(rule).copy()
             if rule.kind == AFFINITY:
                 for position, count in topology.leaving_counts(rule):
                     self._levels[0] ^= (count == existing.counts(rule).item(position)) << position
