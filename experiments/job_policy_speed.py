@@ -2,7 +2,7 @@
 
 python experiments/job_policy_speed.py [--jobs N] [--nodes N] [--load X] [POLICY ...]
 
-The baseline is the same trace with no job policy, in the scheduling queue's own order.
+FCFS, which does next to nothing, is the baseline.
 """
 
 import argparse
@@ -18,7 +18,6 @@ import ksim
 GPUS_PER_NODE = 8
 SHARES = {1: 0.6, 2: 0.12, 4: 0.12, 8: 0.1, 16: 0.04, 32: 0.02}
 """Of the jobs, by their GPUs."""
-BASELINE = "none"
 
 
 def trace(jobs: int, nodes: int, load: float) -> pl.DataFrame:
@@ -49,17 +48,17 @@ def scenario(file: Path, columns: list[str], nodes: int, policy: str) -> ksim.Sc
             "nodePools": [{"name": "gpu", "count": nodes, "allocatable": room}],
             "arrivals": [{"name": "jobs", "trace": jobs}],
             "behaviors": [{"shutdown": "30s", "checkpoint": {"onTermination": True, "restore": "30s"}}],
-            "scheduler": {} if policy == BASELINE else {"jobPolicy": policy},
+            "scheduler": {"jobPolicy": policy},
         }
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("policies", nargs="*", metavar="POLICY", default=["SRTF", "EASY", BASELINE])
+    parser.add_argument("policies", nargs="*", metavar="POLICY", default=["SRTF", "EASY", "FCFS"])
     parser.add_argument("--jobs", type=int, default=100_000)
     parser.add_argument("--nodes", type=int, default=1000)
-    parser.add_argument("--load", type=float, default=1.1, help="GPU time asked for, over what there is")
+    parser.add_argument("--load", type=float, default=1.2, help="GPU time asked for, over what there is")
     arguments = parser.parse_args()
     rows = trace(arguments.jobs, arguments.nodes, arguments.load)
     print(

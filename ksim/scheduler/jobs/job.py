@@ -51,14 +51,11 @@ class JobColumns:
 
     def sort(self, slots: Ints, keys: Floats, purpose: str) -> Ints:
         """From one decision to the next, an order changes little."""
-        earlier, positions = self.orders.get(purpose), np.empty(len(slots), np.int64)
-        if (
-            earlier is None
-            or len(slots) < _FEW
-            or not sort_again.run(slots, keys, earlier, np.full(len(self.jobs), -1, np.int32), positions)
-        ):
-            positions = keys.argsort(kind="stable")
-        ordered = self.orders[purpose] = slots.take(positions)
+        ordered = np.empty(len(slots), np.int64)
+        is_worth_it = purpose in self.orders and len(slots) >= _FEW
+        if not (is_worth_it and sort_again.run(slots, keys, self.orders[purpose], len(self.jobs), ordered)):
+            ordered = slots.take(keys.argsort(kind="stable"))
+        self.orders[purpose] = ordered
         return ordered
 
 

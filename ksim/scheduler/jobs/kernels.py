@@ -25,6 +25,7 @@ FREE, MOST, LATER = range(3)
 """A plan's room: as it is, without the jobs that are not yet placed, and at the time of its reservation."""
 
 _MOVES_PER_JOB = 16
+_NONE, _SEVERAL = -1, -2
 
 
 def _pods_that_fit(room: Ints, row: int, line: Ints) -> int:
@@ -46,16 +47,20 @@ def _scarcest(line: Ints) -> int:
     return 0 if line[NEEDS] else 2
 
 
-def _may_fit(room: Ints, later: Ints, is_long: int, line: Ints, barred: Mask) -> bool:
-    found, resource = 0, _scarcest(line)
-    amount = line[NEEDS + resource]
-    for row in range(room.shape[1]):
-        if (room[resource, row] >= amount or not amount) and not barred[line[BARRED], row]:
-            pods = _pods_that_fit(room, row, line)
-            found += min(pods, _pods_that_fit(later, row, line)) if is_long else pods
-            if found >= line[COUNT]:
-                return True
-    return False
+def _obstacle(room: Ints, later: Ints, is_long: int, line: Ints, barred: Mask) -> int:
+    """Return _NONE if the job may fit, or else a resource that alone keeps it out, or else _SEVERAL."""
+    found, by_scarcest, resource = 0, 0, _scarcest(line)
+    amount, kind, now, then = line[NEEDS + resource], line[BARRED], room[resource], later[resource]
+    for row in range(len(now)):
+        if (now[row] >= amount or not amount) and not barred[kind, row]:
+            left = min(now[row], then[row]) if is_long else now[row]
+            if left >= amount or not amount:
+                pods = _pods_that_fit(room, row, line)
+                found += min(pods, _pods_that_fit(later, row, line)) if is_long else pods
+                if found >= line[COUNT]:
+                    return _NONE
+                by_scarcest += left // amount if amount else line[COUNT]
+    return resource if by_scarcest < line[COUNT] else _SEVERAL
 
 
 def _is_as_hard(lines: Ints, slot: int, is_long: int, others: Ints, other: int, other_is_long: int) -> bool:
@@ -65,21 +70,25 @@ def _is_as_hard(lines: Ints, slot: int, is_long: int, others: Ints, other: int, 
     return harder
 
 
-def _note_failure(failed: Ints, lines: Ints, slot: int, is_long: int) -> None:
-    """It takes the place of the harder ones, which keeps the list short."""
-    kept = 0
+def _note_failure(failed: Ints, line: Ints, is_long: int, obstacle: int) -> None:
+    """It takes the place of the harder ones, which keeps the list short. The last line is for working in."""
+    new, kept = len(failed) - 1, 0
+    for column in range(len(line)):
+        matters = column < NEEDS or obstacle == _SEVERAL or column == NEEDS + obstacle
+        failed[new, column] = line[column] if matters else 0
+    failed[new, FIRST] = is_long
     for other in range(1, failed[0, 0] + 1):
-        if not _is_as_hard(failed, other, failed[other, FIRST], lines, slot, is_long):
+        if not _is_as_hard(failed, other, failed[other, FIRST], failed, new, is_long):
             kept += 1
-            for column in range(lines.shape[1]):
+            for column in range(len(line)):
                 failed[kept, column] = failed[other, column]
-    failed[0, 0] = kept = min(kept + 1, len(failed) - 1)
-    for column in range(lines.shape[1]):
-        failed[kept, column] = is_long if column == FIRST else lines[slot, column]
+    failed[0, 0] = kept = min(kept + 1, new - 1)
+    for column in range(len(line)):
+        failed[kept, column] = failed[new, column]
 
 
 def _with_helpers(function: Callable[P, R]) -> Kernel[P, R]:
-    return Kernel(function, calls=(_pods_that_fit, _scarcest, _may_fit, _is_as_hard, _note_failure))
+    return Kernel(function, calls=(_pods_that_fit, _scarcest, _obstacle, _is_as_hard, _note_failure))
 
 
 @Kernel
@@ -107,7 +116,7 @@ def count_places(room: Ints, line: Ints, limits: Ints, places: Ints) -> int:
 @_with_helpers
 def set_aside(room: Ints, slots: Ints, lines: Ints, barred: Mask, states: States) -> None:
     for slot in slots:
-        states[slot] = WAITING if _may_fit(room, room, 0, lines[slot], barred) else TOO_LARGE
+        states[slot] = WAITING if _obstacle(room, room, 0, lines[slot], barred) == _NONE else TOO_LARGE
 
 
 @_with_helpers
@@ -151,9 +160,10 @@ def skip(
         while other and not _is_as_hard(lines, slot, long, failed, other, failed[other, FIRST]):
             other -= 1
         if not other:
-            if _may_fit(most, rooms[LATER], long, lines[slot], barred):
+            obstacle = _obstacle(most, rooms[LATER], long, lines[slot], barred)
+            if obstacle == _NONE:
                 return position, True
-            _note_failure(failed, lines, slot, long)
+            _note_failure(failed, lines[slot], long, obstacle)
         if blocking:
             return position, False
     return len(order), False
@@ -208,27 +218,27 @@ def on_rows(order: Ints, states: States, lines: Ints, rows: Ints, wanted: Mask, 
 
 
 @Kernel
-def sort_again(slots: Ints, keys: Floats, earlier: Ints, position_of: Ints, positions: Ints) -> bool:
+def sort_again(slots: Ints, keys: Floats, earlier: Ints, slot_count: int, ordered: Ints) -> bool:
     """A stable insertion sort that starts from an earlier order. It gives up if that is of little help."""
+    position_of, ranked = np.zeros(slot_count, np.int32), np.empty(len(slots))
     for position in range(len(slots)):
-        position_of[slots[position]] = position
-    count = 0
+        position_of[slots[position]] = position + 1
+    count, moves = 0, _MOVES_PER_JOB * len(slots)
     for source in (earlier, slots):
         for slot in source:
-            if position_of[slot] >= 0:
-                positions[count], position_of[slot] = position_of[slot], -1
-                count += 1
-    moves = _MOVES_PER_JOB * count
-    for end in range(count):
-        position, at = positions[end], end
-        key = keys[position]
-        while at and (
-            keys[positions[at - 1]] > key or (keys[positions[at - 1]] == key and positions[at - 1] > position)
-        ):
-            positions[at] = positions[at - 1]
-            at -= 1
-        positions[at] = position
-        moves -= end - at
-        if moves < 0 or key != key:
-            return False
+            if count == len(slots):
+                break
+            position, position_of[slot] = position_of[slot] - 1, 0
+            if position < 0:
+                continue
+            key, at = keys[position], count
+            while at and ranked[at - 1] >= key and (ranked[at - 1] > key or ordered[at - 1] > position):
+                ranked[at], ordered[at] = ranked[at - 1], ordered[at - 1]
+                at -= 1
+            ranked[at], ordered[at] = key, position
+            moves, count = moves - (count - at), count + 1
+            if moves < 0 or key != key:
+                return False
+    for at in range(count):
+        ordered[at] = slots[ordered[at]]
     return count == len(slots)

@@ -51,13 +51,14 @@ class _Newcomer(NamedTuple):
 class Plan:
     """The jobs that are to run from now on. Nothing happens until the policy returns it."""
 
-    def __init__(self, table: JobTable, trial: PlanTrial, free: Ints, running: Ints, keep: Ints) -> None:
+    def __init__(self, table: JobTable, trial: PlanTrial, running: Ints, keep: Ints) -> None:
         self._table, self.trial, self._running = table, trial, running
         self._states = table.states[: len(table.jobs)].copy()
         self._rows = table.rows
         """Copied before the first change."""
-        self._rooms: Ints = np.empty((3, *free.shape), np.int64)
-        self._rooms[FREE] = self._rooms[MOST] = free
+        self._rooms: Ints = np.empty((3, *table.free.shape), np.int64)
+        self._rooms[FREE] = table.free
+        self._rooms[MOST] = table.free if keep is running else table.without_jobs
         self._failed: Ints = np.zeros((_MOST_FAILED, table.lines.shape[1]), np.int64)
         self._refused: set[tuple[Template, int]] = set()
         self._placed: Ints = np.empty(len(self._states) + 1, np.int64)
@@ -72,9 +73,8 @@ class Plan:
             self._states[running] = PLACED
             self._placed[0], self._placed[1 : len(running) + 1] = len(running), running
             return
-        if len(strangers := keep[self._states[keep] != RUNNING]):
+        if len(keep) and len(strangers := keep[self._states[keep] != RUNNING]):
             raise ValueError(f"`keep` has the job {table.jobs[strangers[0]].name}, which is not running")
-        self._shift(MOST, running, 1)
         self._place_each(keep)
 
     def place(self, job: Job, nodes: Where | None = None) -> bool:
@@ -185,6 +185,9 @@ class Plan:
 
     def left_out(self) -> list[Job]:
         self._catch_up()
+        started = sum(not job.placed_on for job in self._newcomers)
+        if self._placed[0] - started == len(self._running):
+            return []
         slots = self._running[self._states.take(self._running) != PLACED]
         return [self._table.jobs[slot] for slot in slots.tolist()]
 

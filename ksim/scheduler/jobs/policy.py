@@ -17,7 +17,6 @@ class JobCluster:
 
     def __init__(self, table: JobTable, trial: PlanTrial, running: Jobs) -> None:
         self._table, self._trial, self._running = table, trial, running
-        self._free = table.free()
         self.retry_at: float | None = None
 
     @property
@@ -28,7 +27,7 @@ class JobCluster:
     def nodes(self) -> Nodes:
         """The nodes, with what is free on each beside the running jobs."""
         self._trial.clear()
-        return Plan.view_of(self._table, self._free.copy())
+        return Plan.view_of(self._table, self._table.free.copy())
 
     @property
     def allocatable(self) -> Amounts:
@@ -38,7 +37,7 @@ class JobCluster:
 
     def plan(self, keep: Iterable[Job]) -> Plan:
         """Return a plan that has only these running jobs, each where it is."""
-        return Plan(self._table, self._trial, self._free, self._running.slots, slots_of(self._table, keep))
+        return Plan(self._table, self._trial, self._running.slots, slots_of(self._table, keep))
 
     def retry_in(self, seconds: float) -> None:
         """Be asked again after this long, in place of any time that an earlier call of `schedule` named."""

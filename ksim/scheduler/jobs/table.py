@@ -47,7 +47,9 @@ class JobTable(JobColumns):
         self.others_changed = True
         """Whether pods that are no jobs came or went."""
         self._flux: Ints = np.zeros((0, 0), np.int64)
-        self._without_jobs = self._flux
+        self.free = self.without_jobs = self._flux
+        """As of the last `prepare`: the room once all that is in flux has settled, and with no job at all."""
+        self._kept_for_others = False
         self._kinds: dict[Hashable, tuple[int, list[Pod]]] = {}
         self._nodes: list[Node] = []
         self._layout = -1
@@ -132,34 +134,31 @@ class JobTable(JobColumns):
         for index, amount in self.snapshot.columns_of(pod.template.size) if node.row >= 0 else ():
             self._flux[index, node.row] -= sign * amount
 
-    def free(self) -> Ints:
-        """Return the room that there will be once all that is in flux has settled."""
-        free: Ints = self.snapshot.free[:, : len(self._nodes)] + self._flux
-        if self.snapshot.peers.nominations:
-            for node, pods in self.fit.nominator.by_node.items():
-                if self.nominated.issuperset(pods) or node.row < 0:
-                    continue
-                others = [pod for pod in pods if pod not in self.nominated]
-                for row, index, amount in kept_room(self.snapshot, {node.row: others}).tolist():
-                    free[index, row] -= amount
-        return free
-
     def prepare(self, arrived: list[Job]) -> None:
-        """Before a decision, set aside the jobs that would not fit even if no other job ran."""
+        """Before a decision, work out the room, and set aside the jobs that would not fit even alone."""
         self.refresh()
         if self._gone > max(_FEWEST_DROPPED, len(self.jobs) // 8):
             self._compact()
-        if self.others_changed:
-            self.others_changed, self._without_jobs = False, self.free()
-            kernels.shift.run(self._without_jobs, self.slots(RUNNING), self.lines, self.rows, self.demands, 1)
-            slots = np.concatenate((self.slots(WAITING), self.slots(TOO_LARGE)))
+        snapshot = self.snapshot
+        self.free = snapshot.free[:, : len(self._nodes)] + self._flux
+        kept_before, self._kept_for_others = self._kept_for_others, False
+        if snapshot.peers.nominations != len(self.nominated):
+            self._leave_room_for_nominated()
+        if self.others_changed or kept_before or self._kept_for_others:
+            self.others_changed, self.without_jobs = False, self.free.copy()
+            kernels.shift.run(self.without_jobs, self.slots(RUNNING), self.lines, self.rows, self.demands, 1)
+            slots = [*self.slots(WAITING).tolist(), *self.slots(TOO_LARGE).tolist()]
         else:
-            waiting = [
-                job.slot for job in arrived if not job.last_numbers and self.states[job.slot] == WAITING
-            ]
-            slots = np.array(waiting, np.int64)
-        if len(slots):
-            kernels.set_aside.run(self._without_jobs, slots, self.lines, self.barred, self.states)
+            slots = [job.slot for job in arrived if not job.last_numbers and self.states[job.slot] == WAITING]
+        if slots:
+            kernels.set_aside.run(self.without_jobs, np.array(slots), self.lines, self.barred, self.states)
+
+    def _leave_room_for_nominated(self) -> None:
+        for node, pods in self.fit.nominator.by_node.items():
+            if node.row >= 0 and (others := [pod for pod in pods if pod not in self.nominated]):
+                self._kept_for_others = True
+                for row, index, amount in kept_room(self.snapshot, {node.row: others}).tolist():
+                    self.free[index, row] -= amount
 
     def recount(self) -> None:
         """A pod has another size."""
