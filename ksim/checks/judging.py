@@ -50,6 +50,8 @@ class Judge:
             cause = self._why_waiting(top)
             if top in watch.crashed and cause.reason is Reason.NOT_READY:
                 cause = _crashing(watch.crashed[top], self._waits.get(top))
+            if any(refusal_of(watch.cluster, pod) for pod in watch.pods_of(top)):
+                cause = Cause(cause.reason, f"{cause.text}; meanwhile its budget would block a drain")
             yield self.hit(top, "stuck" if watch.serving[top] else "down", cause, watch.now)
         for top, pod in watch.crashed.items():
             if top not in watch.unrecovered and not pod.removed and pod.restarts > 1:

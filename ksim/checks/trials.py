@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ import numpy as np
 from ksim.api.errors import InputError
 from ksim.api.kubernetes.node import UNREACHABLE
 from ksim.api.scenario.templates import Tree
-from ksim.api.values.quantity import CPU
 from ksim.checks.causes import wide_anti_affinity
 from ksim.checks.findings import Cause, Finding, Owner, Reason, TrialName
 from ksim.checks.judging import Hit, Judge
@@ -268,18 +268,13 @@ class Trials:
     def _peak(self) -> None:
         """The modest grow first, so that what is left without room is what asks for too much."""
         cluster = self._cluster
-        growth = {
-            (hpa.namespace, hpa.name): (
-                hpa,
-                top,
-                (hpa.spec.max_replicas - wanted(top)) * pods[0].requests[CPU],
-            )
+        rising = [
+            (hpa, record.top, self._share_of_cluster(record.top, hpa.spec.max_replicas))
             for hpa, target, _ in scaled_workloads(cluster.scenario)
             if (record := cluster.store.get(type(target), target.namespace, target.name))
-            if (pods := self._pods.get((top := record.top).id))
-            and (top.namespace, top.label) not in self._troubled
-        }
-        rising = sorted(growth.values(), key=lambda found: found[2])
+            if record.top.id in self._pods and (record.namespace, record.top.label) not in self._troubled
+        ]
+        rising.sort(key=itemgetter(2))
         events = [
             event
             for rank, (hpa, _, _) in enumerate(rising)
@@ -290,6 +285,15 @@ class Trials:
         if events:
             watch = self._play(events, [top for _, top, _ in rising])
             self._keep(watch, Judge(watch, "peak", self._pods).after_fault(), events)
+
+    def _share_of_cluster(self, top: TopOwner, replicas: int) -> float:
+        """What its further replicas would take, of the resource of which they take most."""
+        nodes = self._cluster.nodes.values()
+        shares = [
+            amount / max(1, sum(node.allocatable[resource] for node in nodes))
+            for resource, amount in self._pods[top.id][0].requests.items()
+        ]
+        return (replicas - wanted(top)) * max(shares, default=0)
 
     def load(self) -> None:
         """The setting itself raises the load, so this needs no fork."""

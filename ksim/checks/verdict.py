@@ -112,7 +112,7 @@ class Check:
         return (
             f"The fixes remove {proved} of {counted(len(self.findings), 'finding')} and bring no new one. "
             f"They add requests of {fixes.requests['cpu']} cpu and {fixes.requests['memory']} memory, "
-            f"and {counted(fixes.nodes, 'node')}{price}."
+            f"and {counted(fixes.nodes, 'node') if fixes.nodes else 'no node'}{price}."
         )
 
     def row(self, group: Sequence[Finding]) -> tuple[str, ...]:

@@ -126,7 +126,8 @@ def recreate(name, draw):
 
 
 def greedy_hpa(name, draw):
-    objects = [*guarded(deployment(name, 3, spread(name, 1))), hpa(name, 3, 90)]
+    pods = draw.choice([spread(name, 1), spread(name, "1m", memory="4Gi")])
+    objects = [*guarded(deployment(name, 3, pods)), hpa(name, 3, 90)]
     return Spot(objects, {"peak": ("stuck", "no room")})
 
 

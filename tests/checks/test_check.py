@@ -12,6 +12,7 @@ from ksim.cli import main
 from tests.build import budget, container, deployment, node, pool, priority_class, scenario, template
 from tests.checks import planted
 from tests.checks.planted import ZONE, ZONES, guarded, hpa, spread
+from tests.cluster import dumps
 
 BACKTEST = Path(__file__).parents[3] / "shared/oracle/backtest/recordings"
 SIX_NODES = scenario(nodePools=[pool(count=6, zones=ZONES)], behaviors=[{"startup": "20s", "shutdown": "5s"}])
@@ -290,3 +291,31 @@ def test_it_agrees_with_the_real_failure_of_a_zone():
     assert {found.name for found in down if "eu-west-1a" in found.where} == {
         real["workload"] for real in truth if real["dark"]
     }
+
+
+def test_trouble_in_a_dump_is_blamed_on_no_other_trial(tmp_path):
+    """Nodes and pods alone. Node `d` is dead, and one of an operator's two pods crashes."""
+    nodes = [dumps.dumped(node(name, labels={ZONE: name})) for name in "abcd"]
+    nodes[3]["status"]["conditions"] = [{"type": "Ready", "status": "Unknown"}]
+    owners = {"web": ("ReplicaSet", "abc"), "agent": ("DaemonSet", "abcd"), "db": ("Postgres", "a")}
+    pods = [
+        dumps.running(f"{name}-{host}", host, dumps.owned_by(kind, name), cpu="100m", labels={"app": name})
+        for name, (kind, hosts) in owners.items()
+        for host in hosts
+    ]
+    queue = dumps.owned_by("Broker", "queue")
+    pods += [
+        dumps.running(f"queue-{host}", host, queue, ready=ready, labels={"app": "queue"})
+        for host, ready in (("b", 50), ("c", None))
+    ]
+    pods[-1]["status"]["containerStatuses"][0]["state"] = {"waiting": {"reason": "CrashLoopBackOff"}}
+
+    answer = check(nodes, pods, budget("web", minAvailable=1), budget("queue", minAvailable=1), out=tmp_path)
+
+    assert effects(answer) == {
+        ("Node/d", "now"): "degraded",
+        ("Broker/queue", "now"): "stuck",
+        **{("Postgres/db", trial): "down" for trial in ("node", "zone", "drain")},
+    }
+    assert "block a drain" in serious(answer)["queue", "now"].cause
+    assert answer.fixes.objects == []
