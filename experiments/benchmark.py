@@ -16,12 +16,17 @@ from statistics import median
 from typing import NamedTuple
 
 import speed_scenarios as scenarios
+from production import production
 
 _PLAY = """
-import json, sys, ksim
+import json, sys, tempfile, ksim
 scenario = ksim.load(json.load(sys.stdin))
 counted = {"owner": "Arrivals/work"} if any(one.name == "work" for one in scenario.spec.arrivals) else None
-print(int(ksim.run(scenario).metric("pods.count", match=counted)))
+result = ksim.run(scenario)
+if not counted:
+    with tempfile.TemporaryDirectory() as folder:
+        result.save(folder)
+print(int(result.metric("pods.count", match=counted)))
 """
 _BASELINE_PODS = {"plain": 3000, "spread": 1500, "preempt": 300}
 _SCALED_PODS = 100_000
@@ -111,7 +116,8 @@ def main() -> None:
     args = parser.parse_args()
 
     def row(name: str, source: object, *, beside_real: bool = True) -> Cost:
-        mixes = [mix for mix in _BASELINE_PODS if mix in name and args.baseline and beside_real]
+        like = "spread" if name == "production" else name
+        mixes = [mix for mix in _BASELINE_PODS if mix in like and args.baseline and beside_real]
         return report(
             name, source, args.rounds, partial(baseline, args.baseline, mixes[0]) if mixes else None
         )
@@ -121,6 +127,7 @@ def main() -> None:
         for path in args.files:
             row(path.name, str(path))
         return
+    row("production", production())
     million = row("plain", scenarios.plain())
     row("spread", scenarios.spread())
     row("preempt", scenarios.preempt())

@@ -1,5 +1,7 @@
 """The `ksim` command, and its exit statuses."""
 
+import atexit
+import gc
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -82,6 +84,10 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command, and exit."""
+    if arguments is None:
+        # The process is ours. Its millions of objects are hardly garbage, so scanning them is wasted time.
+        gc.set_threshold(2_000_000, 20, 100)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="ksim")
     except (InputError, PluginError) as error:

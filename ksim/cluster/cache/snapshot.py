@@ -43,7 +43,9 @@ class Snapshot:
         self.layout = 0
         """Grows when nodes come, go or change, and when a kind of rule first appears."""
         self.plugins_version = 0
-        """Grows with the layout, and whenever else a plugin may start or cease to matter."""
+        """Grows with the layout and with `features_version`."""
+        self.features_version = 0
+        """Grows when a plugin may start or cease to matter. Most changes to nodes leave it."""
         self.most_held = 0
         """The most pods that any node has held."""
         self.priorities: dict[int, int] = defaultdict(int)
@@ -236,8 +238,8 @@ class Snapshot:
             self._leave_zone(node)
             self._zone_of[node] = zone
             self._zones.setdefault(zone, {})[node] = None
-        self._count_taints(node, (*node.taints, CORDON) if node.unschedulable else node.taints)
-        self.relayout()
+        other_taints = self._count_taints(node, (*node.taints, CORDON) if node.unschedulable else node.taints)
+        self.relayout(features=other_taints or bool(self.image_sizes))
         self.layout_versions[row] = self.load_versions[row] = self.version
 
     def remove_node(self, node: Node) -> None:
@@ -251,9 +253,9 @@ class Snapshot:
         self.nodes.pop()
         self.image_spread.subtract(node.images.keys())
         self._leave_zone(node)
-        self._count_taints(node, ())
+        other_taints = self._count_taints(node, ())
         node.row = -1
-        self.relayout()
+        self.relayout(features=other_taints or bool(self.image_sizes))
         if last is not node:
             self.nodes[row], last.row = last, row
             self.update_node(last)
@@ -266,7 +268,8 @@ class Snapshot:
         if name not in self.image_sizes:
             self.image_sizes[name] = size
             self.relayout()
-        self.plugins_version += self.image_spread[name] == len(self.nodes)
+        if self.image_spread[name] == len(self.nodes):
+            self.note_features()
         self.touch(node)
 
     def touch(self, node: Node) -> None:
@@ -275,8 +278,13 @@ class Snapshot:
             self.load_versions[node.row] = self.version = self.version + 1
             self._recent.appendleft(node.row)
 
-    def relayout(self) -> None:
+    def note_features(self) -> None:
+        self.plugins_version += 1
+        self.features_version += 1
+
+    def relayout(self, *, features: bool = True) -> None:
         """Drop all that was worked out from the layout."""
+        self.features_version += features
         self.version += 1
         self.layout += 1
         self.plugins_version += 1
@@ -284,7 +292,11 @@ class Snapshot:
         self._memo.clear()
         self._recent.clear()
 
-    def _count_taints(self, node: Node, taints: tuple[Taint, ...]) -> None:
+    def _count_taints(self, node: Node, taints: tuple[Taint, ...]) -> bool:
+        """Return whether a taint has appeared in the cluster, or gone from it."""
+        if self._taints_of.get(node, ()) == taints:
+            return False
+        before = set(self.taints)
         for taint in self._taints_of.pop(node, ()):
             self.taints[taint] -= 1
             if not self.taints[taint]:
@@ -292,6 +304,7 @@ class Snapshot:
         for taint in taints:
             self._taints_of[node] = taints
             self.taints[taint] = self.taints.get(taint, 0) + 1
+        return before != self.taints.keys()
 
     def _leave_zone(self, node: Node) -> None:
         self.order = None

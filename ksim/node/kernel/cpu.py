@@ -8,10 +8,10 @@ from ksim.api.values.quantity import CPU
 from ksim.cluster.size import Size
 from ksim.node.kernel.cgroup import ContainerCgroup
 from ksim.node.kernel.lines import Line, total
+from ksim.node.programs.program import LEAST_QUOTA
 
 _SLACK = 1e-8
 """Millicores. An order is taken to hold a little beyond where it was judged, so rounding cannot flip it."""
-_LEAST_QUOTA = 10
 
 
 @lru_cache(maxsize=4096)
@@ -57,7 +57,7 @@ class Division:
     def _cap(self, wanted: Line, limit: float) -> Line:
         if limit == inf or not self._quotas:
             return wanted
-        quota = (max(limit, _LEAST_QUOTA), 0.0)
+        quota = (max(limit, LEAST_QUOTA), 0.0)
         if self._fits(wanted, quota):
             return wanted
         self.throttled[-1] = True

@@ -1,7 +1,7 @@
 """A node's kernel. It computes the next moment at which anything crosses a limit, and sleeps until then."""
 
 from collections.abc import Callable, Iterable, Mapping
-from math import inf
+from math import ceil, inf
 
 from ksim.api.values.quantity import MEMORY
 from ksim.cluster.cluster import Cluster
@@ -87,7 +87,7 @@ class NodeCgroup:
         if pod.over_cpu_limit or program.over_memory_limit or self._spare_cpu < 0 or self._spare_memory < 0:
             self.watchful = True
             if pod.over_cpu_limit:
-                self._cpu_limited[pod] = None
+                self.set_cpu_peak(pod, pod.cpu_peak, over_limit=True)
             if program.over_memory_limit:
                 self._memory_limited[pod] = None
 
@@ -101,6 +101,8 @@ class NodeCgroup:
                 pod.set_throttled(False, self._kernels.clock.now)
 
     def set_cpu_peak(self, pod: PodCgroup, peak: int, *, over_limit: bool) -> None:
+        if peak > pod.program.cpu_limit and self._kernels.quotas:
+            peak = ceil(pod.program.cpu_limit)
         self._spare_cpu += pod.cpu_peak - peak
         pod.cpu_peak, pod.over_cpu_limit = peak, over_limit
         if over_limit:

@@ -12,6 +12,8 @@ from ksim.node.programs.behaviors import ContainerBehavior, PodBehavior
 from ksim.node.programs.demands import Demand
 from ksim.node.programs.values import Load, Origin, UseCurve
 
+LEAST_QUOTA = 10
+"""The lowest CPU limit that the kernel enforces, in millicores."""
 _APP, _INIT = Role.APP, Role.INIT
 _UNIT = Curve.flat(1.0)
 
@@ -83,6 +85,7 @@ class PodProgram:
         "apps",
         "behavior",
         "containers",
+        "cpu_limit",
         "cpu_peak",
         "loaded",
         "memory_peak",
@@ -102,6 +105,8 @@ class PodProgram:
         self.apps = self.to_be_ready = self.cpu_peak = self.memory_peak = 0
         self.over_cpu_limit, self.over_memory_limit = CPU in size.pod_limits, MEMORY in size.pod_limits
         """Whether it could reach a limit of its own."""
+        self.cpu_limit = 0.0
+        """The most that its containers' limits let it use."""
         self.writes = False
         self.shareable = True
         """False if its use was drawn for one pod."""
@@ -118,6 +123,7 @@ class PodProgram:
     def _add(self, program: Program) -> None:
         behavior = program.behavior
         self.containers.append(program)
+        self.cpu_limit += max(program.cpu_limit, LEAST_QUOTA)
         self.apps += program.role is _APP
         self.to_be_ready += program.role is not _INIT
         self.writes = self.writes or bool(program.disk)

@@ -13,7 +13,7 @@ from ksim.scheduler.framework.guarded import Guarded
 
 
 class ActivePlugins:
-    """A profile without the plugins that upstream would skip, as of the snapshot's `plugins_version`."""
+    """A profile without the plugins that upstream would skip, as of the snapshot's `features_version`."""
 
     def __init__(self, profile: Profile, score_cache: ScoreCache, rules: Rules, snapshot: Snapshot) -> None:
         used = {plugin for plugin in profile.plugins.values() if plugin.applies(rules)}
@@ -22,10 +22,9 @@ class ActivePlugins:
             return list(filter(used.__contains__, profile.at[point]))
 
         self.profile, self.score_cache, self._snapshot = profile, score_cache, snapshot
-        self.version = snapshot.plugins_version
+        self.features_version = snapshot.features_version
         self.is_running = profile.name == (rules.spec.scheduler_name or DEFAULT_SCHEDULER)
         """Whether this is the scheduler that the pod names."""
-        self.nodes_to_find = profile.num_feasible_nodes_to_find(len(snapshot.nodes))
         self.pre_enqueuers, self.pre_filters = at("pre_enqueue"), at("pre_filter")
         self.filters, self.post_filters = at("filter"), at("post_filter")
         # The score cache stands in for the filter and the scores that these two leave out.
@@ -58,6 +57,11 @@ class ActivePlugins:
             and not any(isinstance(plugin, Guarded) for plugin in self.filters)
         )
         """Whether a `FilterCache` can stand in for the filters."""
+        self.note_layout()
+
+    def note_layout(self) -> None:
+        self.version = self._snapshot.plugins_version
+        self.nodes_to_find = self.profile.num_feasible_nodes_to_find(len(self._snapshot.nodes))
         self._filter_cache: FilterCache | None = None
 
     def filter_cache(self, pod: Pod) -> FilterCache:

@@ -40,7 +40,7 @@ class FitChecker:
     def add_profile(self, profile: Profile) -> None:
         self.profiles[profile.name] = profile
         self._score_caches[profile.name] = ScoreCache(self.snapshot, profile)
-        self.snapshot.plugins_version += 1
+        self.snapshot.note_features()
 
     def plugins_for(self, pod: Pod) -> ActivePlugins:
         """A pod that names no running scheduler is judged by the first profile, if anyone asks."""
@@ -49,7 +49,11 @@ class FitChecker:
             # A resource that no node has gets its column now, so that no array changes shape in mid-attempt.
             self.snapshot.columns_of(size)
         plugins = rules.cache.get(self)
-        if type(plugins) is not ActivePlugins or plugins.version != self.snapshot.plugins_version:
+        if type(plugins) is ActivePlugins and plugins.version == self.snapshot.plugins_version:
+            return plugins
+        if type(plugins) is ActivePlugins and plugins.features_version == self.snapshot.features_version:
+            plugins.note_layout()
+        else:
             name = rules.spec.scheduler_name or DEFAULT_SCHEDULER
             profile = self.profiles.get(name) or next(iter(self.profiles.values()))
             cache = self._score_caches[profile.name]

@@ -63,11 +63,11 @@ class BuiltIn(Plugin):
     snapshot: Snapshot
 
     def applies(self, rules: Rules) -> bool:
-        """Whether any of its steps but scoring could matter. The answer is kept until the layout changes."""
+        """Whether any of its steps but scoring could matter. Asked again in each `features_version`."""
         return True
 
     def scores(self, rules: Rules) -> bool:
-        """Whether its score could differ between nodes. The answer is kept until the layout changes."""
+        """Whether its score could differ between nodes. It is asked again in each `features_version`."""
         return True
 
     def rejects(self, pod: Pod, nodes: Nodes) -> Mask | None:
