@@ -2,7 +2,7 @@
 
 Each node has six daemons and about 15 other pods. Services have a mesh sidecar, limits, probes, spread and a
 budget, and are rolled out daily. A third follow a daily load under an HPA. Jobs and CronJobs share a pool of
-their own. Both pools are autoscaled, a node fails now and then, and a tenth of the services' nodes is upgraded.
+their own. Both pools are autoscaled, a node fails now and then, and some nodes are upgraded.
 """
 
 import math
