@@ -1,11 +1,13 @@
 """Taking pods off their nodes. Only the eviction API obeys disruption budgets."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ksim.cluster.apiserver.budgets import Budget
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import RUNNING, Pod, Work
+
+BY_SCHEDULER = "PreemptionByScheduler"
 
 
 class Refusal(NamedTuple):
@@ -48,7 +50,7 @@ def evict(cluster: Cluster, pod: Pod, grace: float | None = None) -> Refusal | N
 
 
 def stop(
-    cluster: Cluster, pods: Collection[Pod], reason: str, disruption: str | None = None, by: str | None = None
+    cluster: Cluster, pods: Iterable[Pod], reason: str, disruption: str | None = None, by: str | None = None
 ) -> None:
     """Delete those pods of a job that are not yet leaving. Each frees its room within its grace period."""
     for pod in [pod for pod in pods if pod.active]:
@@ -56,14 +58,21 @@ def stop(
         cluster.delete_pod(pod, None, reason, disruption)
 
 
-def preempt(
-    cluster: Cluster, pods: Collection[Pod], by: str, disruption: str, *, migrates: bool = False
-) -> list[Work]:
-    """Stop them, and return the jobs that this interrupts. A gang is interrupted once, by its first pod."""
-    works = dict.fromkeys(pod.work for pod in pods if pod.work and pod.active and pod.node_name)
+def note_preemption(pods: Iterable[Pod], by: str, *, migrates: bool = False) -> list[Work]:
+    """Before they are stopped, count and return the jobs that this interrupts. A gang counts once."""
+    running = [pod for pod in pods if pod.active and pod.node_name]
+    works = dict.fromkeys(pod.work for pod in running if pod.work)
     interrupted = [work for work in works if all(pod.terminating is None for pod in work.members or ())]
+    for pod in running:
+        pod.preempted_by = by
     for work in interrupted:
         work.migrations += migrates
         work.preemptions += not migrates
-    stop(cluster, pods, "Preempted", disruption, by)
+    return interrupted
+
+
+def preempt(cluster: Cluster, pods: list[Pod], by: str, *, migrates: bool = False) -> list[Work]:
+    """Stop them as the scheduler does, and return the jobs that this interrupts."""
+    interrupted = note_preemption(pods, by, migrates=migrates)
+    stop(cluster, pods, "Preempted", BY_SCHEDULER)
     return interrupted

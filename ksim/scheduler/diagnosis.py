@@ -101,6 +101,11 @@ class Diagnoser:
             _narrow(retry_when, plugins, pod, candidates, view)
         return FitError(message, retry_when, notes, preemption, view.found_nothing, view.retry_at, is_repeat)
 
+    def view_for(self, pod: Pod) -> ClusterView:
+        """Return a view with no nodes to search, for a policy that judges the whole cluster."""
+        filters, rows = self._fit.plugins_for(pod).filters, np.zeros(0, np.int64)
+        return ClusterView(self._cluster, self._progress, filters, pod, rows, None, None)
+
     def _repeats(self, earlier: FitError | None, notes: list[str] | None) -> bool:
         return bool(earlier and earlier.retry_when.layout == self._snapshot.layout and earlier.notes == notes)
 

@@ -1,11 +1,12 @@
-"""The kinds that make gangs: the PodGroups of coscheduling and of Volcano, and Volcano's Job."""
+"""What makes gangs: Kubernetes' own kinds, and those of coscheduling and Volcano."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from ksim.api.base import KubeObject, Model, Text
 from ksim.api.fields import FieldError
+from ksim.api.kubernetes.pod import PreemptionPolicy
 from ksim.api.kubernetes.workloads import Count, PodTemplate
 from ksim.api.values.quantity import ResourceList
 
@@ -30,6 +31,72 @@ class PodGroup(KubeObject):
 
 class VolcanoPodGroup(PodGroup):
     """It is stored apart, as it has its own API group."""
+
+
+class Mode(Model):
+    """A choice that has no settings."""
+
+
+class GangPolicy(Model):
+    min_count: int = Field(ge=1, lt=2**31)
+
+
+class SchedulingPolicy(Model):
+    basic: Mode | None = None
+    gang: GangPolicy | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.basic is None) == (self.gang is None):
+            raise ValueError("give either `basic: {}` or `gang: {minCount: N}`.")
+        return self
+
+
+class DisruptionMode(Model):
+    single: Mode | None = None
+    all: Mode | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.single is None) == (self.all is None):
+            raise ValueError("give either `single: {}` or `all: {}`.")
+        return self
+
+
+class NativePodGroupSpec(Model):
+    scheduling_policy: SchedulingPolicy
+    disruption_mode: DisruptionMode | Literal["Pod", "PodGroup"] | None = None
+    """v1alpha2 has the words."""
+    priority_class_name: Text = ""
+    priority: int | None = Field(default=None, ge=-(2**31), lt=2**31)
+    preemption_policy: PreemptionPolicy | None = None
+
+    @property
+    def is_disrupted_whole(self) -> bool:
+        mode = self.disruption_mode
+        return mode.all is not None if isinstance(mode, DisruptionMode) else mode == "PodGroup"
+
+
+class NativePodGroup(KubeObject):
+    """The PodGroup of scheduling.k8s.io, which a pod joins by its `schedulingGroup`."""
+
+    spec: NativePodGroupSpec
+
+
+class WorkloadGroup(Model):
+    name: Text
+    policy: SchedulingPolicy
+
+
+class NativeWorkloadSpec(Model):
+    pod_groups: tuple[WorkloadGroup, ...] = ()
+    """Only v1alpha1 has them. Later versions hold templates, which the scheduler does not read."""
+
+
+class NativeWorkload(KubeObject):
+    """The Workload of scheduling.k8s.io, whose groups a pod joins by its `workloadRef`."""
+
+    spec: NativeWorkloadSpec = Field(default_factory=NativeWorkloadSpec)
 
 
 class Task(Model):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ksim.api.base import KubeObject
 from ksim.api.kubernetes.batch import CronJob, Job
 from ksim.api.kubernetes.config_map import ConfigMap
-from ksim.api.kubernetes.gangs import PodGroup, VolcanoJob, VolcanoPodGroup
+from ksim.api.kubernetes.gangs import NativePodGroup, NativeWorkload, PodGroup, VolcanoJob, VolcanoPodGroup
 from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler
 from ksim.api.kubernetes.karpenter import EC2NodeClass, NodeClaim, NodePool
 from ksim.api.kubernetes.keda import ScaledJob, ScaledObject
@@ -46,6 +46,7 @@ class Kind(NamedTuple):
 
 
 _KUEUE = ("v1beta2", "v1beta1")
+_NATIVE_GANGS = ("v1beta1", "v1alpha3", "v1alpha2")
 
 # By API group and kind.
 KINDS: dict[tuple[str, str], Kind] = {
@@ -84,6 +85,8 @@ KINDS: dict[tuple[str, str], Kind] = {
     ("policy", "PodDisruptionBudget"): Kind(PodDisruptionBudget),
     ("scheduling.k8s.io", "PriorityClass"): Kind(PriorityClass),
     ("scheduling.x-k8s.io", "PodGroup"): Kind(PodGroup, ("v1alpha1",)),
+    ("scheduling.k8s.io", "PodGroup"): Kind(NativePodGroup, _NATIVE_GANGS),
+    ("scheduling.k8s.io", "Workload"): Kind(NativeWorkload, (*_NATIVE_GANGS, "v1alpha1")),
     ("scheduling.volcano.sh", "PodGroup"): Kind(VolcanoPodGroup, ("v1beta1",)),
     ("storage.k8s.io", "CSIDriver"): Kind(CSIDriver),
     ("storage.k8s.io", "CSINode"): Kind(CSINode),

@@ -164,6 +164,16 @@ class PodReadinessGate(Model):
     condition_type: Text = ""
 
 
+class SchedulingGroup(Model):
+    pod_group_name: Text = ""
+
+
+class WorkloadReference(Model):
+    name: Text
+    pod_group: Text
+    pod_group_replica_key: Text = ""
+
+
 class PodSpec(Model):
     containers: tuple[Container, ...] = Field(min_length=1)
     init_containers: tuple[Container, ...] = ()
@@ -180,6 +190,8 @@ class PodSpec(Model):
     topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
     scheduler_name: Text = DEFAULT_SCHEDULER
     scheduling_gates: tuple[Named, ...] = ()
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadReference | None = None
     readiness_gates: tuple[PodReadinessGate, ...] = ()
     priority_class_name: Text = ""
     priority: int | None = Field(default=None, ge=-(2**31), lt=2**31)

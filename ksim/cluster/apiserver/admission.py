@@ -137,7 +137,10 @@ class Admission:
         return record.obj if record else None
 
     def _with_priority(self, rules: Rules) -> Rules:
-        name = rules.spec.priority_class_name
+        return self.in_class(rules, rules.spec.priority_class_name)
+
+    def in_class(self, rules: Rules, name: str) -> Rules:
+        """Return them with the priority of this class, or with no name, of the default one."""
         if name in SYSTEM_PRIORITIES:
             return replace(rules, priority=SYSTEM_PRIORITIES[name], priority_class=name, may_preempt=True)
         classes = (record.obj for record in self._store.all(PriorityClass))

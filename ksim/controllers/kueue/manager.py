@@ -8,6 +8,7 @@ from ksim.api.kubernetes import kueue as api
 from ksim.api.kubernetes.batch import QUEUE_NAME
 from ksim.api.kubernetes.scheduling import Namespace
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.eviction import note_preemption
 from ksim.cluster.records import Stuck, Subject, TopOwner
 from ksim.controllers.kueue.cache import HELD, Cache
 from ksim.controllers.kueue.flavor_assigner import Assignment, demand_of, obstacles, usage_of
@@ -205,11 +206,7 @@ class Manager:
     def _preempt(self, victim: Workload, workload: Workload) -> None:
         if victim.evicted or self._goes_in_circles(victim):
             return
-        running = [pod for pod in victim.pods if pod.active and pod.node_name]
-        for pod in running:
-            pod.preempted_by = str(workload)
-        for work in dict.fromkeys(pod.work for pod in running if pod.work):
-            work.preemptions += 1
+        note_preemption(victim.pods, str(workload))
         self._evict(victim, "Preempted", f"Preempted by Kueue to make room for {workload}")
 
     def _goes_in_circles(self, victim: Workload) -> bool:

@@ -11,6 +11,7 @@ from ksim.api.kubernetes.workloads import Deployment
 from ksim.api.kubernetes.workloads import Workload as Replicated
 from ksim.api.scenario.loaded import Scenario
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.eviction import stop
 from ksim.cluster.records import RUNNING, SUCCEEDED, Pod, Stuck, Subject, Work
 from ksim.cluster.rules import node_rules
 from ksim.cluster.template import Template
@@ -193,8 +194,7 @@ class PodWorkload(Workload):
         self._manager.adopt(self)
 
     def _stop(self) -> None:
-        for pod in [pod for pod in self.released if pod.active]:
-            self._cluster.delete_pod(pod, reason="Preempted", disruption="EvictionByKueue")
+        stop(self._cluster, self.released, "Preempted", "EvictionByKueue")
 
     def _release(self, pod: Pod, role: Role) -> None:
         self.released[pod] = None

@@ -1,4 +1,4 @@
-"""The fields of Volcano and Kueue that would change the outcome, and that ksim does not act on."""
+"""The fields of gangs, Volcano and Kueue that would change the outcome, and that ksim does not act on."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,12 @@ from ksim.api.kubernetes.batch import QUEUE_NAME
 from ksim.api.scenario.templates import Tree
 from ksim.inputs.read import trees
 
-_SYSTEMS = {"batch.volcano.sh": "Volcano", "scheduling.volcano.sh": "Volcano", "kueue.x-k8s.io": "Kueue"}
+_SYSTEMS = {
+    "scheduling.k8s.io": "Kubernetes",
+    "batch.volcano.sh": "Volcano",
+    "scheduling.volcano.sh": "Volcano",
+    "kueue.x-k8s.io": "Kueue",
+}
 # By system and kind: paths under `spec`, in which * stands for each item of a list.
 _FIELDS = {
     ("Volcano", "Job"): (
@@ -21,6 +26,8 @@ _FIELDS = {
         "volumes",
     ),
     ("Volcano", "PodGroup"): ("minTaskMember", "priorityClassName", "networkTopology", "subGroupPolicy"),
+    ("Kubernetes", "PodGroup"): ("schedulingConstraints", "resourceClaims", "parentCompositePodGroupName"),
+    ("Kubernetes", "Workload"): ("compositePodGroupTemplates",),
     ("Kueue", "ClusterQueue"): ("admissionChecks", "admissionChecksStrategy", "admissionScope"),
     ("Kueue", "LocalQueue"): ("fairSharing",),
     ("Kueue", "ResourceFlavor"): ("topologyName",),
@@ -51,6 +58,8 @@ def of_batch_object(tree: Tree) -> Iterator[str]:
     for field in _FIELDS.get((system, tree["kind"]), ()):
         if _is_set(tree.get("spec"), field.split(".")):
             yield f"{system}'s `{field.replace('.*', '[]')}` is not modelled, and has no effect"
+    if system == "" and tree["kind"] == "Job" and trees.get(tree, "spec", "scheduling"):
+        yield "A Job's `scheduling` is not modelled. Name a PodGroup in its pods' `schedulingGroup`"
     if tree["kind"] == "Configuration":
         for field in _KUEUE_SETTINGS:
             if tree.get(field) and trees.get(tree, field, "enable") is not False:

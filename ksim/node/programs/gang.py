@@ -4,6 +4,7 @@ from collections.abc import Callable
 from math import inf
 
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.eviction import stop
 from ksim.cluster.records import SUCCEEDED, Health, Pod, Work
 from ksim.engine.workqueue import WorkQueue
 from ksim.node.programs.attempt import Attempt, Ledger
@@ -178,6 +179,4 @@ class Gangs:
 
     def _delete(self, pod: Pod) -> None:
         cause = self._causes.pop(pod)
-        if pod.active:
-            pod.preempted_by = cause.preempted_by
-            self._cluster.delete_pod(pod, reason="GangInterrupted", disruption=cause.disruption)
+        stop(self._cluster, [pod], "GangInterrupted", cause.disruption, cause.preempted_by)

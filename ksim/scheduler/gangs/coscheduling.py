@@ -10,6 +10,7 @@ from itertools import islice
 from pydantic import Field
 
 from ksim.api.values.quantity import PODS, format_amount
+from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.cache.peers import Ints
 from ksim.cluster.records import Node, Pod, Stuck, Subject
 from ksim.cluster.rules import Rules
@@ -21,6 +22,7 @@ from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 from ksim.scheduler.gangs.backlog import GangBacklog
 from ksim.scheduler.gangs.placement import Placement, in_free_room, with_preemption
 from ksim.scheduler.gangs.pod_groups import Gang, PodGroups, is_in_gang
+from ksim.scheduler.gangs.workload_preemption import WorkloadAwarePreemption
 from ksim.scheduler.plugins.simple import PrioritySort
 from ksim.scheduler.preemption.view import ClusterView
 from ksim.scheduler.schedule_one import SchedulingCycle
@@ -138,6 +140,9 @@ class GangScheduling(BuiltIn):
         if gang.spec is None:
             self.cluster.warn("A PodGroup does not exist, so the pods that name it stay Pending", str(gang))
             reason = "does not exist"
+        elif clash := self._priority_clash(gang):
+            self.cluster.warn("A PodGroup and its pods differ in priority, so they stay Pending", str(gang))
+            reason = clash
         elif waiting < needed:
             reason = f"needs {gang.spec.min_member} pods, and has {waiting + len(gang.placed)}"
         elif self.scheduler.now < gang.not_before:
@@ -147,6 +152,20 @@ class GangScheduling(BuiltIn):
         if reason and not self.cycle.dry_run:
             self._give_up_room(gang)
         return reason
+
+    def _priority_clash(self, gang: Gang) -> str | None:
+        """A group that gives no priority has that of its first pod."""
+        if gang.native is None:
+            return None
+        rules, priority = next(iter(gang.members)).template.rules, gang.native.priority
+        if priority is None and gang.native.priority_class_name:
+            try:
+                rules = self.cluster.admission.in_class(rules, gang.native.priority_class_name)
+            except Forbidden as refusal:
+                return f"has no priority: {refusal}"
+        priority = rules.priority if priority is None else priority
+        odd = next((pod for pod in gang.members if pod.priority != priority), None)
+        return None if odd is None else f"has the priority {priority}, and its pod {odd.name} {odd.priority}"
 
     def _shortfall(self, min_resources: Mapping[str, int], placed: list[Pod]) -> str | None:
         for resource, amount in min_resources.items():
@@ -199,7 +218,14 @@ class GangScheduling(BuiltIn):
         self._give_up_room(gang)
         if not self._may_fit(waiting, needed):
             return
-        placement = with_preemption(self.cycle, waiting, needed)
+        if gang.native is not None and gang.native.preemption_policy == "Never":
+            return
+        if policy := self.cycle.fit.plugins_for(waiting[0]).profile.find(
+            "post_filter", WorkloadAwarePreemption
+        ):
+            placement = policy.preempt_for_group(self.cycle, waiting, needed)
+        else:
+            placement = with_preemption(self.cycle, waiting, needed)
         if len(placement.nodes) < needed or any(victim in gang.members for victim in placement.stopped):
             if placement.retry_at is not None:
                 self._retry(gang, placement.retry_at)
@@ -316,7 +342,7 @@ class GangScheduling(BuiltIn):
 
     def _notes(self, subject: Subject) -> Iterator[str]:
         gang = self._gangs.of(subject) if isinstance(subject, Pod) else None
-        if gang is not None and gang.spec is not None and self._own(gang):
+        if gang is not None and gang.spec is not None and gang.spec.min_member and self._own(gang):
             yield f"It belongs to {gang}, of which {gang.spec.min_member} pods must be placed together."
             if why := self._never_fits(gang):
                 yield f"As for {gang}, {why}."

@@ -1,5 +1,6 @@
 """Places a gang's pods in a trial, with the real filters, scores and preemption policy."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ksim.cluster.records import Node, Pod
@@ -51,6 +52,21 @@ def with_preemption(cycle: SchedulingCycle, pods: list[Pod], needed: int) -> Pla
                 placement.victims[pod] = list(error.preemption.victims)
                 placement.stopped += stopped_with(error.preemption.victims)
     return placement
+
+
+def all_fit(cycle: SchedulingCycle, placed: Iterable[tuple[Pod, Node]]) -> bool:
+    """Whether the pods pass the filters on these nodes, one after another, wherever they are now."""
+    fit, placed = cycle.fit, list(placed)
+    with Trial(cycle) as trial:
+        for pod, node in placed:
+            trial.remove_pod(pod, node)
+        for pod, node in placed:
+            plugins = fit.plugins_for(pod)
+            rows = fit.run_pre_filter_plugins(plugins, pod).nodes.rows
+            if (rows is not None and node.row not in rows) or not fit.fits(plugins, pod, node):
+                return False
+            trial.add_pod(pod, node)
+    return True
 
 
 def _try(cycle: SchedulingCycle, pods: list[Pod], needed: int, *, scored: bool) -> Placement:

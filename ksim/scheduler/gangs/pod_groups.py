@@ -2,9 +2,18 @@
 
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ksim.api.kubernetes.gangs import GROUP_NAME, POD_GROUP, PodGroup, PodGroupSpec, VolcanoPodGroup
+from ksim.api.kubernetes.gangs import (
+    GROUP_NAME,
+    POD_GROUP,
+    NativePodGroup,
+    NativePodGroupSpec,
+    NativeWorkload,
+    PodGroup,
+    PodGroupSpec,
+    VolcanoPodGroup,
+)
 from ksim.api.kubernetes.pod import DEFAULT_SCHEDULER
 from ksim.api.scenario.arrivals import GANG
 from ksim.cluster.cluster import Cluster
@@ -17,12 +26,18 @@ from ksim.engine.clock import Timer
 class GroupKey(NamedTuple):
     """The PodGroup that a pod names."""
 
-    kind: type[PodGroup]
+    kind: type[PodGroup | NativePodGroup | NativeWorkload]
     namespace: str
     name: str
+    within: tuple[str, ...] = ()
+    """For a Workload, one of its groups and a replica key."""
 
 
 def group_of(rules: Rules) -> GroupKey | None:
+    if (joined := rules.spec.scheduling_group) and joined.pod_group_name:
+        return GroupKey(NativePodGroup, rules.namespace, joined.pod_group_name)
+    if ref := rules.spec.workload_ref:
+        return GroupKey(NativeWorkload, rules.namespace, ref.name, (ref.pod_group, ref.pod_group_replica_key))
     if name := rules.labels.get(POD_GROUP):
         return GroupKey(PodGroup, rules.namespace, name)
     name = rules.annotations.get(GROUP_NAME)
@@ -44,8 +59,10 @@ class Gang:
     """Pods that must be placed together, and how their last attempt went."""
 
     key: Work | GroupKey
-    spec: PodGroupSpec | None
+    spec: PodGroupSpec | None = None
     """None while its PodGroup does not exist."""
+    native: NativePodGroupSpec | None = None
+    """What a group of scheduling.k8s.io says."""
     members: dict[Pod, None] = field(default_factory=dict)
     """Those that have not ended, oldest first."""
     succeeded: dict[Pod, None] = field(default_factory=dict)
@@ -77,7 +94,9 @@ class Gang:
 
     def __str__(self) -> str:
         key = self.key
-        return f"gang {key.name}" if isinstance(key, Work) else f"PodGroup {key.namespace}/{key.name}"
+        if isinstance(key, Work):
+            return f"gang {key.name}"
+        return f"PodGroup {'/'.join(filter(None, (key.namespace, key.name, *key.within)))}"
 
 
 class PodGroups:
@@ -93,8 +112,9 @@ class PodGroups:
         cluster.on.pod_updated.append(self._on_updated)
         cluster.on.pod_ended.append(self._on_ended)
         cluster.on.pod_removed.append(self._leave)
-        cluster.store.watch(PodGroup, self._on_group)
-        cluster.store.watch(VolcanoPodGroup, self._on_group)
+        for kind in (PodGroup, VolcanoPodGroup, NativePodGroup):
+            cluster.store.watch(kind, self._on_group)
+        cluster.store.watch(NativeWorkload, self._on_workload)
 
     def __iter__(self) -> Iterator[Gang]:
         return iter(self._gangs.values())
@@ -109,16 +129,28 @@ class PodGroups:
             return
         gang = self._gangs.get(key)
         if gang is None:
-            gang = self._gangs[key] = Gang(key, self._spec_of(key))
+            gang = self._gangs[key] = Gang(key)
+            self._read_spec(gang)
         self._gang_of[pod] = gang
         (gang.members if pod.ended is None else gang.succeeded)[pod] = None
         gang.refused_at = None
 
-    def _spec_of(self, key: Work | GroupKey) -> PodGroupSpec | None:
+    def _read_spec(self, gang: Gang) -> None:
+        key, gang.native = gang.key, None
         if isinstance(key, Work):
-            return PodGroupSpec(min_member=key.gang)
-        record = self._store.get(*key)
-        return record.obj.spec if record else None
+            gang.spec = PodGroupSpec(min_member=key.gang)
+            return
+        record = self._store.get(key.kind, key.namespace, key.name)
+        obj = record.obj if record else None
+        gang.spec = obj.spec if isinstance(obj, PodGroup) else None
+        if isinstance(obj, NativePodGroup):
+            gang.native = obj.spec
+        for group in obj.spec.pod_groups if isinstance(obj, NativeWorkload) else ():
+            if group.name == key.within[0]:
+                gang.native = NativePodGroupSpec(scheduling_policy=group.policy)
+        if gang.native is not None:
+            policy = gang.native.scheduling_policy.gang
+            gang.spec = PodGroupSpec(min_member=policy.min_count if policy else 0)
 
     def _on_updated(self, pod: Pod, before: Template) -> None:
         if group_of(before.rules) != group_of(pod.template.rules):
@@ -144,7 +176,13 @@ class PodGroups:
             if not pod.node_name:
                 self._on_changed(gang)
 
-    def _on_group(self, record: Record[PodGroup] | Record[VolcanoPodGroup]) -> None:
+    def _on_group(self, record: Record[Any]) -> None:
         if gang := self._gangs.get(GroupKey(type(record.obj), record.namespace, record.name)):
-            gang.spec = self._spec_of(gang.key)
+            self._read_spec(gang)
             self._on_changed(gang)
+
+    def _on_workload(self, record: Record[NativeWorkload]) -> None:
+        for key, gang in list(self._gangs.items()):
+            if isinstance(key, GroupKey) and key[:3] == (NativeWorkload, record.namespace, record.name):
+                self._read_spec(gang)
+                self._on_changed(gang)

@@ -17,7 +17,6 @@ from ksim.scheduler.jobs.plan_trial import PlanTrial
 from ksim.scheduler.jobs.policy import JobCluster, JobPolicy
 from ksim.scheduler.jobs.table import LEAVES, JobTable
 from ksim.scheduler.jobs.tracker import JobTracker
-from ksim.scheduler.preemption.policy import BY_SCHEDULER
 from ksim.scheduler.schedule_one import SchedulingCycle
 
 _PAUSE = 1.0
@@ -119,7 +118,7 @@ class Dispatcher:
         message = f"Preempted by the job policy {self._name}{', to move it' if migrates else ''}"
         for pod in pods:
             self._cluster.record(pod, "Preempted", message)
-        for work in preempt(self._cluster, pods, self._name, BY_SCHEDULER, migrates=migrates):
+        for work in preempt(self._cluster, pods, self._name, migrates=migrates):
             if not work.retried:
                 matter = "The job policy stopped pods that nobody submits again, so their work is never done"
                 self._cluster.warn(matter, work.top.label, "Make them Jobs, or arrivals with `resubmit`.")

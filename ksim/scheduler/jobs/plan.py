@@ -127,7 +127,8 @@ class Plan:
             fitting[at] = self.fits(table.jobs[slots[at]])
         order = slots[waiting]
         while (position := self._skip(order, position, False)[0]) < len(order):
-            fitting[waiting[position]] = self.fits(table.jobs[order[position]])
+            job = table.jobs[order[position]]
+            fitting[waiting[position]] = table.is_plain(job) or self.fits(job)
             position += 1
         return fitting
 

@@ -6,7 +6,7 @@ from ksim.cluster.cache.peers import Ints
 from ksim.cluster.records import Node, Pod
 from ksim.scheduler.fit.checker import PreFilterResult
 from ksim.scheduler.framework.nodes import Nodes
-from ksim.scheduler.gangs.placement import in_free_room
+from ksim.scheduler.gangs.placement import all_fit, in_free_room
 from ksim.scheduler.jobs.table import COMES, JobTable
 from ksim.scheduler.schedule_one import SchedulingCycle
 from ksim.scheduler.trial import Trial
@@ -66,17 +66,7 @@ class PlanTrial(Trial):
         return nodes
 
     def all_fit(self, pods: list[Pod], nodes: list[Node]) -> bool:
-        """Whether they pass the filters there, one after another, wherever they are now."""
-        with self:
-            for pod, node in zip(pods, nodes, strict=True):
-                self.remove_pod(pod, node)
-            for pod, node in zip(pods, nodes, strict=True):
-                plugins = self._fit.plugins_for(pod)
-                rows = self._fit.run_pre_filter_plugins(plugins, pod).nodes.rows
-                if (rows is not None and node.row not in rows) or not self._fit.fits(plugins, pod, node):
-                    return False
-                self.add_pod(pod, node)
-        return True
+        return all_fit(self._cycle, zip(pods, nodes, strict=True))
 
     def _settle(self, nodes: Iterable[Node]) -> None:
         for node in nodes:

@@ -24,18 +24,22 @@ class DefaultPreemption(PreemptionPolicy, BuiltIn):
 
     args: Args
 
-    def preempt(self, pod: Pod, cluster: ClusterView) -> Preemption | None:
+    def sample(self, cluster: ClusterView) -> tuple[Ints, int]:
+        """Return the rows to try, from a random one on, and how many candidates are enough."""
         resolvable, possible = cluster.resolvable, cluster.possible
         wanted = len(resolvable) * self.args.min_candidate_nodes_percentage // 100
         wanted = max(wanted, self.args.min_candidate_nodes_absolute, 1)
         offset = possible.searchsorted(resolvable[int(self.random.random() * len(resolvable))])
-        in_order = np.concatenate((possible[offset:], possible[:offset]))
+        return np.concatenate((possible[offset:], possible[:offset])), wanted
+
+    def preempt(self, pod: Pod, cluster: ClusterView) -> Preemption | None:
+        in_order, wanted = self.sample(cluster)
         for rows in (in_order[:wanted], in_order):
             victims = cluster.dry_run_preemption(rows)
             best, enough = _pick_one_node_for_preemption.run(
                 victims.table, rows, victims.chosen, victims.helps, victims.violations, wanted
             )
-            if enough or len(possible) <= wanted:
+            if enough or len(in_order) <= wanted:
                 break
         return None if best < 0 else Preemption(victims.nodes[best], victims.on(best))
 

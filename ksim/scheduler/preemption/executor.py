@@ -7,7 +7,6 @@ from ksim.engine.clock import Hold, Timer
 from ksim.scheduler.binding import Binder
 from ksim.scheduler.fit.nominator import Nominator
 from ksim.scheduler.framework.interface import Preemption
-from ksim.scheduler.preemption.policy import BY_SCHEDULER
 from ksim.scheduler.queue.scheduling_queue import SchedulingQueue
 
 _TRIES_PER_INSTANT = 8
@@ -51,7 +50,7 @@ class Executor:
             self._queue.activate(preemptor)
         elif victim.terminating is None:
             self._cluster.record(victim, "Preempted", f"Preempted by pod {preemptor} on node {node.name}")
-            for work in preempt(self._cluster, [victim], str(preemptor), BY_SCHEDULER):
+            for work in preempt(self._cluster, [victim], str(preemptor)):
                 self.interrupted.setdefault(preemptor, []).append((node, work))
 
     def retry_at(self, pod: Pod, time: float) -> None:

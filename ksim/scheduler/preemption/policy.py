@@ -1,10 +1,10 @@
 """The base of every preemption policy."""
 
+from ksim.cluster.eviction import BY_SCHEDULER
 from ksim.cluster.records import Pod
 from ksim.scheduler.framework.interface import Plugin, Preemption, Reads
 from ksim.scheduler.preemption.view import ClusterView
 
-BY_SCHEDULER = "PreemptionByScheduler"
 _NEVER = "preemptionPolicy=Never"
 HOPELESS = "preemption: "
 """The note to which the reasons of each node are added, when the message is needed."""

@@ -65,7 +65,7 @@ class ClusterView:
 
     def evictable(self, node: NodeInfo) -> list[Pod]:
         """Return the pods that may be victims there: of lower priority, and under no guard."""
-        return [pod for pod in node.pods if pod.priority < self._pod.priority and not self._is_guarded(pod)]
+        return [pod for pod in node.pods if pod.priority < self._pod.priority and not self.is_guarded(pod)]
 
     def fits(self, pod: Pod, node: NodeInfo, without: Iterable[Pod] = ()) -> bool:
         """Run the real filters for the waiting pod, with these pods taken off the node."""
@@ -146,7 +146,7 @@ class ClusterView:
         self, rows: Ints, key: Callable[[Pod], Any] | None = None, spare: Callable[[Pod], bool] | None = None
     ) -> Victims:
         def is_spared(pod: Pod) -> bool:
-            kept = self._is_guarded(pod) or bool(spare and spare(pod))
+            kept = self.is_guarded(pod) or bool(spare and spare(pod))
             if kept:
                 self.spared.add(pod)
             return kept
@@ -184,13 +184,13 @@ class ClusterView:
                 return f"its victim {victim} is not running on any node."
             if victim.priority >= self._pod.priority:
                 return f"its victim {victim} has priority {victim.priority}, not below {self._pod.priority}."
-            if self._is_guarded(victim):
+            if self.is_guarded(victim):
                 return f"its victim {victim} is protected by scheduler.guards. Choose among evictable(node)."
         if answer.node.record.row < 0 or not self.fits(self._pod, answer.node, answer.victims):
             return f"its victims free too little: the pod still does not fit on {answer.node.name}."
         return None
 
-    def _is_guarded(self, pod: Pod) -> bool:
+    def is_guarded(self, pod: Pod) -> bool:
         guards = self._guards
         if pod.terminating is not None:
             return False

@@ -9,6 +9,7 @@ from ksim.api.kubernetes.workloads import Workload
 from ksim.api.scenario.loaded import Scenario
 from ksim.scheduler.framework.interface import Plugin
 from ksim.scheduler.gangs.coscheduling import Coscheduling, GangScheduling
+from ksim.scheduler.gangs.workload_preemption import WorkloadAwarePreemption
 from ksim.scheduler.plugins.gpu.fgd import FGD
 from ksim.scheduler.plugins.gpu.score import GpuBestFit, GpuClustering, GpuDotProd, GpuPacking, GpuRandom
 from ksim.scheduler.plugins.gpu.share import GpuShare, check_enabled
@@ -61,7 +62,7 @@ _OPTIONAL: list[type[Plugin]] = [
     *(policies.FitGpp, policies.LongestRemaining, policies.BoundedLoss),
     *(FIFO, ShortestFirst, LeastAttainedService),
     *(GpuShare, GpuRandom, GpuDotProd, GpuBestFit, GpuPacking, GpuClustering, FGD),
-    *(Coscheduling, GangScheduling),
+    *(Coscheduling, GangScheduling, WorkloadAwarePreemption),
 ]
 
 DEFAULT_WEIGHTS = {plugin.__name__: weight for plugin, weight in _DEFAULTS.items()}

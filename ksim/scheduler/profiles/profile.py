@@ -9,10 +9,12 @@ from pydantic.alias_generators import to_camel
 from ksim.api.errors import InputError, suggest
 from ksim.api.fields import FieldError, FieldPath
 from ksim.api.kubernetes import scheduler_config as api
+from ksim.api.kubernetes.gangs import NativePodGroup
 from ksim.cluster.cluster import Cluster
 from ksim.scheduler.framework.builtin import BuiltIn, Profile
 from ksim.scheduler.framework.guarded import Guarded, raised
 from ksim.scheduler.framework.interface import POINTS, Handle, Plugin, overrides
+from ksim.scheduler.gangs.workload_preemption import WorkloadAwarePreemption
 from ksim.scheduler.jobs.policies import JOB_POLICIES
 from ksim.scheduler.jobs.policy import JobPolicy
 from ksim.scheduler.preemption.policy import PreemptionPolicy
@@ -66,6 +68,7 @@ class ProfileBuilder:
         self.at = {point: self._plugins_at(point, everywhere) for point in POINTS}
         for point, setting in _CHOSEN.items():
             self._apply_choice(point, setting)
+        self._follow_disruption_modes()
         self.profile = Profile(self.name, percentage, self.plugins, self.at, self.weights)
         if len(self.at["queue_sort"]) != 1:
             names = " and ".join(plugin.name for plugin in self.at["queue_sort"])
@@ -102,6 +105,24 @@ class ProfileBuilder:
         policy = self._new(kind, choice.name, refuse)
         _initialize(policy, choice.name)
         return policy
+
+    def _follow_disruption_modes(self) -> None:
+        """Where Kubernetes has PodGroups of its own, its default preemption is the workload-aware one."""
+        scenario, policies = self._cluster.scenario, self.at["post_filter"]
+        groups = [obj for obj in scenario.all_objects() if isinstance(obj, NativePodGroup)]
+        for index, policy in enumerate(policies if groups else ()):
+            name = WorkloadAwarePreemption.__name__
+            if policy.name == "DefaultPreemption" and scenario.spec.scheduler.preemption is None:
+                self._args[name] = self._args.get(policy.name, ({}, self._refuser()))
+                policies[index] = self._instance(name, self._refuser())
+            elif _serves(self._registry.get(policy.name), "post_filter") and policy.name not in (
+                name,
+                "NoPreemption",
+            ):
+                for group in groups:
+                    if group.spec.is_disrupted_whole:
+                        matter = f"{policy.name} does not heed a PodGroup's `disruptionMode`"
+                        self._cluster.warn(matter, group.name, f"{name} does.")
 
     def _order(self, profile: api.Profile) -> list[str]:
         """Return the queue orders that a profile enables in place of the default."""

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import ksim
-from tests.build import deployment, job, pod, pool, priority_class, scenario, template
+from tests import build
+from tests.build import deployment, pod, pool, priority_class, scenario, template
 
 GPU = "nvidia.com/gpu"
 FREE = {"shutdown": "0s", "checkpoint": {"onTermination": True}}
@@ -163,7 +164,7 @@ def test_the_real_filters_decide(load):
     apart = {"labelSelector": {"matchLabels": {"app": "x"}}, "topologyKey": "kubernetes.io/hostname"}
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
     ignore = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
-    slow = job("slow", template(labels={"app": "x"}, restartPolicy="Never"), podFailurePolicy=ignore)
+    slow = build.job("slow", template(labels={"app": "x"}, restartPolicy="Never"), podFailurePolicy=ignore)
     quick = pod("quick", labels={"app": "x"}, affinity=affinity)
     behaviors = [FREE | {"runtime": "500s"}, {"match": {"owner": "Pod/quick"}, "runtime": "50s"}]
     events = [{"at": "10s", "do": "apply", "objects": [quick]}]
