@@ -39,6 +39,7 @@ class Owners:
         self._objects = objects
         self._given = {_key_of(obj): obj for obj in objects}
         self._records: dict[_Key, Record[Any] | None] = {}
+        self._stored: set[int] = set()
         self._references: dict[_Key, OwnerReference] = {}
         self._pods: dict[_Key, list[Pod]] = defaultdict(list)
         self._owner_keys: dict[int, _Key] = {}
@@ -76,8 +77,9 @@ class Owners:
     def _store(self, obj: KubeObject) -> Record[Any] | None:
         """Its owner goes first. The entry that is made beforehand cuts a circle of owners."""
         key, store = _key_of(obj), self._cluster.store
-        if key in self._records and self._given[key] is obj:
+        if id(obj) in self._stored:  # Kinds of two API groups may share a key.
             return self._records[key]
+        self._stored.add(id(obj))
         self._records[key] = None
         owner = top = None
         if reference := obj.metadata.controller:

@@ -355,3 +355,17 @@ def test_a_fork_goes_on_as_the_run_does(seed):
     for copy in copies:
         copy.run()
         assert all(getattr(copy.result(), table).equals(getattr(whole, table)) for table in TABLES)
+
+
+def test_explain_says_why_there_is_no_pod():
+    answer = ksim.explain(load(worker(), scaled_object(), metric=BURST), "Deployment/worker", at=50)
+
+    assert "keeps Deployment/default/worker at 0 replicas: no trigger is active" in answer.notes[0]
+
+
+def test_its_hpa_comes_back_if_deleted():
+    events = [{"at": 50, "do": "delete", "target": "HorizontalPodAutoscaler/keda-hpa-worker"}]
+    made = scaled_object(minReplicaCount=1)
+
+    # The new one syncs at 65, 80, 95 and 110.
+    assert sizes(play(worker(1), made, metric=steps(t0=0, t100=20), events=events)) == {0: 1, 110: 4}

@@ -324,3 +324,31 @@ def test_a_fork_in_a_pause_goes_on_as_the_run_does():
     fork.run()
 
     assert fork.result().pods.equals(ksim.run(given).pods)
+
+
+def test_a_blue_green_dump_waits_in_its_preview():
+    objects = dump({"old": 4, "new": 4}, 0, blueGreen={"activeSelector": "old"}, **PAUSED)
+    objects[1]["spec"]["strategy"] = {"blueGreen": {"autoPromotionEnabled": False}}
+
+    result = play(*objects, nodePools=[], events=[promote(500)])
+
+    assert made_anew(result) == []
+    assert times(result, "terminating") == [500 + 30] * 4
+
+
+def test_the_verbs_for_pods_reach_those_of_a_rollout():
+    events = [
+        {"at": 100, "do": "unresponsive", "target": "Rollout/web", "for": 50},
+        {"at": 200, "do": "resize", "target": "Rollout/web", "resources": {"requests": {"cpu": "200m"}}},
+    ]
+
+    result = play(rollout({"canary": {}}), events=events)
+
+    assert result.summary["workloads"][0]["seconds_down"] == 50
+    assert result.metrics["cpu_requested"][-1] == 0.8
+
+
+def test_explain_says_where_the_rollout_stands():
+    answer = ksim.explain(load(rollout({"canary": {"steps": STEPS}}), events=[RESTART]), "ro/web", at=130)
+
+    assert "Rollout/default/web: its rollout is paused at step 2 of 4." in answer.notes

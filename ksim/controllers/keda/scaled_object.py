@@ -1,15 +1,16 @@
 """KEDA takes a workload from zero and back. In between, the HPA that it makes does the scaling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import inf
 from typing import Any
 
 from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler
 from ksim.api.kubernetes.keda import ScaledObject
+from ksim.api.phrases import counted
 from ksim.cluster.apiserver.edits import scaled
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Trend
-from ksim.cluster.records import Record
+from ksim.cluster.records import Record, Subject
 from ksim.controllers.base import Queue
 from ksim.controllers.external_metrics import MetricError, UnknownMetric
 from ksim.controllers.hpa import SCALABLE
@@ -30,6 +31,7 @@ class ScaledObjectManager(ScaleLoop[ScaledObject]):
         """The last poll found it active, as did every poll that was slept through."""
         self._original = record.obj.status.original_replica_count
         self._hpa: Record[HorizontalPodAutoscaler] | None = None
+        cluster.on.notes.append(self.notes)
 
     def _target(self) -> Record[Any] | None:
         named = self.record.obj.spec.scale_target_ref
@@ -39,7 +41,7 @@ class ScaledObjectManager(ScaleLoop[ScaledObject]):
     def on_watched(self) -> None:
         if not self.record.deleted:
             self.wake(Hold.FOREGROUND)
-            if self._hpa is None or self._hpa.deleted:
+            if self._original is None or (self._hpa is not None and self._hpa.deleted):
                 self.queue.add(self)
 
     def sync(self) -> None:
@@ -80,6 +82,15 @@ class ScaledObjectManager(ScaleLoop[ScaledObject]):
                 "A ScaledObject does nothing, since its target is not among the workloads",
                 f"{'/'.join(wanted)} ({place})",
                 f"Add it, or correct the name. It can scale {', '.join(SCALABLE)}.",
+            )
+
+    def notes(self, subject: Subject) -> Iterator[str]:
+        target = self._target()
+        if target and not self.record.deleted and subject in (self.record, target):
+            why = "it is paused" if self.record.obj.is_paused else "no trigger is active, or none is known"
+            count = counted(target.obj.spec.replicas, "replica")
+            yield f"{self.record} keeps {target} at {count}" + (
+                "." if target.obj.spec.replicas else f": {why}."
             )
 
     # The HPA

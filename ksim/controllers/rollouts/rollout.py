@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from math import inf
-from typing import Any
 
 from ksim.api.kubernetes.rollouts import (
     BlueGreenStatus,
@@ -14,17 +13,16 @@ from ksim.api.kubernetes.rollouts import (
     Rollout,
     RolloutStatus,
 )
-from ksim.api.kubernetes.workloads import Deployment, PodTemplate, ReplicaSet
-from ksim.cluster.apiserver.edits import scaled, with_spec
+from ksim.api.kubernetes.workloads import PodTemplate, ReplicaSet
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.eviction import evict
-from ksim.cluster.records import Record, Stuck
+from ksim.cluster.records import Pod, Record, Stuck, Subject
 from ksim.controllers.base import Controller, Queue
 from ksim.controllers.replica_set import ReplicaSetManager
 from ksim.controllers.revisions import Revision, RevisionsManager
 from ksim.controllers.rollouts import canary
 from ksim.controllers.rollouts.canary import Counts, Size
-from ksim.controllers.rollouts.templates import relabel, with_anti_affinity
+from ksim.controllers.rollouts.pods import evict_older, relabel, with_anti_affinity
+from ksim.controllers.rollouts.workload_ref import WorkloadReference
 from ksim.engine.clock import Hold, rounded
 
 _RESTART_CHECK = 30.0
@@ -48,11 +46,9 @@ class RolloutManager(RevisionsManager[Rollout]):
         self._deadlines: dict[Revision, float] = {}
         """When each that is kept for a while is scaled down."""
         self._restarted_at = record.obj.status.restarted_at
-        self._referenced: str | None = None
-        """The digest of the template of its `workloadRef`, when it last looked."""
+        self._workload_ref = WorkloadReference(cluster, record, self._wake)
         self._reset()
-        if record.obj.spec.workload_ref:
-            cluster.store.watch(Deployment, self._on_deployment)
+        cluster.on.notes.append(self.notes)
 
     def _reset(self) -> None:
         self._step = 0
@@ -78,7 +74,7 @@ class RolloutManager(RevisionsManager[Rollout]):
     def sync(self) -> None:
         self.queue.cancel(self)
         self.want(self._replicas)
-        self._follow_workload_ref()
+        self._workload_ref.follow_template()
         self._find_revisions()
         resuming = self._stable not in self._revisions
         if resuming:
@@ -94,7 +90,8 @@ class RolloutManager(RevisionsManager[Rollout]):
             self._rollout_blue_green(self._strategy, new, self._stable)
         elif not self.record.obj.spec.paused:
             self._rollout_canary(self._strategy, new, self._stable)
-        self._scale_deployment(new)
+        if len(self._revisions) == 1:
+            self._workload_ref.scale_deployment(new)
         self._sync_rollout_status()
         for revision in self._revisions if restarting else ():
             revision.pods.on_change = self._wake
@@ -354,77 +351,44 @@ class RolloutManager(RevisionsManager[Rollout]):
         return new.available == new.replicas and stable_created and bool(others_gone)
 
     def _restart_pods(self) -> bool:
-        """Evict the pods that are older than `restartAt`. Return whether some are left."""
+        """Return whether some that are older than `restartAt` are left."""
         restart_at = self.record.obj.spec.restart_at
         if restart_at is None or restart_at == self._restarted_at:
             return False
         if (due := rounded(restart_at - self.cluster.epoch)) > self.clock.now:
-            self.queue.add_at(self, due, Hold.BACKGROUND)
+            self._wake_at(due)
             return False
         revisions = sorted(
             self._revisions, key=lambda each: (each is not self._stable, each is not self._new)
         )
-        wanted = max(self._replicas, sum(revision.replicas for revision in revisions))
-        spare = sum(revision.available for revision in revisions) - wanted + max(self._unavailable, 1)
-        outdated = [pod for revision in revisions for pod in revision.pods.active if pod.created < due]
-        for pod in outdated:
-            if spare > 0 and evict(self.cluster, pod) is None:
-                spare -= 1
-        if outdated:
+        if left := evict_older(self.cluster, revisions, due, self._replicas, self._unavailable):
             self.queue.add_at(self, self.clock.now + _RESTART_CHECK, Hold.RETRY)
         else:
             self._restarted_at = restart_at
-        return bool(outdated)
+        return left
 
-    # workloadRef
-
-    def _deployment(self) -> Record[Deployment] | None:
-        reference = self.record.obj.spec.workload_ref
-        if reference is None or reference.kind != "Deployment":
-            return None
-        return self.cluster.store.get(Deployment, self.record.namespace, reference.name)
-
-    def _on_deployment(self, record: Record[Any]) -> None:
-        if not self.record.deleted and record is self._deployment():
-            self._wake()
-
-    def _follow_workload_ref(self) -> None:
-        """The loader gave it the template of time 0."""
-        if deployment := self._deployment():
-            template = deployment.obj.spec.template
-            if template.digest != self._referenced and self.clock.now > 0:
-                self.cluster.store.apply(with_spec(self.record.obj, template=template))
-            self._referenced = template.digest
-
-    def _scale_deployment(self, new: Revision) -> None:
-        """The first revision takes the Deployment's place."""
-        reference, deployment = self.record.obj.spec.workload_ref, self._deployment()
-        if reference and deployment and reference.scale_down != "never" and len(self._revisions) == 1:
-            ready = sum(pod.ready for pod in new.pods.active)
-            healthy = new.available >= self._replicas
-            if healthy or (ready and reference.scale_down == "progressively"):
-                replicas = 0 if healthy else max(self._replicas - ready, 0)
-                if replicas != deployment.obj.spec.replicas:
-                    self.cluster.store.apply(scaled(deployment.obj, replicas))
+    def notes(self, subject: Subject) -> Iterator[str]:
+        if isinstance(subject, Pod) and subject.top is self.record.top and (why := self._why_waiting()):
+            yield f"{self.record}: {why}."
 
     def stuck(self) -> Stuck | None:
-        whys = self._reasons_to_wait()
-        return next(
-            (Stuck(str(self), self._pause_began or self._progressed or 0.0, why) for why in whys), None
-        )
+        why = self._why_waiting()
+        return Stuck(str(self), self._pause_began or self._progressed or 0.0, why) if why else None
 
-    def _reasons_to_wait(self) -> Iterator[str]:
+    def _why_waiting(self) -> str | None:
         new = self._new
-        if new is None or (new is self._stable and not self._others()):
-            return
-        at = f" at step {self._step + 1} of {len(self._steps)}" if self._step < len(self._steps) else ""
+        if new is None or (new is self._stable and not self._others() and not self.record.obj.spec.paused):
+            return None
+        stepping = self._is_updating and self._step < len(self._steps)
+        at = f" at step {self._step + 1} of {len(self._steps)}" if stepping else ""
         if self._aborted:
-            yield "its rollout was aborted, so the stable pods stay"
-        elif self._pause_began is not None or self.record.obj.spec.paused:
-            yield f"its rollout is paused{at}"
-        elif new.available < new.replicas:
-            late = ", past its progress deadline" if self._timed_out else ""
-            stands = (
-                f"its rollout stands{at * (new is not self._stable)} with {new.available} of {new.replicas}"
+            return "its rollout was aborted, so the stable pods stay"
+        if self._pause_began is not None or self.record.obj.spec.paused:
+            return (
+                f"its rollout is paused{at}" if self._is_updating or new.replicas != self._replicas else None
             )
-            yield f"{stands} new pods available{late}. It waits for {new.awaited()}"
+        if new.available == new.replicas:
+            return None
+        late = ", past its progress deadline" if self._timed_out else ""
+        count = f"{new.available} of {new.replicas} new pods available"
+        return f"its rollout stands{at} with {count}{late}. It waits for {new.awaited()}"

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from ksim.api.fields import FieldPath
 from ksim.api.kubernetes.batch import JobSpec
+from ksim.api.kubernetes.keda_triggers import TriggerMetadata
 from ksim.api.kubernetes.pod import Container, PodSpec, PodTemplateSpec
 from ksim.api.kubernetes.workloads import WorkloadSpec
 from ksim.api.phrases import nearest
@@ -42,5 +43,6 @@ def _advice(model: type[BaseModel], key: str) -> str | None:
         return "belongs under `resources`"
     if key in fields_of(PodSpec) and issubclass(model, _AROUND_POD_SPEC):
         return "belongs in the pod's `spec`"
-    meant = nearest(key, fields_of(model), cutoff=0.86)
+    # Each of KEDA's scalers has keys of its own, and many are alike.
+    meant = nearest(key, fields_of(model), cutoff=0.9 if model is TriggerMetadata else 0.86)
     return meant and f"should be `{meant}`"

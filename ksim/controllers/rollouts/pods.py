@@ -1,6 +1,6 @@
-"""What a Rollout adds to its pods, which makes no new revision."""
+"""What a Rollout does to pods without making a new revision."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ksim.api.kubernetes.node import HOSTNAME
@@ -10,8 +10,10 @@ from ksim.api.kubernetes.selectors import LabelSelector
 from ksim.api.kubernetes.workloads import PodTemplate, ReplicaSet
 from ksim.cluster.apiserver.edits import with_spec
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.eviction import evict
 from ksim.cluster.records import Record
 from ksim.cluster.template import Template
+from ksim.controllers.revisions import Revision
 
 
 def with_anti_affinity(template: PodTemplate, rule: AntiAffinity, stable_hash: str) -> PodTemplate:
@@ -46,3 +48,16 @@ def relabel(
         for pod in [pod for pod in record.pods if pod.active]:
             rules = replace(pod.template.rules, labels=exchanged(pod.labels))
             cluster.update_pod(pod, Template(rules, pod.template.size))
+
+
+def evict_older(
+    cluster: Cluster, revisions: Sequence[Revision], than: float, replicas: int, unavailable: int
+) -> bool:
+    """Evict as many as may be unavailable, and at least one. Return whether there were any."""
+    wanted = max(replicas, sum(revision.replicas for revision in revisions))
+    spare = sum(revision.available for revision in revisions) - wanted + max(unavailable, 1)
+    older = [pod for revision in revisions for pod in revision.pods.active if pod.created < than]
+    for pod in older:
+        if spare > 0 and evict(cluster, pod) is None:
+            spare -= 1
+    return bool(older)
