@@ -8,6 +8,7 @@ from ksim.api.errors import suggest
 from ksim.api.fields import FieldError
 from ksim.api.kubernetes import node as node_api
 from ksim.api.kubernetes.karpenter import NodePool
+from ksim.api.kubernetes.keda import ScaledObject
 from ksim.api.scenario.events import Event, NodeChoice
 from ksim.api.values.units import ObjectRef
 from ksim.cluster.cluster import Cluster
@@ -42,6 +43,7 @@ class EventChecker:
         events = self._spec.events
         self._applied = [obj for event in events for obj in event.objects]
         self._objects: list[KubeObject] = [*cluster.scenario.objects, *self._applied]
+        self._objects += [obj.hpa() for obj in self._objects if isinstance(obj, ScaledObject)]
         self._relabelled = {pair for event in events for pair in event.labels.items()}
         replaces = any(event.then == "replace" or (event.do == "remove" and event.for_) for event in events)
         added_to = {event.choice.pool for event in events if event.do == "add"}
