@@ -12,7 +12,7 @@ import math
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import ksim
 
@@ -28,8 +28,12 @@ THEIRS = {
 """Mean bounded slowdown, by trace and whether it backfills (Zhang et al., SC 2020)."""
 
 
-def width(job: ksim.Job) -> int:
-    return job.requests["cpu"] // 1000
+class Facts(NamedTuple):
+    """What is known of a waiting job."""
+
+    processors: int
+    runtime: float
+    rank: float
 
 
 class TheirRules(ksim.JobPolicy):
@@ -45,8 +49,9 @@ class TheirRules(ksim.JobPolicy):
         """In the file, whose own times F1 goes by."""
 
     def __init__(self) -> None:
-        self.queue: dict[ksim.Job, None] = {}
-        self.ends: dict[ksim.Job, float] = {}
+        self.queue: dict[ksim.Job, Facts] = {}
+        self.started: dict[ksim.Job, tuple[float, int]] = {}
+        """The end and the processors of each running job."""
         self.free = PROCESSORS
         self.chosen: ksim.Job | None = None
         self.reserved = 0.0
@@ -56,48 +61,45 @@ class TheirRules(ksim.JobPolicy):
         plan, now = cluster.plan(keep=running), cluster.now
         if self.offset is None:
             self.offset = self.args.first_submit - now
-        ended = [job for job, end in self.ends.items() if end <= now]
-        for job in [job for job in waiting if job not in self.queue]:
-            self.queue[job] = None
+        ended = [job for job, (end, _) in self.started.items() if end <= now]
+        for job in waiting[len(self.queue) :]:
+            processors, runtime, submit = job.requests["cpu"] // 1000, job.oracle_remaining, now + self.offset
+            f1 = math.log10(runtime or 0.1) * processors + 870 * math.log10(submit or 0.1)
+            self.queue[job] = Facts(
+                processors, runtime, {"FCFS": submit, "SJF": runtime, "F1": f1}[self.args.order]
+            )
             self.advance(plan, now)
         for job in ended:
-            del self.ends[job]
-            self.free += width(job)
+            self.free += self.started.pop(job)[1]
             self.advance(plan, now)
         return plan
 
     def advance(self, plan: ksim.Plan, now: float) -> None:
         while self.queue:
             if self.chosen is None:
-                self.chosen = min(self.queue, key=self.rank)
-                self.reserved = self.earliest(self.chosen, now)
-            if width(self.chosen) > self.free:
+                self.chosen = min(self.queue, key=lambda job: self.queue[job].rank)
+                self.reserved = self.earliest(self.queue[self.chosen].processors, now)
+            if self.queue[self.chosen].processors > self.free:
                 break
             self.start(self.chosen, plan, now)
             self.chosen = None
-        for job in list(self.queue) if self.args.backfill else ():
-            if width(job) <= self.free and now + job.oracle_remaining < self.reserved:
+        for job, facts in list(self.queue.items()) if self.args.backfill else ():
+            if facts.processors <= self.free and now + facts.runtime < self.reserved:
                 self.start(job, plan, now)
 
-    def rank(self, job: ksim.Job) -> float:
-        if self.args.order == "F1":
-            submit = job.submitted + (self.offset or 0.0)
-            return math.log10(job.oracle_remaining or 0.1) * width(job) + 870 * math.log10(submit or 0.1)
-        return job.oracle_remaining if self.args.order == "SJF" else job.submitted
-
-    def earliest(self, job: ksim.Job, now: float) -> float:
+    def earliest(self, needed: int, now: float) -> float:
         free, time = self.free, now
-        for other in sorted(self.ends, key=self.ends.__getitem__):
-            if free < width(job):
-                free, time = free + width(other), self.ends[other]
+        for end, processors in sorted(self.started.values()):
+            if free < needed:
+                free, time = free + processors, end
         return time
 
     def start(self, job: ksim.Job, plan: ksim.Plan, now: float) -> None:
         if not plan.place(job):
             raise RuntimeError(f"{job.name} does not fit")
-        del self.queue[job]
-        self.ends[job] = now + job.oracle_remaining
-        self.free -= width(job)
+        facts = self.queue.pop(job)
+        self.started[job] = now + facts.runtime, facts.processors
+        self.free -= facts.processors
 
 
 def slowdown(rows: list[str], policy: object, folder: Path) -> float:
@@ -121,26 +123,21 @@ def main() -> None:
         texts = {n: gzip.decompress((traces / f"lublin-{n}.swf.gz").read_bytes()).decode() for n in (1, 2)}
     except OSError as error:
         parser.error(str(error))
-    print("| Trace | Backfilling | Order | ksim | Theirs | ksim's built-in policy |\n" + "|---" * 6 + "|")
+    print("| Trace | Backfilling | Order | ksim | Theirs |\n" + "|---" * 5 + "|")
     worst = 0.0
     with TemporaryDirectory() as folder:
         for (trace, backfill), published in THEIRS.items():
             rows = [line for line in texts[trace].splitlines() if line.partition(";")[0].strip()]
             windows = [rows[first : first + WINDOW] for first in FIRST_ROWS]
-            built_in = {"FCFS": "EASY", "SJF": "EasySJF"} if backfill else {"FCFS": "FCFS", "SJF": "SJF"}
             for order, theirs in zip(ORDERS, published, strict=True):
                 values = []
                 for window in windows:
                     args = {"order": order, "backfill": backfill, "firstSubmit": float(window[0].split()[1])}
                     values.append(slowdown(window, {"name": "TheirRules", "args": args}, Path(folder)))
-                own, mean = "", fmean(values)
-                if name := built_in.get(order):
-                    own = (
-                        f"{fmean(slowdown(window, name, Path(folder)) for window in windows):,.2f} (`{name}`)"
-                    )
+                mean = fmean(values)
                 worst = max(worst, abs(mean / theirs - 1))
                 how = "EASY" if backfill else "none"
-                print(f"| {trace} | {how} | {order} | {mean:,.2f} | {theirs:,.2f} | {own} |", flush=True)
+                print(f"| {trace} | {how} | {order} | {mean:,.2f} | {theirs:,.2f} |", flush=True)
     print(f"\nThe largest difference is {worst:.3%}.")
     if worst > TOLERANCE:
         raise SystemExit(1)
