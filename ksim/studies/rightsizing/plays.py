@@ -129,7 +129,7 @@ class Player:
         recipe = replace(recipe_of(scenario), disk=Disk())
         cut = replace(scenario, spec=scenario.spec.model_copy(update=update), usage=usage, provenance=recipe)
         patience = _PATIENCE[bool(scenario.of(NodePool)) or any(pool.autoscale for pool in pools)]
-        return Task(Setup(cut, self._plugins), cut.spec.seed, play=partial(_play, stretch.warm_up, patience))
+        return Task(Setup(cut, self._plugins), cut.spec.seed, play=partial(_play, stretch, patience))
 
 
 def _cut(samples: Samples, stretch: Stretch) -> Curve:
@@ -142,9 +142,11 @@ def _cut(samples: Samples, stretch: Stretch) -> Curve:
     return Samples(moved.times[:after], moved.values[:after] * stretch.growth).curve()
 
 
-def _play(warm_up: float, patience: float, simulation: Simulation) -> Outcome:
-    simulation.run(until=warm_up)
-    earlier_kills = _by_owner(simulation.result().pods, pl.col("oom_kills"))
+def _play(stretch: Stretch, patience: float, simulation: Simulation) -> Outcome:
+    earlier_kills = Counter[Key]()
+    if not stretch.frozen:  # Of those, only the Pending pods are read.
+        simulation.run(until=stretch.warm_up)
+        earlier_kills = _by_owner(simulation.result().pods, pl.col("oom_kills"))
     simulation.run()
     return _outcome(simulation.result(), earlier_kills, patience)
 

@@ -12,6 +12,7 @@ from ksim.api.base import KubeObject
 from ksim.api.kubernetes import workloads as api
 from ksim.api.kubernetes.batch import CronJob
 from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler, ResourceMetric
+from ksim.api.kubernetes.keda import hpas_among
 from ksim.api.kubernetes.pod import Pod
 from ksim.api.kubernetes.policy import LimitRange, LimitRangeItem
 from ksim.api.scenario.loaded import Scenario
@@ -195,7 +196,7 @@ def workloads_of(scenario: Scenario, period: Period, nodes: int) -> Iterator[Wor
     }
     hpas = {
         (hpa.namespace, f"{hpa.spec.scale_target_ref.kind}/{hpa.spec.scale_target_ref.name}"): hpa
-        for hpa in scenario.of(HorizontalPodAutoscaler)
+        for hpa in hpas_among(scenario.objects)
     }
     usage: dict[Key, list[UsageSeries]] = {}
     for series in scenario.usage:

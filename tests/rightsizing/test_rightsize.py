@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -51,7 +52,7 @@ def measured(tmp_path):
                 cpu, memory = (amount(at) if callable(amount) else amount for amount in use[:2])
                 rows.append(f"{at * HOUR},default,Deployment/{name},main,{cpu},{memory}Mi")
         (tmp_path / "usage.csv").write_text("\n".join(rows))
-        pools = [pool(count=4, hourlyCost=1)] if pools is None else pools
+        pools = [pool(count=2, cpu=16, memory="64Gi", hourlyCost=1)] if pools is None else pools
         fields = scenario(usage="usage.csv", nodePools=pools, behaviors=[{"shutdown": "1s"}])
         (tmp_path / "cluster.yaml").write_text(yaml.safe_dump_all([*objects, fields]))
         return ksim.load(tmp_path / "cluster.yaml")
@@ -216,7 +217,7 @@ def test_a_raise_that_no_node_holds_is_taken_back(measured):
 
 def test_it_backs_off_where_packed_pods_peak_together(measured):
     # By the 90th percentile all fit on one node, and could not get the 12 cores that they want at night.
-    loaded = measured(web(replicas=6), web=(nightly(0.1, 2), 100))
+    loaded = measured(web(replicas=6), pools=[pool(count=4)], web=(nightly(0.1, 2), 100))
 
     found, baseline = advise(loaded), advise(loaded, strategy="krr")
 
@@ -267,7 +268,7 @@ def test_changes_rank_by_the_resource_that_fills_the_nodes(measured, tmp_path):
         ("krr", [], (lambda at: at / 100, nightly(500, 1000)), ("219m", "1150Mi"), (None, "1150Mi")),
         ("krr", [], (0.001, 10), ("10m", "100Mi"), (None, "100Mi")),
         ("krr", [hpa()], (0.2, 1000), ("2", "1150Mi"), ("4", "1150Mi")),
-        # What real recommenders give for pods in these buckets: 587m, 25m and 262144k are familiar figures.
+        # Bucket n ends at 200m or 200M times 1.05**n - 1: here 511m and 1,077,095,457 bytes. Add 15%.
         ("vpa", [], (0.5, 10), ("587m", "250Mi"), ("1174m", "500Mi")),
         ("vpa", [], (0.001, nightly(10, 1000)), ("25m", "1238659775"), ("50m", "2477319550")),
     ],
@@ -345,3 +346,10 @@ def test_bad_input_is_refused(measured, tmp_path):
             ksim.rightsize(loaded, **options)
     with pytest.raises(ksim.InputError, match="needs measured use"):
         ksim.rightsize(ksim.load(web()))
+
+
+def test_advice_of_the_first_format_opens():
+    stored = ksim.Advice.open(Path(__file__).with_name("format_1"))
+
+    assert "from 6 nodes to 3, and from 876 a month to 438" in str(stored)
+    assert len(of_advice(stored)) == 6
