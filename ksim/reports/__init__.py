@@ -1,1 +1,1 @@
-"""The HTML report of a result or a study."""
+"""The HTML report of a run, a study, a check or right-sizing advice."""
