@@ -106,9 +106,10 @@ def _clauses(summary: Summary) -> Iterator[str]:
         (metrics["oom_kills.sum"], "container", "ran out of memory"),
         (counts["pods_by_reason"].get("Preempted"), "pod", "had to make room for others"),
         (counts["pods_by_reason"].get("Evicted"), "pod", "fell to node pressure"),
-        (metrics["restarts.sum"], "container restart", "happened"),
     )
     yield from (f"{plural(amount, noun)} {verb}" for amount, noun, verb in harms if amount)
+    if (restarts := metrics["restarts.sum"]) and not (found.down or found.short):
+        yield f"containers restarted {plural(restarts, 'time')}"
     if longest and not is_long:
         yield waits
 

@@ -23,6 +23,7 @@ _MOST_COUNTS = 400_000
 _MOST_MOMENTS = 241
 _MOST_QUEUES = 50
 _EVENTS_AT_EACH_END = 20
+_HARMED_FOR_EACH_OTHER = 10
 _SHARES = ("cpu_requested", "cpu_used", "memory_requested", "memory_used")
 _OWNER = ["namespace", "owner"]
 _POD_COLUMNS = (
@@ -156,10 +157,11 @@ def _stories(tables: Tables, named: Sequence[tuple[str, str]], most: int) -> Dat
 def _sample(pods: pl.LazyFrame, first: pl.LazyFrame, most: int) -> pl.LazyFrame:
     """Owners take turns to give their most telling pod: one that came to harm, or waited longest."""
     harmed = (~pl.col("reason").is_in(ORDINARY_ENDS)).fill_null(False) | (pl.col("restarts") > 0)
+    pace = pl.when("harmed").then(1).otherwise(_HARMED_FOR_EACH_OTHER)
     order = (
         pods.select("uid", *_OWNER, "pending_seconds", harmed=harmed)
         .sort("harmed", "pending_seconds", "uid", descending=[True, True, False])
-        .with_columns(turn=pl.int_range(pl.len()).over(*_OWNER, "harmed"))
+        .with_columns(turn=pl.int_range(pl.len()).over(*_OWNER, "harmed") * pace)
         .join(first.with_columns(named=True), _OWNER, "left", maintain_order="left")
         .sort("turn", "named", nulls_last=True, maintain_order=True)
     )

@@ -16,6 +16,7 @@ from ksim.results.words import duration, moment, number, of_metric, percent, plu
 Row = Sequence[str | Text]
 
 _MOST_ROWS = 8
+_MOST_BLOCKERS = 3
 _HELD = ("requested", "used")
 
 
@@ -114,6 +115,16 @@ def _totals(summary: Summary) -> Iterator[Row]:
         notes.append("some nodes have no price")
     yield "Nodes", ", ".join(notes)
     yield from _resources(metrics)
+    yield from _queues(metrics)
+
+
+def _queues(metrics: Metrics) -> Iterator[Row]:
+    for name, most in metrics.items():
+        if (queue := name.removesuffix("_backlog.max")) != name and most is not None:
+            mean, longest = (
+                duration(metrics[f"{queue}_delay_seconds.{key}"] or 0) for key in ("mean", "max")
+            )
+            yield f"Queue {queue}", f"backlog up to {number(round(most))}; delay mean {mean}, max {longest}"
 
 
 def _jobs(summary: Summary) -> Iterator[Row]:
@@ -251,7 +262,10 @@ def _actions(summary: Summary) -> RenderableType | None:
             outcome += f": {blockers[0]}" if len(blockers) == 1 else f", with {len(blockers):,} blockers:"
         what = f"{action['do']} ({action['name']})" if action["name"] else action["do"]
         rows.append((moment(action["started"]), what, _text(outcome, "yellow" if action["blocker"] else "")))
-        rows += [("", "", _text(blocker, "yellow")) for blocker in blockers if len(blockers) > 1]
+        listed = blockers[:_MOST_BLOCKERS] if len(blockers) > 1 else []
+        rows += [("", "", _text(blocker, "yellow")) for blocker in listed]
+        if rest := blockers[_MOST_BLOCKERS:]:
+            rows.append(("", "", _text(f"and {len(rest):,} more, which --json and ksim report list", "dim")))
     if not rows:
         return None
     more = _more(summary["counts"]["actions"], len(telling))

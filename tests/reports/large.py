@@ -1,4 +1,4 @@
-"""A large result, made of tables and never played. `python -m tests.reports.large FILE.html` reports on one."""
+"""A large result, made of tables. `python -m tests.reports.large FILE.html` reports on a million pods."""
 
 import sys
 

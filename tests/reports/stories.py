@@ -6,7 +6,7 @@ HOSTILE = "</script><script>alert(1)</script><img src=//example.com/a> <b>%{x}</
 
 
 def outage():
-    """Two nodes hold one pod each. At 2m `urgent` preempts `batch`, at 3m `late` finds no room, at 10m a node fails."""
+    """Two full nodes. At 2m `urgent` preempts `batch`, at 3m `late` finds no room, at 10m a node fails."""
 
     def pod(name, node, **spec):
         return b.pod(name, 1, nodeSelector={"kubernetes.io/hostname": node}, **spec)

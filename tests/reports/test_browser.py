@@ -19,9 +19,10 @@ PHONE = {
     "has_touch": True,
     "is_mobile": True,
 }
+PATIENCE = 90_000  # Milliseconds. It counts only on a machine that is very busy.
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium or Chrome on the PATH")
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=PATIENCE)
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +37,7 @@ def visit(browser, tmp_path):
     def visiting(source, **options):
         address, faults = ksim.report(source, out=tmp_path / "page.html").as_uri(), []
         with browser.new_context(offline=True, **options) as context:
+            context.set_default_timeout(PATIENCE)
             page = context.new_page()
             for event in ("console", "pageerror", "dialog"):
                 page.on(event, lambda fault: faults.append(fault))
@@ -94,7 +96,7 @@ def test_with_a_mouse(visit):
     expect(story).to_contain_text("Insufficient cpu")
     expect(story).to_contain_text("2m10sBound to main-1, after waiting 10s.")
 
-    page.locator("#findings").get_by_role("link", name="Deployment/web").click()
+    page.locator("#findings").get_by_role("link", name="Deployment/web").first.click()
     expect(story.locator(".nsewdrag")).to_be_attached()
     page.mouse.move(*point_in(page, "#curves .nsewdrag", 0.5))
     expect(page.locator("#curves .hoverlayer").first).to_contain_text("Pending: 1")

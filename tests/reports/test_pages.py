@@ -159,7 +159,7 @@ def test_the_names_of_cases_stay_text(page_of):
 
 
 def test_a_result_of_the_first_format_has_its_timeline(page_of):
-    folder = Path(__file__).parents[1] / "results/format_1"
+    folder = Path(__file__).parents[1] / "results/format_1/result"
     assert timeline(page_of(folder))["allPods"] == len(ksim.Result.open(folder).pods)
 
 

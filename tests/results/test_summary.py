@@ -111,14 +111,18 @@ def test_demand_above_an_hpas_maximum_is_shown():
     assert "HPAs held at their maximum" in shown(result)
 
 
-def test_every_blocker_of_a_drain_is_listed():
-    apps = ("cart", "shop", "web")
+def test_a_drain_prints_three_blockers_and_keeps_all(tmp_path):
+    apps = ("cart", "shop", "web", "www")
     objects = [obj for app in apps for obj in (b.deployment(app), b.budget(app, minAvailable=1))]
 
     result = b.run(*objects, nodePools=[b.pool()], events=[DRAIN], duration="5m")
 
     assert len(result.summary["actions"][0]["blockers"]) == len(apps)
-    assert all(f"PodDisruptionBudget/default/{app}" in shown(result) for app in apps)
+    budgets = [f"PodDisruptionBudget/default/{app}" for app in apps]
+    assert sum(name in shown(result) for name in budgets) == 3
+    assert "and 1 more" in shown(result)
+    page = ksim.report(result, out=tmp_path / "page.html").read_text()
+    assert all(name in page for name in budgets)
 
 
 def test_alike_warnings_are_one():

@@ -72,7 +72,9 @@ class Stories {
   constructor(run, timeline) {
     Object.assign(this, { run, timeline, picked: null, plot: null });
     byId("pick").oninput = () => this.search();
-    byId("pick").onkeydown = ({ key }) => key === "Enter" && byId("matches").querySelector("button")?.click();
+    byId("pick").onkeydown = ({ key }) => {
+      if (key === "Enter") byId("matches").querySelector("button")?.click();
+    };
     byId("story").append(make("p", { className: "faint" }, "Find one here, or pick one in the nodes or the queue."));
   }
 
