@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -175,3 +176,11 @@ def test_a_check_draws_its_trials(visit):
 
     expect(page.locator("#picture")).to_contain_text("A node fails 1 down")
     expect(page.locator("#findings")).to_contain_text("One replica")
+
+
+def test_advice_draws_what_each_change_is_worth(visit):
+    page = visit(Path(__file__).parents[1] / "rightsizing/format_1")
+
+    expect(page.locator("#picture .annotation-text").first).to_contain_text("saves")
+    page.get_by_text("Use against the requests").click()
+    assert page.locator("details img").first.evaluate("image => image.naturalWidth") > 0
