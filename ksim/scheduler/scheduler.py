@@ -104,6 +104,8 @@ class Scheduler:
             if pod in self.queue.gated:
                 self.queue.ungate(pod)
                 pod.reason = None
+            while pod in self.queue.incoming:  # Its gates went before the queue had seen them.
+                self.queue.incoming.remove(pod)
         elif pod in self.queue.gated or (pod.unschedulable and pod.assumed is None):
             self.queue.forget(pod)
             self.queue.incoming.append(pod)

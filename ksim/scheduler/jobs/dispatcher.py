@@ -106,7 +106,7 @@ class Dispatcher:
                 if Counter(nodes) == Counter(job.placed_on):
                     continue
                 self._stop(job, migrates=True)
-            if job.last_numbers is None:
+            if job.last_numbers is None and len(job.members) == len(nodes):  # Stopping may have ended some.
                 self._tracker.place(job, nodes)
 
     def _stop(self, job: Job, *, migrates: bool) -> None:

@@ -35,6 +35,7 @@ class JobTracker:
         self._of_work: dict[Work, Job] = {}
         self._gathering: dict[Hashable, list[Pod]] = {}
         self._groups = PodGroups(table.cluster, self._on_group)
+        table.fit.nominator.on_released.append(self._on_nomination_lost)
         on = table.cluster.on
         on.pod_bound.append(self._on_bound)
         on.pod_updated.append(self._on_updated)
@@ -267,6 +268,13 @@ class JobTracker:
             if sign == COMES and self.job_of[pod] in self.starting:
                 self.withdraw(self.job_of[pod])
         if self._of_work:
+            self.ask()
+
+    def _on_nomination_lost(self, pod: Pod) -> None:
+        """A pod of higher priority has preempted on its node."""
+        if pod in self._table.nominated:
+            self._table.nominated.remove(pod)
+            self.withdraw(self.job_of[pod])
             self.ask()
 
     def _on_group(self, _: object) -> None:

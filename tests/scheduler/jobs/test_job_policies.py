@@ -172,6 +172,46 @@ def test_the_real_filters_decide(load):
     assert column(result) == {"quick": 60, "slow": 550}
 
 
+def test_a_pod_whose_gate_opens_at_once_is_still_the_policys(load):
+    kueue = {"apiVersion": "kueue.x-k8s.io/v1beta2"}
+    quota = {
+        "coveredResources": ["cpu"],
+        "flavors": [{"name": "any", "resources": [{"name": "cpu", "nominalQuota": 99}]}],
+    }
+    queues = [
+        kueue | {"kind": "ResourceFlavor", "metadata": {"name": "any"}},
+        kueue
+        | {
+            "kind": "ClusterQueue",
+            "metadata": {"name": "all"},
+            "spec": {"namespaceSelector": {}, "resourceGroups": [quota]},
+        },
+        kueue | {"kind": "LocalQueue", "metadata": {"name": "q"}, "spec": {"clusterQueue": "all"}},
+    ]
+    pods = [
+        pod(name, cpu, labels={"kueue.x-k8s.io/queue-name": "q"})
+        for name, cpu in zip("abc", (3, 4, 1), strict=True)
+    ]
+    result = ksim.run(load([], "FCFS", *queues, *pods, arrivals=[], behavior={"runtime": "10s"}))
+    assert column(result) == {"a": 10, "b": 20, "c": 30}
+
+
+def test_waiting_jobs_make_the_autoscaler_add_nodes(load):
+    pools = [pool(count=0, extra={GPU: 4}, autoscale={"min": 0, "max": 2})]
+    result = ksim.run(load([("a", 0, 900, 4), ("b", 0, 900, 4)], "EASY", nodePools=pools))
+    assert (set(result.jobs["outcome"]), result.pods["node"].n_unique()) == ({"succeeded"}, 2)
+
+
+def test_a_service_that_preempts_keeps_the_room_from_a_job_that_waited_for_it(load):
+    web = deployment("web", 0, template(limits={GPU: 4}, priorityClassName="high"))
+    events = [{"at": "20s", "do": "scale", "target": "Deployment/web", "replicas": 1, "for": "100s"}]
+    rows = [("a", 0, 500, 2), ("b", 0, 900, 2), ("new", 10, 50, 2)]
+    behavior = FREE | {"shutdown": "30s"}
+    result = ksim.run(load(rows, "SRTF", web, priority_class("high", 9), events=events, behavior=behavior))
+    assert column(result, "preemptions") == {"a": 1, "b": 1, "new": 0}
+    assert column(result)["new"] == 120 + 30 + 50
+
+
 def test_a_pod_group_is_one_job(load):
     group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": "g"}}
     members = [pod(f"g{n}", 2, labels={"scheduling.x-k8s.io/pod-group": "g"}) for n in range(2)]
