@@ -14,12 +14,12 @@ from ksim.api.scenario.spec import API_VERSION, ScenarioSpec
 from ksim.inputs.check.pools import check_pools
 from ksim.inputs.check.references import check_default_class, check_references
 from ksim.inputs.check.sizes import check_sizes
+from ksim.inputs.compose.add_ons import resolve_workload_refs, without_invalid
 from ksim.inputs.compose.applied import apply_events, put_inline, read_applied
 from ksim.inputs.compose.merging import merge
 from ksim.inputs.compose.objects import ObjectStore
 from ksim.inputs.compose.patches import apply_patches
 from ksim.inputs.compose.settings import Setting, set_in_objects, set_in_scenario
-from ksim.inputs.compose.workload_refs import resolve_workload_refs
 from ksim.inputs.data.pod_usage import is_pod_metrics
 from ksim.inputs.data_files import DataFiles
 from ksim.inputs.read import trees
@@ -108,9 +108,11 @@ class Assembly:
         applied = [read_applied(self.scenario, event, reader) for event, reader in readers.items()]
         for_later = {source for reader in readers.values() for source in reader.sources} - self._named
         store = ObjectStore(self._notes)
+        known = [document for step in self._steps if isinstance(step, list) for document in step]
         for step in self._steps:
             if isinstance(step, list):
-                store.add(document for document in step if document.place.source not in for_later)
+                documents = [document for document in step if document.place.source not in for_later]
+                store.add(without_invalid(documents, known, self._notes))
             else:
                 # Perhaps only an event has what it names. If none does, it fails again below.
                 with suppress(*([InputError] if applied else [])):
@@ -126,10 +128,8 @@ class Assembly:
                 set_in_objects(step, entries, done=list(store.entries))
         for event_store in event_stores:
             event_store.mark_replicas()
-        for each in (store, *event_stores):
-            resolve_workload_refs(
-                each.entries, [*store.entries, *entries] if each is not store else each.entries
-            )
+        resolve_workload_refs(store.entries, list(store.entries))
+        resolve_workload_refs(entries, [*store.entries, *entries])
         return [store, *event_stores]
 
     def _unbind_from_missing_nodes(self) -> None:

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from collections import deque
 
 import polars as pl
 import pytest
@@ -369,3 +370,42 @@ def test_its_hpa_comes_back_if_deleted():
 
     # The new one syncs at 65, 80, 95 and 110.
     assert sizes(play(worker(1), made, metric=steps(t0=0, t100=20), events=events)) == {0: 1, 110: 4}
+
+
+def test_an_invalid_one_does_not_spoil_a_dump():
+    broken = dumped(scaled_object({"type": "cron", "metadata": NINE_TO_FIVE | {"timezone": "Mars"}}))
+
+    result = play(dumped(worker(2)), broken)
+
+    assert sizes(result) == {0: 2}
+    assert ["is skipped" in warning and "timezone" in warning for warning in result.summary["warnings"]] == [
+        True
+    ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_delay_is_that_of_a_queue_of_single_messages(seed):
+    draw = random.Random(seed)
+    rates = [draw.choice([0, 10, 50]) for _ in range(10)]
+    replicas = [draw.randint(0, 4) for _ in range(10)]
+    metric = queue(
+        rate={"steps": {50 * n: f"{rate}/s" for n, rate in enumerate(rates)}}, perPod="10/s", backlog=100
+    )
+    events = [
+        {"at": 50 * n + 20, "do": "scale", "target": "Deployment/worker", "replicas": count}
+        for n, count in enumerate(replicas)
+    ]
+
+    rows = play(
+        worker(), metric=metric, events=events, behaviors=[{"shutdown": 0}], duration=500, measure={"step": 1}
+    ).metrics
+
+    waiting, misses = deque([0.0] * 100), 0
+    for second in range(500):
+        assert rows["worker_backlog"][second] == pytest.approx(len(waiting), abs=1e-3)
+        misses += abs(rows["worker_delay_seconds"][second] - (second - waiting[0] if waiting else 0)) > 0.01
+        rate = rates[second // 50]
+        waiting.extend(second + n / rate for n in range(rate))
+        for _ in range(min(10 * replicas[(second - 20) // 50] * (second >= 20), len(waiting))):
+            waiting.popleft()
+    assert misses == 0

@@ -1,6 +1,7 @@
 """Pods take 10 s to be Ready, and stop at once. Releases begin at 100 s."""
 
 import copy
+import random
 
 import polars as pl
 import pytest
@@ -352,3 +353,37 @@ def test_explain_says_where_the_rollout_stands():
     answer = ksim.explain(load(rollout({"canary": {"steps": STEPS}}), events=[RESTART]), "ro/web", at=130)
 
     assert "Rollout/default/web: its rollout is paused at step 2 of 4." in answer.notes
+
+
+@pytest.mark.parametrize(("image", "created"), [("app:2", []), ("app:3", [0, 70])])
+def test_a_dump_with_a_workload_ref_releases_only_a_change_of_the_deployment(image, created):
+    objects = dump({"old": 0, "new": 4}, 4, stableRS="new")
+    del objects[1]["spec"]["template"]
+    objects[1]["spec"]["workloadRef"] = {"kind": "Deployment", "name": "web"}
+    objects.append(dumped(deployment("web", 0, pods_of("app:2"))))
+    change = {"Deployment/web.spec.template.spec.containers.main.image": image}
+
+    result = ksim.run(ksim.load(objects, scenario(behaviors=[{"startup": 10}], duration="1h"), set=change))
+
+    assert made_anew(result) == created
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_after_any_releases_and_scalings_it_settles_on_the_last_template(seed):
+    draw = random.Random(seed)
+    steps = [*({"setWeight": draw.randint(0, 100)} for _ in range(2)), {"pause": {"duration": 40}}]
+    draw.shuffle(steps)
+    basic = {"steps": steps, "maxSurge": draw.choice([1, "25%"]), "maxUnavailable": draw.choice([0, 1])}
+    routed = basic | ROUTED | {"dynamicStableScale": draw.random() < 0.5}
+    strategy = [{"canary": basic}, {"canary": routed}, {"blueGreen": {"previewReplicaCount": 2}}][seed % 3]
+    events = []
+    for at in sorted(draw.sample(range(20, 400), 8)):
+        replicas, cpu = draw.randint(2, 9), draw.randint(1, 3) / 10
+        made = workload("Rollout", "web", template(cpu), replicas=replicas, strategy=strategy)
+        events.append(applied(at, made | {"apiVersion": "argoproj.io/v1alpha1"}))
+
+    result = play(rollout(strategy), events=events)
+
+    assert result.pods.filter(pl.col("ended").is_null())["cpu_request"].to_list() == [cpu] * replicas
+    assert result.summary["stuck"] == []
+    assert result.summary["workloads"][0]["times_down"] == 0

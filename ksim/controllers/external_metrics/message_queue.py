@@ -11,6 +11,7 @@ from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Trend
 from ksim.cluster.records import Pod
 from ksim.engine.clock import Hold, Timer
+from ksim.engine.draws import Floats
 from ksim.engine.series import Series
 
 _NOISE = 1e-6
@@ -92,9 +93,14 @@ class MessageQueue:
         )
         return Trend(max(whole, ceil(busy - _NOISE) if busy >= _SELDOM_BUSY else 0), 0.0, until)
 
+    def _series(self, times: Floats, values: Floats, slopes: Floats) -> Series:
+        """Keep rounding from taking a line below 0."""
+        widths = np.maximum(np.diff(times, append=self._clock.now), _NOISE)
+        return Series(times, values, np.maximum(slopes, -values / widths))
+
     def backlog(self) -> Series:
         self._advance()
-        return Series(np.array(self._times), np.array(self._values), np.array(self._slopes))
+        return self._series(np.array(self._times), np.array(self._values), np.array(self._slopes))
 
     def delay(self) -> Series:
         """Return the age of the oldest message. Those of the first backlog came at time 0."""
@@ -118,4 +124,4 @@ class MessageQueue:
             )
             for moments in (times + thirds, times + 2 * thirds)
         )
-        return Series(times, (2 * first - second).clip(0).round(6), (second - first) / thirds)
+        return self._series(times, (2 * first - second).clip(0).round(6), (second - first) / thirds)
