@@ -40,7 +40,8 @@ class CronJobManager(Manager[CronJob]):
         spec, epoch = self.record.obj.spec, self.cluster.epoch
         cleanup_finished_jobs(self.cluster, self.record, spec)
         self._delayed = None
-        if spec.suspend:
+        scenario = self.cluster.scenario.spec
+        if spec.suspend or (scenario.finish_jobs and self.clock.now > (scenario.duration or math.inf)):
             return
         # A float as large as the wall clock has no room for exact microseconds.
         now, upcoming = epoch + self.clock.now + 2e-6, self._next

@@ -251,6 +251,17 @@ def test_finish_jobs_stops_the_arrivals_and_plays_on():
     )
 
 
+def test_finish_jobs_stops_cron_jobs_too():
+    spec = {"schedule": "* * * * *", "jobTemplate": {"spec": build.job("run")["spec"]}}
+    cron_job = {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "often"}, "spec": spec}
+
+    result = build.run(
+        cron_job, nodePools=[build.pool()], behaviors=[{"runtime": 90}], duration=130, finishJobs=True
+    )
+
+    assert result.jobs["finished"].to_list() == [60 + 90, 120 + 90]
+
+
 @pytest.mark.parametrize(("second", "warned"), [("low", True), ("top", False)])
 def test_a_preemption_policy_that_is_never_called_is_named(second, warned):
     result = build.run(
