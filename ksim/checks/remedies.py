@@ -4,14 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler
+from ksim.api.kubernetes.keda import ScaledObject, hpas_among
 from ksim.api.kubernetes.node import HOSTNAME, ZONE
 from ksim.api.kubernetes.policy import PodDisruptionBudget
-from ksim.api.kubernetes.workloads import POD_TEMPLATE_HASH
+from ksim.api.kubernetes.rollouts import Rollout
 from ksim.api.scenario.templates import Tree
 from ksim.api.values.quantity import PODS, format_amount
 from ksim.checks.causes import is_passing, may_run_on, wide_anti_affinity
 from ksim.checks.findings import TOGETHER, Reason, TrialName
+from ksim.checks.setting import scaler_of
 from ksim.checks.watch import Watch, is_daemon, wanted
 from ksim.cluster import volumes
 from ksim.cluster.records import Node, Pod, Record, TopOwner
@@ -75,8 +76,16 @@ class Remedies:
         store = watch.cluster.store
         claims = volumes.claims_of(store, pod) if pod else []
         self._has_own_volume = any("ReadWriteMany" not in claim.spec.access_modes for claim in claims)
-        self._is_deployment = self._record is not None and self._record.kind == "Deployment"
+        self._is_deployment = self._record is not None and self._record.kind in ("Deployment", "Rollout")
         self._may_copy = self._is_deployment and not self._has_own_volume
+
+    @property
+    def _rolls(self) -> bool:
+        """Whether maxSurge bounds its rollout. Blue-green, and a canary behind a router, double its pods."""
+        if self._record is not None and isinstance(self._record.obj, Rollout):
+            canary = self._record.obj.spec.strategy.canary
+            return canary is not None and canary.traffic_routing is None
+        return self._is_deployment
 
     def of(self, reason: Reason, trial: TrialName) -> Remedy:
         remedy = Remedy(advice=_NO_SAFE_CHANGE.get(reason, "mend the program or its configuration"))
@@ -86,12 +95,12 @@ class Remedies:
             remedy.edits = list(self._budget())
         elif reason is Reason.BUDGET and self._may_copy:
             remedy.edits = [*self._second_replica(), *self._spread(), *self._budget()]
-        elif reason is Reason.STRATEGY and self._may_copy:
+        elif reason is Reason.STRATEGY and self._may_copy and self._rolls:
             remedy.edits = [self._strategy(surge=1, unavailable=0)]
         elif reason is Reason.SPREAD:
             remedy.edits, remedy.advice = list(self._honor_taints()), "set nodeTaintsPolicy: Honor"
         elif reason in (Reason.NO_ROOM, Reason.ANTI_AFFINITY, Reason.QUOTA):
-            if trial == "rollout" and self._is_deployment and wanted(self._top) > 1:
+            if trial == "rollout" and self._rolls and wanted(self._top) > 1:
                 remedy.edits = [self._strategy(surge=0, unavailable=1)]
             elif reason is not Reason.QUOTA:
                 remedy.shortage = self._shortage(one_each=reason is Reason.ANTI_AFFINITY)
@@ -113,11 +122,20 @@ class Remedies:
     def _second_replica(self) -> Iterator[Edit]:
         assert self._record is not None
         added = self._pod.requests if self._pod else {}
-        for hpa in self._cluster.scenario.of(HorizontalPodAutoscaler):
+        for hpa in hpas_among(self._cluster.scenario.objects):
             target = hpa.spec.scale_target_ref
             if (hpa.namespace, f"{target.kind}/{target.name}") == (self._top.namespace, self._top.label):
                 bounds = {"minReplicas": 2} | ({"maxReplicas": 2} if hpa.spec.max_replicas < 2 else {})
-                yield Edit("minReplicas: 2", _patch(hpa, bounds), added)
+                scaler = scaler_of(hpa)
+                if (
+                    keda := self._cluster.store.get(ScaledObject, hpa.namespace, scaler.name)
+                    if scaler is not hpa
+                    else None
+                ):
+                    counts = {key.replace("Replicas", "ReplicaCount"): 2 for key in bounds}
+                    yield Edit("minReplicaCount: 2", _patch(keda.obj, counts), added)
+                else:
+                    yield Edit("minReplicas: 2", _patch(hpa, bounds), added)
                 return
         yield Edit("2 replicas", _patch(self._record.obj, {"replicas": 2}), added)
 
@@ -130,7 +148,7 @@ class Remedies:
         constraint: Tree = {"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
         constraint |= {"nodeTaintsPolicy": "Honor", "labelSelector": _selector(record)}
         if self._is_deployment:
-            constraint["matchLabelKeys"] = [POD_TEMPLATE_HASH]
+            constraint["matchLabelKeys"] = [record.obj.hash_label]
         text = f"a spread constraint over {'zones' if key == ZONE else 'nodes'}"
         yield Edit(text, _spread_patch(record, [constraint]))
 
@@ -163,9 +181,14 @@ class Remedies:
     def _strategy(self, surge: int, unavailable: int) -> Edit:
         assert self._record is not None
         rolling = {"maxSurge": surge, "maxUnavailable": unavailable}
+        strategy = (
+            {"canary": rolling}
+            if self._record.kind == "Rollout"
+            else {"type": "RollingUpdate", "rollingUpdate": rolling}
+        )
         return Edit(
             f"a rollout with maxSurge: {surge} and maxUnavailable: {unavailable}",
-            _patch(self._record.obj, {"strategy": {"type": "RollingUpdate", "rollingUpdate": rolling}}),
+            _patch(self._record.obj, {"strategy": strategy}),
         )
 
     def _suitable_nodes(self) -> list[Node]:
@@ -223,7 +246,11 @@ def _selector(record: Record[Any]) -> Tree:
 
 
 def _spread_patch(record: Record[Any], constraints: Sequence[Tree]) -> Tree:
-    return _patch(record.obj, {"template": {"spec": {"topologySpreadConstraints": constraints}}})
+    obj = record.obj
+    if isinstance(obj, Rollout) and (reference := obj.spec.workload_ref):
+        metadata = obj.metadata.model_copy(update={"name": reference.name})
+        obj = obj.model_copy(update={"api_version": "apps/v1", "kind": reference.kind, "metadata": metadata})
+    return _patch(obj, {"template": {"spec": {"topologySpreadConstraints": constraints}}})
 
 
 def _patch(obj: Any, spec: Tree) -> Tree:

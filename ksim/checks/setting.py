@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ksim.api.base import OwnerReference
 from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler
+from ksim.api.kubernetes.keda import hpas_among
 from ksim.api.kubernetes.workloads import ReplicatedSpec, Workload
 from ksim.api.scenario.loaded import Scenario
 from ksim.api.scenario.spec import API_VERSION
@@ -64,11 +66,16 @@ def assumption(what: str, change: str, subjects: list[str] | None = None) -> Ass
     return Assumption(what=what, subjects=subjects or [], source="the check's rules", change=change)
 
 
+def scaler_of(hpa: HorizontalPodAutoscaler) -> HorizontalPodAutoscaler | OwnerReference:
+    """KEDA would make its HPA again. One that has a uid is from a dump that lacks its ScaledObject."""
+    return (None if hpa.metadata.uid else hpa.metadata.controller) or hpa
+
+
 def held(hpa: HorizontalPodAutoscaler, replicas: int, at: float) -> list[Tree]:
     """Return the events that keep an HPA's target at this many replicas."""
-    target = hpa.spec.scale_target_ref
+    target, scaler = hpa.spec.scale_target_ref, scaler_of(hpa)
     return [
-        {"at": at, "do": "delete", "target": f"HorizontalPodAutoscaler/{hpa.namespace}/{hpa.name}"},
+        {"at": at, "do": "delete", "target": f"{scaler.kind}/{hpa.namespace}/{scaler.name}"},
         {
             "at": at,
             "do": "scale",
@@ -81,7 +88,7 @@ def held(hpa: HorizontalPodAutoscaler, replicas: int, at: float) -> list[Tree]:
 def scaled_workloads(scenario: Scenario) -> Iterator[tuple[HorizontalPodAutoscaler, Workload, int]]:
     """Yield each HPA with its target and that one's replicas. At none, an HPA is switched off."""
     workloads = {(obj.namespace, obj.kind, obj.name): obj for obj in scenario.objects}
-    for hpa in scenario.of(HorizontalPodAutoscaler):
+    for hpa in hpas_among(scenario.objects):
         target = workloads.get(
             (hpa.namespace, hpa.spec.scale_target_ref.kind, hpa.spec.scale_target_ref.name)
         )

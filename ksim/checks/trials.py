@@ -249,6 +249,12 @@ class Trials:
         """A group is restarted together. Whoever meets trouble in it is then restarted alone."""
         self.played.counts["rollout"] += len(records) * counted
         events: list[Tree] = [{"at": self._at, "do": "restart", "target": str(record)} for record in records]
+        # A Rollout's pauses are for people and analyses. It needs the most room at its last step.
+        events += [
+            {"at": self._at, "do": "promote", "target": str(record), "full": True}
+            for record in records
+            if record.kind == "Rollout"
+        ]
         watch = self._play(events, [record.top for record in records], rollouts=True)
         hits = list(Judge(watch, "rollout", self._pods).after_fault())
         if len(records) == 1:
@@ -256,12 +262,13 @@ class Trials:
             return
         hurt = {top.id for top in (*watch.unrecovered, *watch.lacked_a_node)}
         preempted = any(top.id in self._pods for top in watch.preempted_by)
-        for record, event in zip(records, events, strict=True):
+        for record in records:
             if record.top.id in hurt or preempted:
                 self._restart([record], counted=False)
             else:
                 own = (record.top.namespace, record.top.label)
-                self._keep(watch, [hit for hit in hits if hit.finding.workload == own], [event])
+                its_events = [event for event in events if event["target"] == str(record)]
+                self._keep(watch, [hit for hit in hits if hit.finding.workload == own], its_events)
 
     # Peaks
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ksim.api.kubernetes.kinds import KINDS
-from ksim.api.kubernetes.workloads import StandIn
+from ksim.api.kubernetes.rollouts import Rollout
+from ksim.api.kubernetes.workloads import ReplicaSetOwner, StandIn
 from ksim.api.scenario.events import Event
 from ksim.api.scenario.templates import Tree
 from ksim.cluster.cluster import Cluster
@@ -189,11 +190,16 @@ class Watch:
             names = [pod.name for pod in self.pods_of(top)] if top.label in said else []
             whys = [why for why in said.get(top.label, ()) if any(name in why for name in names)]
             records = _with_children(self.records.get(top, ()))
-            if not any(getattr(getattr(record.obj, "spec", None), "paused", False) for record in records):
+            if not any(_is_paused(record.obj) for record in records):
                 whys += [why for record in reversed(records) for why in said.get(str(record), ())]
             if whys:
                 waits[top] = whys[0]
         return waits
+
+
+def _is_paused(obj: object) -> bool:
+    by_step = isinstance(obj, Rollout) and bool(obj.status.pause_conditions)
+    return by_step or (isinstance(obj, ReplicaSetOwner) and obj.spec.paused)
 
 
 def _records_by_top(cluster: Cluster) -> dict[TopOwner, list[Record[Any]]]:
