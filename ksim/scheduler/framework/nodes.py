@@ -64,6 +64,26 @@ class Layer:
         return self._signs()
 
 
+class Removal(Layer):
+    """Takes pods off the rows that hold them. Those of a row are listed only if they could change a count."""
+
+    def __init__(self, rows: Ints, pods_on: Callable[[int], list[Pod]]) -> None:
+        slots = Slots(lambda: grid_of([pods_on(row) for row in rows.tolist()]))
+        super().__init__(slots, lambda: -slots.pods.astype(np.bool_).astype(np.int64))
+        self._rows, self._pods_on = rows, pods_on
+
+    def subset(self, positions: Ints) -> Layer:
+        return Removal(self._rows[positions], self._pods_on)
+
+    def change(self, tally: Tally) -> Ints:
+        if tally.live_only:
+            return super().change(tally)
+        sums = np.zeros(len(self._rows), np.int64)
+        for position in tally.per_row[self._rows].nonzero()[0].tolist():
+            sums[position] = -sum(map(tally.weigh, self._pods_on(self._rows[position])))
+        return sums
+
+
 def grid_of(lines: list[list[Pod]], width: int = 0) -> Grid:
     grid = np.full((len(lines), width or max(map(len, lines), default=0)), None, np.object_)
     for position, pods in enumerate(lines):

@@ -18,7 +18,7 @@ from ksim.scheduler.fit.nominator import Nominated
 from ksim.scheduler.fit.room import any_below, by_importance, kept_room, room_below, start_of
 from ksim.scheduler.framework.builtin import BuiltIn
 from ksim.scheduler.framework.interface import Preemption
-from ksim.scheduler.framework.nodes import Layer, NodeInfo, Nodes
+from ksim.scheduler.framework.nodes import NodeInfo, Nodes, Removal
 from ksim.scheduler.preemption.victims import Room, Victims, guarding, stopped_with
 
 _NO_ROWS: Ints = np.zeros(0, np.int64)
@@ -213,7 +213,10 @@ class ClusterView:
         snapshot, rows, priority = self._snapshot, self.resolvable, self._pod.priority
 
         def lower(row: int) -> list[Pod]:
-            return [pod for pod in by_importance(snapshot.nodes[row]) if pod.priority < priority]
+            node = snapshot.nodes[row]
+            if all(pod.template.rules.priority >= priority for pod in node.held):
+                return []
+            return [pod for pod in by_importance(node) if pod.priority < priority]
 
-        layer = Layer.of(lambda: [lower(row) for row in rows.tolist()], -1)
+        layer = Removal(rows, lower)
         return Nodes(snapshot, rows, room_below(snapshot, priority).take(rows, axis=1), (layer,))
