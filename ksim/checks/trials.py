@@ -90,11 +90,11 @@ class Trials:
     def settle(self, latest: float = float("inf")) -> None:
         """Play with no fault. What is wrong even so is the trial `now`."""
         self._simulation.run(until=0)
-        cluster, watch = self._cluster, Watch(self._simulation)
+        cluster, watch = self._cluster, Watch(self._simulation, rollouts=True)
         bare = [pod.top for pod in cluster.pods.values() if pod.owner is None and is_service(pod)]
         watch.follow([*(top for top in cluster.store.tops if top.desired), *bare])
         self._simulation.run(until=_LEAST_SETTLING)
-        watch.wait(rollouts=True, latest=latest)
+        watch.wait(latest=latest)
         watch.stop()
         if not cluster.nodes:
             raise InputError("the input has no nodes. Check a snapshot, or add a Scenario with `nodePools`.")
@@ -147,11 +147,11 @@ class Trials:
 
     def _play(self, events: list[Tree], followed: Iterable[TopOwner] = (), rollouts: bool = False) -> Watch:
         gc.collect()
-        watch = Watch(next(self._forks))
+        watch = Watch(next(self._forks), rollouts=rollouts)
         watch.schedule(events)
         watch.simulation.run(until=max(event.get("at", 0) for event in events))
         watch.follow(watch.cluster.store.tops[top.id] for top in followed)
-        watch.wait(rollouts=rollouts)
+        watch.wait()
         return watch
 
     def _is_new(self, finding: Finding) -> bool:

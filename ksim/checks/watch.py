@@ -50,9 +50,11 @@ class Outage:
 
 
 class Watch:
-    """Watches a simulation from now on."""
+    """Watches a simulation from now on. With `rollouts`, these too have to complete."""
 
-    def __init__(self, simulation: Simulation) -> None:
+    def __init__(self, simulation: Simulation, *, rollouts: bool = False) -> None:
+        self._rollouts = rollouts
+        self._least_lacking: dict[TopOwner, int] = {}
         self.simulation, self.cluster = simulation, simulation._cluster
         self.explainer = simulation._parts.explainer
         self.started = self.cluster.clock.now
@@ -94,10 +96,12 @@ class Watch:
             return
         top, serving = pod.top, self.serving[pod.top]
         disrupted = pod.disruption is not None or not is_up(pod.node)
-        if top in self.unrecovered and (pod.first_ready == self.now or (disrupted and pod.node)):
-            self.unrecovered[top] = self.now
+        if top in self.unrecovered and disrupted and pod.node:
+            self.follow([top])
         if pod.serving and pod.active:
             serving.add(pod)
+            if top in self.unrecovered and pod.first_ready == self.now:
+                self._note_headway(top)
             if (outage := self.outages.get(top)) and outage.since is not None:
                 outage.seconds, outage.since = outage.seconds + self.now - outage.since, None
         elif pod in serving:
@@ -110,6 +114,12 @@ class Watch:
             if not serving and (disrupted or not pod.active):
                 self.outages.setdefault(top, Outage(pod, None)).since = self.now
 
+    def _note_headway(self, top: TopOwner) -> None:
+        """The pods that an HPA adds would otherwise keep a trial going, while the lost ones stay lost."""
+        lacking = wanted(top) - len(self.serving[top])
+        if self._rollouts or lacking < self._least_lacking.get(top, lacking + 1):
+            self.unrecovered[top], self._least_lacking[top] = self.now, lacking
+
     def _on_restarted(self, pod: Pod) -> None:
         if is_service(pod):
             self.crashed[pod.top] = pod
@@ -121,6 +131,7 @@ class Watch:
         for top in tops:
             if top not in self.unrecovered:
                 self.hurt_at[top] = self.now
+            self._least_lacking.pop(top, None)
             self.unrecovered[top] = self.now
 
     def schedule(self, events: Iterable[Tree]) -> None:
@@ -131,15 +142,15 @@ class Watch:
         for event in added:
             self.simulation._parts.player.add(event)
 
-    def wait(self, *, rollouts: bool = False, latest: float = float("inf")) -> None:
-        """Play on. Those left in `unrecovered` are stuck. With `rollouts`, these too have to complete."""
+    def wait(self, *, latest: float = float("inf")) -> None:
+        """Play on. Those left in `unrecovered` are stuck."""
         quiet_since = self.now
         while self.now < min(latest, self.cluster.scenario.spec.duration or 0):
             self.simulation.run(until=min(latest, self.now + max(_LEAST_STEP, (self.now - quiet_since) // 8)))
             if any(action.finished is None for action in self._actions):
                 quiet_since = self.now
                 continue
-            waiting = self.waits() if rollouts else {}
+            waiting = self.waits() if self._rollouts else {}
             for top in [top for top in self.unrecovered if top not in waiting and self._is_whole(top)]:
                 del self.unrecovered[top]
             if not any(map(self._may_yet_recover, self.unrecovered)):
