@@ -159,6 +159,14 @@ def test_an_expired_node_is_drained_at_once_whatever_the_budget():
     ]
 
 
+def test_without_disruption_no_node_goes():
+    short = node_pool(node={"expireAfter": "5m"})
+
+    result = run(short, app(), events=[scale(95, 0)], karpenter={"disruptionEnabled": False})
+
+    assert nodes(result, "removed") == [None]
+
+
 def test_daemons_are_evicted_after_the_other_pods_have_gone():
     objects = node_pool(node={"expireAfter": "5m"}), app(), workload("DaemonSet", "agent", template("100m"))
 

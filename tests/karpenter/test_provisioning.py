@@ -213,6 +213,15 @@ def test_offerings_that_failed_are_avoided_for_three_minutes(duration):
     assert len(result.events.filter(reason="InsufficientCapacityError")) == 1
 
 
+def test_a_static_pool_keeps_its_replicas_and_replaces_a_drifted_node_first():
+    events = [applied(100, node_pool(replicas=1)), applied(200, node_pool(replicas=1, labels={"new": "yes"}))]
+
+    result = run(node_pool(replicas=2), app("web", 3), events=events)
+
+    assert sorted(nodes(result, "added", "removal_reason")) == [(30, "Deleted"), (30, "Drifted"), (230, None)]
+    assert result.pods.filter(phase="Pending").height == 1
+
+
 def test_it_shares_a_cluster_with_the_cluster_autoscaler():
     scaled = pool("old", 0, labels={"tier": "old"}, autoscale={"max": 3})
     apps = (

@@ -110,6 +110,8 @@ class Hashed(Model):
         return model.model_copy(update={"digest": digest([model.hashed(given), model.redacted])})
 
     def hashed(self, given: Mapping[str, object]) -> object:
+        if self.redacted is not None:
+            return self.model_dump(mode="json", exclude={"digest"}, warnings=False)
         return {key: value for key, value in given.items() if not key.startswith("capacityReservation")}
 
 

@@ -85,6 +85,8 @@ class KarpenterSettings(StrictModel):
     preference_policy: Literal["Respect", "Ignore"] = "Respect"
     min_values_policy: Literal["Strict", "BestEffort"] = "Strict"
     feature_gates: FeatureGates = Field(default_factory=FeatureGates)
+    disruption_enabled: bool = True
+    """No flag of upstream's. Without it, no node is consolidated, replaced for drift, or expires."""
 
 
 class Machine(NamedTuple):

@@ -7,6 +7,7 @@ from ksim.autoscalers.karpenter.explain import Explainer
 from ksim.autoscalers.karpenter.lifecycle import Lifecycle
 from ksim.autoscalers.karpenter.provisioner import Provisioner
 from ksim.autoscalers.karpenter.state import ClusterState
+from ksim.autoscalers.karpenter.static import StaticPools
 from ksim.autoscalers.karpenter.termination import Terminator
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.protocols import Cloud
@@ -27,5 +28,7 @@ class Karpenter:
             terminator = Terminator(state, self._always)
             cloud.owner = lifecycle = Lifecycle(state, terminator)
             Provisioner(state, lifecycle, self._always)
-            DisruptionController(state, Queue(state, lifecycle, terminator), self._always)
+            StaticPools(state, lifecycle, terminator)
+            if state.settings.disruption_enabled:
+                DisruptionController(state, Queue(state, lifecycle, terminator), self._always)
             Explainer(state, terminator)

@@ -73,6 +73,8 @@ class Explainer:
             )
         if claim.marked:
             return f"Karpenter will drain it once its replacement is initialized ({claim.marked})."
+        if not self._state.settings.disruption_enabled:
+            return "Karpenter keeps it: `disruptionEnabled` is false."
         candidates = Candidates(self._state)
         if claim.drifted is not None:
             why = candidates.node_veto(claim) or self._why_not_replaced(claim, candidates)

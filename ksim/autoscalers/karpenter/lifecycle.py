@@ -170,7 +170,7 @@ class Lifecycle:
 
     def _add(self, claim: NodeClaim) -> None:
         self._state.add(claim)
-        if claim.spec.expire_after < inf:
+        if claim.spec.expire_after < inf and self._state.settings.disruption_enabled:
             expire = partial(self._terminator.delete, reason="Expired")
             self._clock.at(
                 claim.created + claim.spec.expire_after, expire, claim, Phase.LOOPS, Hold.BACKGROUND
@@ -345,7 +345,7 @@ def _describe_purchase(wanted: NewClaim, offering: Offering, purpose: str, now: 
     pods, count = some_of([str(pod) for pod in wanted.pods]), types.count_types(wanted.options)
     return (
         f"Karpenter bought it at {format_duration(round(now))} from the NodePool {wanted.pool.name}, for "
-        f"{purpose}: {pods}. With daemons they request {format_amounts(wanted.requests)}. "
+        f"{purpose}{pods and ': '}{pods}. With daemons they request {format_amounts(wanted.requests)}. "
         f"{counted(count, 'instance type')} could hold this and meet the requirements "
         f"({wanted.requirements}). The cheapest on offer was {labels[api.INSTANCE_TYPE]}, "
         f"{labels[api.CAPACITY_TYPE]} in zone {labels[ZONE]}{price}."

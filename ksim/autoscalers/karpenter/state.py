@@ -297,7 +297,7 @@ class ClusterState:
     # Reading
 
     def pools(self) -> Mapping[str, NodePool]:
-        """Return those that can provision, the heaviest first."""
+        """Return them by name, the heaviest first."""
         daemons = list(self._daemon_sets.templates().values())
         if daemons != self._daemons:
             self._daemons = daemons
@@ -307,11 +307,10 @@ class ClusterState:
         if not self._pools:
             given = [record.obj for record in self.cluster.store.all(api.NodePool)]
             for obj in sorted(given, key=lambda obj: (obj.spec.weight, obj.name), reverse=True):
-                if obj.spec.static_nodes is None:
-                    types = self.instance_types(obj.spec.template.spec.node_class_ref)
-                    avoided = (dict(zip(OFFERING_KEYS, key, strict=True)) for key in self.unavailable)
-                    available = types.all - sum(types.like(labels, *OFFERING_KEYS) for labels in avoided)
-                    self._pools[obj.name] = NodePool(obj, types, available, daemons)
+                types = self.instance_types(obj.spec.template.spec.node_class_ref)
+                avoided = (dict(zip(OFFERING_KEYS, key, strict=True)) for key in self.unavailable)
+                available = types.all - sum(types.like(labels, *OFFERING_KEYS) for labels in avoided)
+                self._pools[obj.name] = NodePool(obj, types, available, daemons)
         return self._pools
 
     def node_class(self, reference: api.NodeClassReference) -> api.EC2NodeClass | None:

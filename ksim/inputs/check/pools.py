@@ -11,7 +11,7 @@ from ksim.inputs.read.documents import Document
 
 def check_pools(scenario: Document, spec: ScenarioSpec, loaded: Loaded, notes: Notes) -> None:
     own = [pool.name for pool in spec.node_pools]
-    karpenters = {obj.name: obj for _, obj in loaded if type(obj) is NodePool}
+    karpenters = [obj.name for _, obj in loaded if type(obj) is NodePool]
     for index, fixed in enumerate(own):
         if fixed in karpenters:
             raise scenario.error(
@@ -23,9 +23,6 @@ def check_pools(scenario: Document, spec: ScenarioSpec, loaded: Loaded, notes: N
             raise scenario.error(path, f"no pool is named {name!r}. {suggest(name, (*own, *karpenters))}")
         if event.do == "add" and name in karpenters:
             raise scenario.error(path, "Karpenter alone adds nodes to a NodePool. Name one of `nodePools`.")
-    for name, pool in karpenters.items():
-        if pool.spec.static_nodes is not None:
-            notes.warn("A static NodePool is not modelled, so its nodes are neither added nor replaced", name)
     adopted = [pool.adopt for pool in spec.node_pools if pool.adopt is not None]
     for labels in (obj.metadata.labels for _, obj in loaded if type(obj) is Node):
         orphaned = NODE_POOL in labels and labels[NODE_POOL] not in karpenters

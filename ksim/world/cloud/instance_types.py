@@ -140,7 +140,7 @@ class InstanceTypes:
             frozenset(
                 aws.label(group, fact)
                 for fact in absent
-                if not (made_up and fact in ("gpu-name", "gpu-memory"))
+                if not (made_up and fact in ("gpu-name", "gpu-memory", "accelerator-name"))
             ),
             frozenset((*(aws.label(group, fact) for fact in facts), *([_ZONE_ID] if types else ()))),
             frozenset(exotic - self._written.keys()),

@@ -38,7 +38,7 @@ class Candidates:
             return "it is nominated for a pending pod"
         if claim.node.annotations.get(api.DO_NOT_DISRUPT) == "true":
             return f"it has the annotation {api.DO_NOT_DISRUPT}"
-        return None if claim.pool in self.pools else "its NodePool is static or does not exist"
+        return None if claim.pool in self.pools else "its NodePool does not exist"
 
     def pod_veto(self, claim: NodeClaim) -> str | None:
         held = self._state.pods_on(claim.node)
@@ -58,7 +58,8 @@ class Candidates:
 
     def consolidatable_at(self, claim: NodeClaim) -> float:
         since = claim.initialized if claim.last_pod_event is None else claim.last_pod_event
-        return (since or 0.0) + self.pools[claim.pool].spec.disruption.consolidate_after
+        spec = self.pools[claim.pool].spec
+        return (since or 0.0) + spec.disruption.consolidate_after if spec.static_nodes is None else inf
 
     def consolidation_veto(self, claim: NodeClaim) -> str | None:
         """Say what keeps a node with pods from being consolidated, beyond the other two vetoes."""
@@ -74,7 +75,7 @@ class Candidates:
     def delay_veto(self, claim: NodeClaim) -> str | None:
         due = self.consolidatable_at(claim)
         if due == inf:
-            return f"its NodePool {claim.pool} has `consolidateAfter: Never`"
+            return f"its NodePool {claim.pool} has `consolidateAfter: Never`, or `replicas`"
         return f"`consolidateAfter` runs until {format_duration(round(due))}" if due > self._now else None
 
     @cached_property

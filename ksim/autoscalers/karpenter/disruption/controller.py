@@ -7,8 +7,10 @@ from ksim.api.kubernetes import karpenter as api
 from ksim.autoscalers.karpenter.disruption.candidates import Candidates
 from ksim.autoscalers.karpenter.disruption.consolidation import Command, compute_consolidation, still_holds
 from ksim.autoscalers.karpenter.disruption.queue import Queue
+from ksim.autoscalers.karpenter.scheduling.new_claim import NewClaim
 from ksim.autoscalers.karpenter.scheduling.scheduler import Simulator
 from ksim.autoscalers.karpenter.state import ClusterState, NodeClaim
+from ksim.autoscalers.karpenter.static import room_for_nodes
 from ksim.autoscalers.loop_trigger import LoopTrigger
 from ksim.cluster.records import Pod
 from ksim.engine.clock import Hold, Phase
@@ -33,7 +35,7 @@ class DisruptionController:
         """For each method, the state of the cluster in which it last found nothing."""
         self._constrained = False
         """Whether the present method has passed over a candidate for lack of budget."""
-        self.validating: Command | None = None
+        self._validating: Command | None = None
         state.on_change.append(self._trigger.wake)
         on = state.cluster.on
         for watchers in (on.pod_created, on.pod_ready, on.pod_started):
@@ -49,7 +51,7 @@ class DisruptionController:
             self._trigger.wake()
 
     def _reconcile(self, first: int = _EMPTINESS) -> None:
-        if self.validating is not None or not self._state.claims:
+        if self._validating is not None or not self._state.claims:
             return
         candidates = Candidates(self._state)
         methods = (self._emptiness, self._drift, self._multi_node, self._single_node)
@@ -59,7 +61,7 @@ class DisruptionController:
                 self._start(command)
                 return
             if command is not None:
-                self.validating = command
+                self._validating = command
                 self._clock.at(self._clock.now + _VALIDATION_DELAY, self._validate, method, Phase.LOOPS)
                 return
         self._trigger.visit(candidates.changes_at)
@@ -75,7 +77,7 @@ class DisruptionController:
         self._clock.soon(self._reconcile, Phase.LOOPS)
 
     def _validate(self, method: int) -> None:
-        command, self.validating, candidates = self.validating, None, Candidates(self._state)
+        command, self._validating, candidates = self._validating, None, Candidates(self._state)
         assert command is not None
         eligible = candidates.empty() if method == _EMPTINESS else candidates.underutilized
         left = candidates.unblocked(filter(set(eligible).__contains__, command.candidates))
@@ -141,6 +143,10 @@ class DisruptionController:
         if drifted:
             self._simulator.refresh()
         for claim in self._within_budgets(candidates, drifted, "Drifted", together=False) if drifted else ():
+            if (pool := candidates.pools[claim.pool]).spec.static_nodes is not None:
+                if room_for_nodes(self._state, pool.name) > 0:
+                    return Command("Drifted", [claim], [NewClaim(pool, pool.options, 0)])
+                continue
             results = self._simulator.run([claim])
             if not results.blocked():
                 return Command("Drifted", [claim], results.claims, list(results.placed))

@@ -104,7 +104,8 @@ class ExistingNodes(Transient):
     """The room and the pods on those nodes. Simulations share it until any pod comes or goes."""
 
     def __init__(self, state: ClusterState, earlier: "ExistingNodes | None") -> None:
-        self.state, self._snapshot, self.pools = state, state.cluster.snapshot, state.pools()
+        self.state, self._snapshot = state, state.cluster.snapshot
+        self.pools = {name: pool for name, pool in state.pools().items() if pool.spec.static_nodes is None}
         same = earlier is not None and earlier.layout.version == (self._snapshot.layout, state.version)
         self.layout: Layout = earlier.layout if earlier and same else Layout(state)
         self._free: dict[str, Ints] = {}

@@ -226,7 +226,7 @@ class Scheduler:
             for resource in remaining:
                 remaining[resource] -= pool.types.largest(claim.options, resource)
             return Placement(claim.position, claim.requirements, pool.taints)
-        return "; ".join(errors) or "no NodePool exists"
+        return "; ".join(errors) or "No NodePool buys nodes for pods"
 
     def _remaining_in(self, pool: NodePool) -> dict[str, int]:
         if pool not in self._remaining:
