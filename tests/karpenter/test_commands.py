@@ -10,14 +10,15 @@ import ksim
 from ksim.cli import main
 from tests.autoscaler.parts import app
 from tests.build import scenario
-from tests.karpenter.parts import cloud, node_class, node_pool, nodes
+from tests.karpenter.parts import inputs, node_class, node_pool, nodes
 from tests.karpenter.test_disruption import dumped
 
 KUBECTL = """#!{python}
 import json, sys
 served = json.loads({served!r})
 if "api-resources" in sys.argv:
-    print("\\n".join(f"{{name}} {{items[0]['apiVersion']}} false {{items[0]['kind']}}" for name, items in served.items()))
+    for name, [item] in served.items():
+        print(name, item["apiVersion"], "false", item["kind"])
 else:
     print(json.dumps({{"items": served.get(sys.argv[sys.argv.index("get") + 1].partition(".")[0], [])}}))
 """
@@ -46,7 +47,7 @@ def test_a_snapshot_keeps_what_karpenter_needs_and_no_user_data(tmp_path, monkey
 
 @pytest.mark.parametrize(("limit", "recovers"), [(100, True), (2, False)])
 def test_check_counts_on_karpenter_to_replace_a_node_within_its_limits(limit, recovers):
-    given = ksim.load([node_pool(limits={"cpu": limit}), app(), scenario(cloud=cloud())])
+    given = ksim.load(inputs(node_pool(limits={"cpu": limit}), app()))
 
     findings = ksim.check(given, jobs=1).findings
 

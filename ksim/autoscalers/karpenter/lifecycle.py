@@ -86,6 +86,8 @@ class Lifecycle:
         labels |= {old: labels[new] for old, new in NORMALIZED.items() if new in labels} | {
             _REGISTERED: "true"
         }
+        if not spec.startup_taints:  # It is initialized as it joins, and to relabel it costs the scheduler.
+            labels[_INITIALIZED] = "true"
         taints = (*spec.taints, *spec.startup_taints)
         bought = replace(offering, labels=labels | pool.labels, taints=taints, pool=pool.name)
         node = bought.node(name)
