@@ -211,8 +211,9 @@ class JobTargetRef(JobSpec):
     @classmethod
     def _default_restart_policy(cls, given: object) -> object:
         match given:
-            case {"template": dict({"spec": dict(spec)}) as template} if not spec.get("restartPolicy"):
-                return {**given, "template": {**template, "spec": spec | {"restartPolicy": "OnFailure"}}}
+            case {"template": dict(template)} if isinstance(template.get("spec"), dict):
+                spec = {"restartPolicy": "OnFailure"} | template["spec"]
+                return {**given, "template": template | {"spec": spec}}
         return given
 
 
