@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ksim.cluster.apiserver.admission import Forbidden
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.eviction import stop
 from ksim.cluster.records import FAILED, SUCCEEDED, Health, Node, Pod, TopOwner, Work
 from ksim.cluster.template import Template
 from ksim.engine.workqueue import WorkQueue
@@ -38,16 +39,9 @@ def create_together(cluster: Cluster, template: Template, names: list[str], work
                 cluster.create_pod(template, name, work.top, None, work, work.index + len(pods), True)
             )
     except Forbidden:
-        _dismiss(cluster, pods)
+        stop(cluster, pods, "GangInterrupted")
         raise
     return pods
-
-
-def _dismiss(cluster: Cluster, pods: list[Pod]) -> None:
-    """Delete a broken gang's unbound pods. Its programs stop the bound ones."""
-    for pod in pods:
-        if pod.active and not pod.node_name:
-            cluster.delete_pod(pod, reason="GangInterrupted")
 
 
 class Submitter:
@@ -116,7 +110,8 @@ class Submitter:
         broken = next((pod for pod in pods if pod.terminating is not None or pod.phase == FAILED), None)
         if broken is None or work.outcome == "succeeded":
             return
-        _dismiss(self._cluster, pods)
+        # Its programs stop the bound ones.
+        stop(self._cluster, [pod for pod in pods if not pod.node_name], "GangInterrupted")
         if work.closed is not None or any(pod in self._awaited for pod in pods):
             return
         if submission.disrupted and work.retried:
