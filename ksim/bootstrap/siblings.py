@@ -55,7 +55,11 @@ class Siblings:
         ]
         if current:
             self._learn_injection(owner, template.spec, max((pod for pod, _ in current), key=birth).spec)
-            self._learn_faults(owner, template, [pod_faults for _, pod_faults in current])
+            self._learn_faults(
+                owner,
+                template,
+                [found for pod, found in current if _has_images(owner, template.spec, pod.spec)],
+            )
 
     def _learn_injection(self, owner: Record[Any], written: api.PodSpec, stored: api.PodSpec) -> None:
         asked = {container.name: container.requests for container in containers_of(written)}
@@ -138,6 +142,13 @@ def _template_of(owner: Record[Any]) -> api.PodTemplateSpec | None:
     job = getattr(spec, "job_template", None)
     template = getattr(job.spec if job else spec, "template", None)
     return template if isinstance(template, api.PodTemplateSpec) else None
+
+
+def _has_images(owner: Record[Any], written: api.PodSpec, stored: api.PodSpec) -> bool:
+    """A ReplicaSet's pods are of its template. Another owner's template may have been mended since."""
+    images = {container.name: container.image for container in stored.containers}
+    same = all(images.get(container.name, "").endswith(container.image) for container in written.containers)
+    return same or owner.kind == "ReplicaSet"
 
 
 def _selector(owner: Record[Any]) -> Selector:

@@ -77,13 +77,15 @@ class Container(ContainerCgroup):
         """With `ready`, a dump shows it so."""
         worker, program = self.worker, self.program
         machine, behavior = worker.machine, program.behavior
-        self.started = self.since = now = machine.clock.now
+        now = machine.clock.now
         if self.exit_code is not None:
+            self.first_started += now - self.since  # Nothing was written meanwhile.
             self.exit_code = None
             self.restarts += 1
             worker.restarts += 1
         elif not self.restarts:
             self.first_started = now
+        self.started = self.since = now
         self.begun = self.running = True
         if machine.use_watchers or machine.cgroup.watchful or program.disk:
             worker.note_use()
@@ -186,24 +188,37 @@ class Container(ContainerCgroup):
         worker, (_, _, (started, readiness, failure)) = self.worker, self.probing
         clock = worker.machine.clock
         now, self.passed = clock.now, self.passed or started <= clock.now
-        flips = bisect_right(readiness, now)
-        if (ready := bool(flips % 2)) is not self.ready:
-            self.ready, self.trouble = ready, "" if ready else "is not Ready: Readiness probe failed"
-            worker.unready += -1 if ready else 1
-            if not ready:
-                worker.record("Unhealthy", f"Readiness probe failed: container {self.name} does not answer")
+        flips = self._apply_readiness()
         if failure is not None and failure.time <= now:
             self._kill_for(failure)
+            if self.ready and flips < len(readiness):  # It is probed on while it stops.
+                clock.at(readiness[flips], self._on_late_probe, self.started, _KUBELET, Hold.BACKGROUND)
             return
         moments = (
             started,
-            worker.answers_from if ready else inf,
+            worker.answers_from if self.ready else inf,
             failure.time if failure else inf,
             *readiness[flips:][:1],
         )
         if (due := min((moment for moment in moments if moment > now), default=inf)) < inf:
             hold = FOREGROUND if self.delay <= _FIRST_DELAY else Hold.BACKGROUND
             self.timer = clock.at(due, Container._on_probe, self, _KUBELET, hold)
+
+    def _apply_readiness(self) -> int:
+        """Return how often its readiness has changed in this run."""
+        worker = self.worker
+        flips = bisect_right(self.probing[2].readiness, worker.machine.clock.now)
+        if (ready := bool(flips % 2)) is not self.ready:
+            self.ready, self.trouble = ready, "" if ready else "is not Ready: Readiness probe failed"
+            worker.unready += -1 if ready else 1
+            if not ready:
+                worker.record("Unhealthy", f"Readiness probe failed: container {self.name} does not answer")
+        return flips
+
+    def _on_late_probe(self, started: float) -> None:
+        if self.running and self.started == started:
+            self._apply_readiness()
+            self.worker.report()
 
     def _kill_for(self, failure: Failure) -> None:
         worker, now = self.worker, self.worker.machine.clock.now
@@ -239,8 +254,9 @@ class Container(ContainerCgroup):
         if self.ready:
             self.ready = False
             worker.unready += 1
-        self.log_use(machine.log, machine.cgroup.id, worker.pod.top.id, machine.clock.now)
-        self.short = None
+        now = machine.clock.now
+        self.log_use(machine.log, machine.cgroup.id, worker.pod.top.id, now)
+        self.short, self.since = None, now
         if machine.use_watchers or machine.cgroup.watchful:
             worker.note_use()
 

@@ -67,6 +67,11 @@ class EvictionManager:
             self._last_met[MEMORY_AVAILABLE] = self._clock.now
             self._look_at(_look_after(self._clock.now), Hold.BACKGROUND)
 
+    def restart(self) -> None:
+        """A kubelet that starts knows of no pressure."""
+        self.conditions, self._last_met, self._met_since, self._overdue = [], {}, {}, []
+        self._cleaning_up = False
+
     @property
     def _workers(self) -> list[PodWorker]:
         return [worker for worker in self._pods.values() if worker.holds_room]
@@ -82,7 +87,7 @@ class EvictionManager:
         limits = [
             (used, limit)
             for worker in writers
-            if worker.outcome is None
+            if worker.outcome is None and not is_critical(worker.pod)
             for used, limit, _ in _disk_limits(worker, now)
         ]
         limits.append(
@@ -108,6 +113,8 @@ class EvictionManager:
 
     def synchronize(self) -> None:
         now, self._cleaning_up = self._clock.now, False
+        if not self._machine.powered:
+            return
         used = {
             MEMORY_AVAILABLE: {w: total([c.memory(now)[0] for c in w.running]) for w in self._workers},
             NODEFS_AVAILABLE: {w: total([_written(c, now)[0] for c in w.containers]) for w in self._workers},
@@ -206,8 +213,10 @@ def _rank(worker: PodWorker, resource: str, used: float) -> tuple[bool, int, flo
 def _written(container: Container, now: float) -> tuple[Line, float]:
     """A container's own layer goes when it stops, but an emptyDir stays."""
     program = container.program
-    if program.disk and (container.running or (program.volume and container.exit_code is not None)):
+    if program.disk and container.running:
         return container.read(program.disk, program.disk_curve, now)
+    if program.volume and container.exit_code is not None:
+        return (container.read(program.disk, program.disk_curve, container.since)[0][0], 0.0), inf
     return NOTHING, inf
 
 

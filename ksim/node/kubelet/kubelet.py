@@ -5,6 +5,7 @@ from collections import deque
 from ksim.api.kubernetes.workloads import MIRROR
 from ksim.cluster.records import Health, Pod
 from ksim.cluster.rules import NodeRules
+from ksim.cluster.template import Template
 from ksim.engine.clock import Phase
 from ksim.node.kernel.load_balancer import LoadBalancer
 from ksim.node.kubelet import admission
@@ -50,6 +51,9 @@ class Kubelet:
         if self._making_room or not machine.connected:
             self._backlog.append(pod)
             return
+        if pod.resize is not None:  # It is admitted as it now stands.
+            machine.cluster.update_pod(pod, Template(pod.template.rules, pod.resize))
+            pod.resize = None
         worker = self.workers[pod] = PodWorker(machine, pod, machine.programs.of(pod))
         fits = worker.take_room()
         if pod.started is not None:
@@ -125,6 +129,8 @@ class Kubelet:
         machine.connected = node.health is Health.UP
         rebooted, machine.powered = not machine.powered, True
         if rebooted:
+            machine.boots += 1
+            self.eviction.restart()
             self._admit_again()
         for pod, worker in list(self.workers.items()):
             if machine.connected and pod.terminating is not None:

@@ -16,6 +16,7 @@ class Machine:
 
     __slots__ = (
         "_others",
+        "boots",
         "cgroup",
         "clock",
         "cluster",
@@ -41,6 +42,7 @@ class Machine:
         self.cluster, self.clock, self.programs = cluster, cluster.clock, programs
         self.node, self.cgroup, self.log, self.use_watchers = node, cgroup, kernels.log, kernels.use_watchers
         self.connected = self.powered = True
+        self.boots = 0
         self.images: ImageManager | None = None
         self.free_pods = self.free_cpu = self.free_memory = 0
         """Allocatable, less the requests of the pods that hold room."""

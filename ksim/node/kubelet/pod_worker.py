@@ -131,7 +131,7 @@ class PodWorker(PodCgroup):
     def sync_pod(self) -> None:
         """Start, in order, whatever may start now. An init container or a pull holds back the rest."""
         machine = self.machine
-        if not self.holds_room:
+        if not self.holds_room or self.pod.start_time is None:
             return
         if self.outcome is None and machine.powered and not self.pod.unattached:
             all_begun = True

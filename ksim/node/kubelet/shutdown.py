@@ -16,7 +16,7 @@ class NodeShutdown:
         settings = machine.cluster.scenario.spec.kubelet
         critical = settings.shutdown_grace_period_critical_pods
         active = [worker for worker in workers.values() if worker.holds_room]
-        self._machine = machine
+        self._machine, self._boot = machine, machine.boots
         self._groups = [
             (period, [worker for worker in active if (worker.pod.priority >= CRITICAL_PRIORITY) is last])
             for period, last in ((settings.shutdown_grace_period - critical, False), (critical, True))
@@ -31,6 +31,8 @@ class NodeShutdown:
 
     def _kill_pods(self) -> None:
         machine, node = self._machine, self._machine.node
+        if machine.boots != self._boot:
+            return
         if self._groups and machine.powered:
             period, workers = self._groups.pop(0)
             message = "Pod was terminated in response to imminent node shutdown."

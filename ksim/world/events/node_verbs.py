@@ -176,8 +176,10 @@ class NodeVerbs:
         else:
             self._faults.pop((node, fault), None)
             node.shutting_down = node.shutting_down and fault is not Health.FAILED
-        if node.removed is None and not node.shutting_down:  # Else its kubelet switches it off.
-            left = (other for other in (Health.FAILED, Health.PARTITIONED) if (node, other) in self._faults)
+        if node.removed is None:
+            # A node that is shutting down is switched off by its kubelet.
+            faults = (Health.PARTITIONED,) if node.shutting_down else (Health.FAILED, Health.PARTITIONED)
+            left = (other for other in faults if (node, other) in self._faults)
             self._cluster.set_health(node, next(left, Health.UP))
 
     def _set_outage(self, zone: str | None, down: bool, undos: Undos | None) -> None:
