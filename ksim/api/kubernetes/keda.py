@@ -210,11 +210,11 @@ class JobTargetRef(JobSpec):
     @model_validator(mode="before")
     @classmethod
     def _default_restart_policy(cls, given: object) -> object:
-        match given:
-            case {"template": dict(template)} if isinstance(template.get("spec"), dict):
-                spec = {"restartPolicy": "OnFailure"} | template["spec"]
-                return {**given, "template": template | {"spec": spec}}
-        return given
+        if not isinstance(given, dict) or not isinstance(template := given.get("template"), dict):
+            return given
+        if not isinstance(spec := template.get("spec"), dict):
+            return given
+        return given | {"template": template | {"spec": {"restartPolicy": "OnFailure"} | spec}}
 
 
 class ScaledJobSpec(ScalableSpec):

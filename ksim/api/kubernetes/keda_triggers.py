@@ -37,11 +37,12 @@ _NUMBERS: dict[str, Any] = {to_snake(key): (Text, "") for key in (*_TARGETS, *_A
 _Numbers: Any = create_model("_Numbers", __base__=Model, __module__=__name__, **_NUMBERS)
 
 
-class TriggerMetadata(_Numbers):  # type: ignore[misc]
+class TriggerMetadata(_Numbers):
     """Only these keys are read, and so saved. Others hold addresses and passwords."""
 
     type: Text = ""
     """Where `cpu` and `memory` had their `metricType` before KEDA 2.18."""
+    value: Text = ""
     container_name: Text = ""
     start: Text = ""
     end: Text = ""
