@@ -16,6 +16,7 @@ from ksim.results.summary import Shortfall, Summary, Workload
 from ksim.results.words import duration, moment, resource_name
 
 _SLICES = 300
+_MOST_POINTS = 3000
 _WAIT_SLICES = 60
 _MOST_ROWS = 8
 _MOST_LINES = 4
@@ -48,14 +49,18 @@ def marks_of(summary: Summary) -> list[tuple[float, str]]:
     ]
 
 
-def thinned(series: Series, end: float, slices: int = _SLICES) -> tuple[list[float], list[float]]:
-    """Keep the lowest, the highest and the last point of each slice of time, so that no peak is lost."""
+def _thinned(series: Series, end: float) -> tuple[list[float], list[float]]:
+    """Of too many points, each slice of time keeps its lowest, highest and last, so no peak is lost."""
     points = pl.DataFrame({"time": series.times, "value": series.values}).with_row_index()
     index, value = pl.col("index"), pl.col("value")
-    kept = points.group_by((pl.col("time") * slices / (end or 1)).floor()).agg(
+    kept = points.group_by((pl.col("time") * _SLICES / (end or 1)).floor()).agg(
         low=index.get(value.arg_min()), high=index.get(value.arg_max()), last=index.last()
     )
-    rows = np.union1d([0], kept.drop("time").to_numpy())
+    rows = (
+        np.union1d([0], kept.drop("time").to_numpy())
+        if len(points) > _MOST_POINTS
+        else np.arange(len(points))
+    )
     return [*series.times[rows].round(3).tolist(), end], series.values[[*rows, -1]].round(4).tolist()
 
 
@@ -123,7 +128,7 @@ def _queue(result: Result, *, by_class: bool) -> Chart:
         its_class = pl.col("priority_class").fill_null("")
         groups = {name or "No priority class": tables["pods"].filter(its_class == name) for name in classes}
     lines = [
-        Line(name, *thinned(series, tables.end), index, dashed=index % 2 == 1)
+        Line(name, *_thinned(series, tables.end), index, dashed=index % 2 == 1)
         for index, (name, pods) in enumerate(groups.items())
         if (series := of_pods(pods, "pending_pods"))
     ]
@@ -164,5 +169,5 @@ def _nodes(result: Result) -> Chart:
     tables = tables_of(result)
     ready = tables.series("ready_nodes")
     return _over_time(
-        result, "Ready nodes", [Line("Ready", *thinned(ready, tables.end))] if ready else [], "number"
+        result, "Ready nodes", [Line("Ready", *_thinned(ready, tables.end))] if ready else [], "number"
     )

@@ -10,6 +10,7 @@ import yaml
 from ksim.api.errors import InputError
 from ksim.inputs.resolved import for_reading
 from ksim.reports.layout import Detail
+from ksim.results.result import write_input
 from ksim.results.store import read_input
 from ksim.studies.study import Run
 
@@ -21,7 +22,7 @@ def input_of(run: Run) -> dict[str, str]:
     """Return the texts by their files' names. A result may have been sent without them."""
     with TemporaryDirectory() as scratch:
         if run.folder is None:
-            run.result.save(scratch)
+            write_input(run.result, Path(scratch))
         files = read_input(run.folder or Path(scratch))
     try:
         return for_reading(files)

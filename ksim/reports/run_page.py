@@ -8,7 +8,7 @@ from ksim.reports.charts import picture_of
 from ksim.reports.findings import findings_of
 from ksim.reports.layout import Detail, Finding, KeyFigure, Page, sentence
 from ksim.reports.timeline import timeline_of
-from ksim.reports.titles import scenario_in, title_of
+from ksim.reports.titles import scenario_in, size_of, title_of
 from ksim.results import trouble
 from ksim.results.expect import describe
 from ksim.results.summary import Summary, blockers_of, jobs_cut_short
@@ -24,17 +24,19 @@ _LONG_WAIT = 60
 def of_run(run: Run) -> Page:
     result, summary, texts = run.result, run.summary, inputs.input_of(run)
     findings, counts, window = findings_of(result), summary["counts"], summary["window"]
-    context = [f"A run of {moment(summary['duration'])}", plural(counts["nodes"], "node")]
+    context = [f"A run of {moment(summary['duration'])}", size_of(summary)]
     context += [plural(counts["pods"], "pod"), f"seed {summary['seed']}"]
     if window != {"from": 0, "until": summary["duration"]}:
         context.append(f"measured from {moment(window['from'])} to {moment(window['until'])}")
     troubles = [finding for finding in findings if finding.level != "note"]
+    waited_long = (summary["metrics"]["pending_seconds.max"] or 0) >= _LONG_WAIT
+    advised = [found for found in (findings if waited_long else troubles) if found.advice]
     return Page(
         context=" · ".join(context),
         title=title_of(scenario_in(texts), summary),
-        level=troubles[0].level if troubles else "good",
+        level=troubles[0].level if troubles else "note" if waited_long else "good",
         verdict=_verdict(summary, troubles),
-        advice=next((f"{found.subject}: {found.advice}" for found in troubles if found.advice), ""),
+        advice=next((f"{found.subject}: {found.advice}" for found in advised), ""),
         key_figures=list(islice(_key_figures(summary), _MOST_KEY_FIGURES)),
         picture=picture_of(result),
         findings=findings,
@@ -66,9 +68,9 @@ def _verdict(summary: Summary, troubles: Sequence[Finding]) -> str:
     clauses = list(islice(_clauses(summary), _MOST_CLAUSES))
     if clauses:
         parts.append(sentence("; ".join(clauses)))
-    elif not broken:
-        calm = "No workload lost replicas." if summary["workloads"] else "Every pod found a node."
-        parts.append(calm if troubles else "Nothing broke, and nothing was left waiting.")
+    elif not parts:
+        told = (f"{finding.subject}: {finding.text}" for finding in troubles)
+        parts.append(next(told, "Nothing broke, and nothing was left waiting."))
     if judged and not broken:
         parts.append(
             "The expectation holds." if len(judged) == 1 else f"All {len(judged)} expectations hold."

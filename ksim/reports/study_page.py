@@ -37,7 +37,7 @@ class _Mean(NamedTuple):
 
     @property
     def brief(self) -> str:
-        return self.words.partition(" ±")[0].partition(" (")[0]
+        return self.words.partition(" ±")[0].partition(" (")[0].replace("≥ ", "≥\N{NO-BREAK SPACE}")
 
 
 def of_study(study: Sweep, metrics: Metrics | None, baseline: str | float | None) -> Page:
@@ -55,7 +55,10 @@ def of_study(study: Sweep, metrics: Metrics | None, baseline: str | float | None
     charts = [_bars(gauge, values) for gauge, values in means.items()]
     # The view has a sentence for each case, which begins with its name, and then those on all.
     named = dict.fromkeys(difference.case for difference in contrast.differences) if contrast else {}
-    told = list(zip(named, compared.sentences, strict=False))
+    told = [
+        (_short(study, case), _short(study, text))
+        for case, text in zip(named, compared.sentences, strict=False)
+    ]
     remarks = [Finding("note", "Note", "All cases", text) for text in compared.sentences[len(told) :]]
     findings = [
         *(Finding("bad", "No result", "Runs", text) for text in own.sentences[1:]),
@@ -98,12 +101,12 @@ def _passed(runs: Sequence[Run]) -> bool:
     return all(run.summary["passed"] for run in runs)
 
 
-def _short(study: Sweep, case: str) -> str:
+def _short(study: Sweep, text: str) -> str:
     """The title has the whole paths, so their last parts will do, if those differ."""
     lasts = {key: key.rpartition(".")[2] for key in study.varied}
     for key, last in lasts.items() if len(set(lasts.values())) == len(lasts) else ():
-        case = case.replace(f"{key}=", f"{last}=")
-    return case
+        text = text.replace(f"{key}=", f"{last}=")
+    return text
 
 
 def _cheapest(study: Sweep, cases: Cases) -> str:
@@ -230,7 +233,7 @@ def _key_figures(
         )
     for gauge, values in list(means.items())[:4]:
         low, high = _ends(values)
-        note = f"with {low.case}, and up to {high.brief}" if low.value < high.value else ""
+        note = f"lowest, with {low.case}; highest {high.brief}" if low.value < high.value else ""
         yield KeyFigure(_name(gauge), low.brief, note)
 
 

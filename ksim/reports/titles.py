@@ -43,7 +43,13 @@ def title_of(scenario: Tree, summary: Summary) -> str:
     subject = some(work) or plural(counts["pods"], "pod")
     lasting = f" over {moment(summary['duration'])}" if summary["duration"] else ""
     does = "does" if subject.startswith("1 ") and not work[1:] else "do"
-    return f"How {does} {subject} fare on {plural(counts['nodes'], 'node')}{lasting}?"
+    return f"How {does} {subject} fare on {size_of(summary)}{lasting}?"
+
+
+def size_of(summary: Summary) -> str:
+    """Nodes that came and went were never all there at once."""
+    nodes, most = summary["counts"]["nodes"], summary["metrics"]["ready_nodes.max"]
+    return f"up to {plural(most, 'node')}" if most and most < nodes else plural(nodes, "node")
 
 
 def _clause(event: Tree) -> str:

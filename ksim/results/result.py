@@ -136,6 +136,11 @@ def tables_of(result: Result) -> Tables:
     return result._tables
 
 
+def write_input(result: Result, folder: Path) -> None:
+    """Write its input as `save` would into this folder, without the tables."""
+    result._write_input(folder / store.INPUT)
+
+
 def window_in(result: Result, start: float | None = None, until: float | None = None) -> Window:
     return window_of(Measure.model_validate(result.summary["measure"]), start, until)
 

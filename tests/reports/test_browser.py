@@ -29,7 +29,9 @@ expect.set_options(timeout=PATIENCE)
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
+        chromium = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
+        yield chromium
+        chromium.close()
 
 
 @pytest.fixture
@@ -41,7 +43,7 @@ def visit(browser, tmp_path):
             context.set_default_timeout(PATIENCE)
             page = context.new_page()
             for event in ("console", "pageerror", "dialog"):
-                page.on(event, lambda fault: faults.append(fault))
+                page.on(event, lambda fault: faults.append(str(fault)))
             page.on("request", lambda sent: sent.url.startswith((address, "data:")) or faults.append(sent))
             page.goto(address)
             if options.get("java_script_enabled", True):

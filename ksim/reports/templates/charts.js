@@ -2,13 +2,14 @@
 
 const TIME_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
 const ROW_HEIGHT = 40;
+const HOVER_POINTS = 400;
 const MOST_NAMED_MARKS = 4;
 const DARK = matchMedia("(prefers-color-scheme: dark)");
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const colourName = (line) => (typeof line.colour === "number" ? `line-${line.colour}` : line.colour);
-/** Plotly reads tags in any text, and fields in some. */
-const literal = (text) => text.replace(/[&<>%]/g, (letter) => `&#${letter.charCodeAt(0)};`);
+/** Plotly reads tags and formulas in any text, and fields in some. */
+const literal = (text) => text.replace(/[&<>%$]/g, (letter) => `&#${letter.charCodeAt(0)};`);
 
 function roundStep(least, unit) {
   if (unit === "seconds" && least >= 1) {
@@ -27,17 +28,26 @@ function axis(range, unit, most, whole) {
   return { range, tickvals, ticktext, gridcolor: colour("rule"), zeroline: false, fixedrange: true };
 }
 
-function curve(line, unit) {
+function curve(line) {
   return {
     x: line.x,
     y: line.y,
-    name: literal(line.name),
     mode: line.x.length > 1 ? "lines" : "markers",
     line: { shape: "hv", width: line.dashed ? 2.2 : 1.8, color: colour(colourName(line)), dash: line.dashed ? "dot" : "solid" },
-    customdata: line.x.map(duration),
-    hovertext: line.y.map((value) => `${literal(line.name)}: <b>${inUnit(value, unit)}</b>`),
-    hovertemplate: "%{hovertext}<extra></extra>",
+    hoverinfo: "skip",
   };
+}
+
+const readingOf = (line, time, unit) => inUnit(line.y[lastUpTo(line.x, time)] ?? null, unit);
+
+/** Unseen points to hover over. A curve's own nearest point may lie ahead, and have another value. */
+function readings({ lines, unit }, [start, stop], height) {
+  const step = roundStep((stop - start) / HOVER_POINTS, "seconds");
+  const first = Math.ceil(start / step);
+  const x = Array.from({ length: Math.floor(stop / step) - first + 1 }, (_, index) => (first + index) * step);
+  const told = (time) => lines.map((line) => `${literal(line.name)}: <b>${readingOf(line, time, unit)}</b>`);
+  const hovertext = x.map((time) => [`At ${duration(time)}`, ...told(time)].join("<br>"));
+  return { x, y: x.map(() => height), mode: "lines", opacity: 0, hovertext, hoverinfo: "text" };
 }
 
 function bars(line, chart) {
@@ -71,7 +81,7 @@ class Plot {
     this.canvas = make("div", { className: "canvas", style: `height:${this.height}px` }, this.area, this.cursor);
     figure.replaceChildren(this.caption(), this.canvas);
     // A folded chart has no width, so it is drawn when it is unfolded.
-    new ResizeObserver(() => setTimeout(() => this.draw())).observe(this.canvas);
+    new ResizeObserver(() => setTimeout(() => this.fit())).observe(this.canvas);
     DARK.addEventListener("change", () => this.draw());
   }
 
@@ -143,9 +153,9 @@ class Plot {
       barmode: "overlay",
       // On a touch screen a drag has to scroll the page.
       dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
-      hovermode: hasRows ? "closest" : "x unified",
+      hovermode: "closest",
       hoverdistance: hasRows ? 20 : -1,
-      hoverlabel: { bgcolor: colour("panel"), bordercolor: colour("rule"), font: { color: colour("text") } },
+      hoverlabel: { align: "left", bgcolor: colour("panel"), bordercolor: colour("rule"), font: { color: colour("text") } },
       xaxis: {
         ...axis([...range], chart.end === null ? chart.unit : "seconds", width / 80, hasRows && whole("x")),
         fixedrange: chart.end === null,
@@ -154,8 +164,10 @@ class Plot {
         linecolor: colour("rule"),
         ticks: "outside",
         tickcolor: colour("rule"),
+        showspikes: !hasRows,
+        spikemode: "across",
         spikethickness: 1,
-        unifiedhovertitle: { text: "%{customdata}" },
+        spikecolor: colour("faint"),
       },
       yaxis: hasRows
         ? { range: [chart.rows.length - 0.6, -0.7], visible: false, fixedrange: true }
@@ -165,20 +177,23 @@ class Plot {
     };
   }
 
+  fit() {
+    if (this.canvas.clientWidth !== this.area.layout?.width) this.draw();
+  }
+
   draw() {
     if (!this.canvas.clientWidth) return;
     const isNew = !this.area.data;
-    const traces = this.chart.lines.map((line) => (this.hasRows ? bars(line, this.chart) : curve(line, this.chart.unit)));
+    const { chart } = this;
+    const traces = this.hasRows
+      ? chart.lines.map((line) => bars(line, chart))
+      : [...chart.lines.map(curve), readings(chart, this.shownRange(), this.extent()[1] / 2)];
     Plotly.react(this.area, traces, this.layout(), { displayModeBar: false, showTips: false, doubleClick: false });
     this.point(this.time);
     if (!isNew) return;
     this.area.on("plotly_relayout", () => this.onZoom([...this.area.layout.xaxis.range]));
     this.area.on("plotly_doubleclick", () => this.onZoom(null));
-    this.area.on("plotly_click", ({ event }) => {
-      const [start, stop] = this.shownRange();
-      const along = event.clientX - this.canvas.getBoundingClientRect().left - this.margin.l;
-      this.onPick?.(start + ((stop - start) * along) / this.plotWidth());
-    });
+    this.area.on("plotly_click", ({ points }) => this.onPick?.(points[0].x));
   }
 
   plotWidth() {
@@ -198,7 +213,7 @@ class Plot {
     this.cursor.hidden = time < start || time > stop;
     this.cursor.style.left = `${this.margin.l - 1 + (this.plotWidth() * (time - start)) / (stop - start)}px`;
     this.chart.lines.forEach((line, index) => {
-      this.readings[index].textContent = inUnit(line.y[lastUpTo(line.x, time)] ?? null, this.chart.unit);
+      this.readings[index].textContent = readingOf(line, time, this.chart.unit);
     });
   }
 }

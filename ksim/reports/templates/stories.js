@@ -162,8 +162,8 @@ class Stories {
       return this.eventStep({ ...event, message: gist(event.message) }, ...(event.kind === "Pod" ? subject : []));
     });
     const replicas = run.replicas.has(key) && this.replicaChart(run.replicas.get(key));
-    const columns = [make("div", {}, replicas, this.steps(steps)), this.podTable(run.podsByOwner.get(key) ?? [])];
-    return [run.ownerName(owner), make("p", {}, facts.join(" ")), make("div", { className: "columns" }, columns)];
+    const columns = make("div", { className: "columns" }, replicas, steps.length > 0 && this.steps(steps));
+    return [run.ownerName(owner), make("p", {}, facts.join(" ")), columns, this.podTable(run.podsByOwner.get(key) ?? [])];
   }
 
   ofPod(pod) {
@@ -195,8 +195,8 @@ class Stories {
       ...node.states.map(([time, state]) => [time, `${state || "Removed"}.`]),
       ...(this.run.eventsByOwner.get(`/Node/${node.name}`) ?? []).map((event) => this.eventStep(event)),
     ];
-    const columns = [this.steps(steps), this.podTable(this.run.podsByNode.get(node.name) ?? [])];
-    return [`Node/${node.name}`, make("p", {}, placeOf(node)), make("div", { className: "columns" }, columns)];
+    const pods = this.podTable(this.run.podsByNode.get(node.name) ?? []);
+    return [`Node/${node.name}`, make("p", {}, placeOf(node)), this.steps(steps), pods];
   }
 }
 

@@ -24,7 +24,7 @@ class Timeline {
     this.groups = this.makeGroups();
     this.stories = new Stories(this.run, this);
     this.listen();
-    this.time = this.snapped(this.moments[Math.max(lastUpTo(this.moments, data.time), 0)]);
+    this.time = this.snapped(data.time);
     const owner = this.run.owners.get(data.owner?.join("/"));
     owner ? this.stories.tell(owner) : this.show();
   }
@@ -87,7 +87,7 @@ class Timeline {
       const group = { name, nodes, most: CARDS_AT_A_TIME, head: make("span"), cards: make("div", { className: "cards" }) };
       const open = this.run.nodes.length <= MOST_NODES_UNFOLDED || groups.length === 1;
       group.box = make("details", { className: "group", open }, make("summary", {}, group.head), group.cards);
-      group.box.ontoggle = () => group.box.open && !group.cards.firstChild && this.showGroup(group);
+      group.box.ontoggle = () => this.showGroup(group);
       // Small groups stand side by side.
       group.box.style.flexBasis = open ? `${Math.max(nodes.length, 2) * 11}rem` : "100%";
       byId("nodes").append(group.box);
@@ -116,7 +116,7 @@ class Timeline {
     const { pods, nodes } = this.run;
     return [
       `A node's shares are means from ${duration(slices[this.slice] ?? 0)} to ${duration(slices[this.slice + 1] ?? end)}.`,
-      "A group's are the means of its nodes'.",
+      "A group shows the mean of its nodes. Curves with many changes are thinned, so a value on them may be a neighbour's.",
       this.isSampled && `Counts are of all ${number(allPods)} pods. Stories and lists are of ${number(pods.length)}: each owner's that came to harm or waited longest.`,
       allNodes > nodes.length && `Only the first ${number(nodes.length)} of ${number(allNodes)} nodes are shown.`,
     ].filter(Boolean).join(" ");
