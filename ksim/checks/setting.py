@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ksim.api.base import OwnerReference
 from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler
+from ksim.api.kubernetes.karpenter import NodePool
 from ksim.api.kubernetes.keda import hpas_among
 from ksim.api.kubernetes.workloads import ReplicatedSpec, Workload
 from ksim.api.scenario.loaded import Scenario
@@ -37,8 +38,12 @@ class Setting:
         assumed = []
         if spec.events or spec.expect:
             assumed.append(assumption("The Scenario's own events and expectations are left out", "ksim run"))
-        if any(pool.autoscale for pool in spec.node_pools):
+        scaled, bought = any(pool.autoscale for pool in spec.node_pools), bool(scenario.of(NodePool))
+        if scaled:
             fields["autoscaler"] = {"scaleDownEnabled": False}
+        if bought:
+            fields["karpenter"] = {"disruptionEnabled": False}
+        if scaled or bought:
             assumed.append(assumption("The autoscaler adds nodes and removes none", "ksim run"))
         else:
             change = "nodePools: [{name: all, adopt: {}, autoscale: {max: 50}}]"
