@@ -233,7 +233,7 @@ def _stuck(summary: Summary) -> Iterator[Finding]:
             f"Still waiting at the end, {'the first ' if things[1:] else ''}since {moment(min(things)[0])}."
         )
         names = some([what.partition(", such as ")[0] for _, what in things], 2)
-        yield Finding("warning", "Waiting", names, text, f"{why}.", _advice(why), time=summary["duration"])
+        yield Finding("warning", "Waiting", names, text, f"{why}.", _advice(why))
     if left := summary["counts"]["stuck"] - len(summary["stuck"]):
         yield Finding("warning", "Waiting", f"{left:,} more", "Still waiting at the end.")
 

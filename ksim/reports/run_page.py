@@ -156,8 +156,8 @@ def _key_figures(summary: Summary) -> Iterator[KeyFigure]:
         note = f"{lasting:,} still down at the end" if lasting else "all are back"
         yield KeyFigure("Longest outage", duration(max(outages)), note)
     if counts["jobs"]:
-        finished = f"{number(metrics['finished.count'] or 0)} of {counts['jobs']:,}"
-        yield KeyFigure("Jobs finished", finished, plural(metrics["preemptions.sum"] or 0, "preemption"))
+        note = f"of {counts['jobs']:,}; {plural(metrics['preemptions.sum'] or 0, 'preemption')}"
+        yield KeyFigure("Jobs finished", number(metrics["finished.count"] or 0), note)
     if longest := metrics["pending_seconds.max"]:
         p99, never = duration(metrics["pending_seconds.p99"] or 0), counts["pods_never_scheduled"]
         note = f"{never:,} never got a node" if never else f"{duration(longest)} at most"

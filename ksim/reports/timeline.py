@@ -38,11 +38,11 @@ Data = dict[str, object]
 def timeline_of(result: Result, findings: Sequence[Finding]) -> Data:
     tables, summary = tables_of(result), result.summary
     nodes = _nodes(result.nodes)
-    shown = next((finding for finding in findings if finding.time is not None), None)
-    longest_queue = result.metrics.sort("pending_pods", maintain_order=True)["time"][-1]
+    worst = next((finding.time for finding in findings if finding.label != "Broken"), None)
+    busiest = result.metrics.sort("pending_pods", "running_pods", maintain_order=True)["time"][-1]
     data: Data = {
         "end": tables.end,
-        "time": shown.time if shown else longest_queue,
+        "time": busiest if worst is None else worst,
         "owner": next((finding.owner for finding in findings if finding.owner), None),
         "marks": marks_of(summary),
         "charts": curves_of(result),
