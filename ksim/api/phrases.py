@@ -11,6 +11,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
+def in_namespace(owner: str, namespace: str) -> str:
+    """Name `Deployment/web` as a Scenario does: `Deployment/shop/web`."""
+    return owner.replace("/", f"/{namespace}/", 1) if namespace else owner
+
+
 def some_of(names: Collection[str]) -> str:
     """Name the first few, and count the rest."""
     more = len(names) - _MOST_NAMED

@@ -8,6 +8,7 @@ from typing import Any
 from ksim.api.kubernetes.kinds import KINDS
 from ksim.api.kubernetes.rollouts import Rollout
 from ksim.api.kubernetes.workloads import ReplicaSetOwner, StandIn
+from ksim.api.phrases import in_namespace
 from ksim.api.scenario.events import Event
 from ksim.api.scenario.templates import Tree
 from ksim.cluster.cluster import Cluster
@@ -198,8 +199,7 @@ class Watch:
             said[stuck.what].append(stuck.why)
         waits = {}
         for top in (*self.unrecovered, *self.crashed):
-            names = [pod.name for pod in self.pods_of(top)] if top.label in said else []
-            whys = [why for why in said.get(top.label, ()) if any(name in why for name in names)]
+            whys = list(said.get(f"pods of {in_namespace(top.label, top.namespace)}", ()))
             records = _with_children(self.records.get(top, ()))
             if not any(_is_paused(record.obj) for record in records):
                 whys += [why for record in reversed(records) for why in said.get(str(record), ())]

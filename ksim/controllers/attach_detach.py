@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ksim.api.kubernetes.node import OUT_OF_SERVICE
 from ksim.api.kubernetes.storage import PersistentVolumeClaim
+from ksim.api.phrases import in_namespace
 from ksim.api.values.units import format_duration
 from ksim.cluster import volumes
 from ksim.cluster.cluster import Cluster
@@ -211,7 +212,8 @@ class AttachDetachController:
         for top, (first, *others) in waiting.items():
             who = f"pod {first.name} and {len(others)} more are" if others else f"pod {first.name} is"
             why = self._why(self._awaited(first)[0])
-            yield Stuck(top.label, first.scheduled or 0.0, f"{who} in ContainerCreating: {why}")
+            what = f"pods of {in_namespace(top.label, top.namespace)}"
+            yield Stuck(what, first.scheduled or 0.0, f"{who} in ContainerCreating: {why}")
 
     def _notes(self, subject: Subject) -> list[str]:
         awaited = self._awaited(subject) if isinstance(subject, Pod) and subject.terminating is None else []

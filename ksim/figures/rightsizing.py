@@ -14,7 +14,7 @@ from ksim.studies.rightsizing.advice import Change, ContainerChange
 
 _MOST_DRAWN = 20
 _LINES = (
-    ("before", "requests", "Request today", style.GREY, "-"),
+    ("before", "requests", "Request today", style.GREY, "--"),
     ("after", "requests", "New request", style.GREEN, "-"),
     ("after", "limits", "New limit", style.VERMILION, ":"),
 )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ksim.api.kubernetes.rollouts import Rollout
+from ksim.api.phrases import in_namespace
 from ksim.api.scenario.kubelet_settings import Images
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Health, Node, Pod, Record, Stuck, TopOwner
@@ -173,4 +174,5 @@ class Kubelets:
         for (top, name, trouble), pods in waiting.items():
             where = f"pod {pods[0].name}" + (f" and {len(pods) - 1} more" if len(pods) > 1 else "")
             since = min(max(pod.ready_changed, pod.scheduled or 0.0) for pod in pods)
-            yield Stuck(top.label, since, f"container {name} {trouble}, in {where}")
+            what = f"pods of {in_namespace(top.label, top.namespace)}"
+            yield Stuck(what, since, f"container {name} {trouble}, in {where}")

@@ -1,5 +1,7 @@
 """The summary leads with what went wrong, and says what was assumed."""
 
+import re
+
 import pytest
 
 import ksim
@@ -123,6 +125,16 @@ def test_a_drain_prints_three_blockers_and_keeps_all(tmp_path):
     assert "and 1 more" in shown(result)
     page = ksim.report(result, out=tmp_path / "page.html").read_text()
     assert all(name in page for name in budgets)
+
+
+def test_what_still_waits_names_every_owner_in_one_way():
+    crashes = {"match": {"owner": "Deployment/crashing"}, "runtime": "1s", "exitCode": 1}
+    objects = b.deployment("large", 2, b.template(9)), b.deployment("crashing"), b.job("held", suspend=True)
+
+    result = b.run(*objects, nodePools=[b.pool()], behaviors=[crashes], duration="4m")
+
+    names = {re.search(r"[A-Z]\w+/[\w/]+", stuck["what"])[0] for stuck in result.summary["stuck"]}
+    assert names == {"Deployment/default/large", "Deployment/default/crashing", "Job/default/held"}
 
 
 def test_alike_warnings_are_one():

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from operator import attrgetter
 
+from ksim.api.phrases import in_namespace
 from ksim.api.values.quantity import GPU
 from ksim.api.values.units import format_duration, parse_duration
 from ksim.autoscalers.cluster_autoscaler.cluster_state import ClusterStateRegistry
@@ -52,7 +53,7 @@ class ScaleUpStatus:
         first: dict[tuple[str, str], float] = {}
         for pod, (since, why) in self._refused.items():
             if pod.unschedulable:
-                first.setdefault((pod.top.label, why), since)
+                first.setdefault((in_namespace(pod.top.label, pod.namespace), why), since)
         return (Stuck(f"scale-up for {owner}", since, why) for (owner, why), since in first.items())
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ksim.api.kubernetes import karpenter as api
-from ksim.api.phrases import counted
+from ksim.api.phrases import counted, in_namespace
 from ksim.api.values.units import format_duration
 from ksim.autoscalers.karpenter.catalog import lowest
 from ksim.autoscalers.karpenter.disruption.candidates import Candidates
@@ -35,7 +35,7 @@ class Explainer:
             errors = self._simulator().run().errors
             for pod in self._state.provisionable():
                 if why := errors.get(pod) or why_ignored(self._state, pod):
-                    first.setdefault((pod.top.label, why), pod.created)
+                    first.setdefault((in_namespace(pod.top.label, pod.namespace), why), pod.created)
             yield from (
                 Stuck(f"a node from Karpenter for {owner}", since, why)
                 for (owner, why), since in first.items()

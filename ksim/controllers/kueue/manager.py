@@ -7,6 +7,7 @@ from operator import methodcaller
 from ksim.api.kubernetes import kueue as api
 from ksim.api.kubernetes.batch import QUEUE_NAME
 from ksim.api.kubernetes.scheduling import Namespace
+from ksim.api.phrases import in_namespace
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.eviction import note_preemption
 from ksim.cluster.records import Stuck, Subject, TopOwner
@@ -255,7 +256,8 @@ class Manager:
         for workload in sorted(self._waiting, key=lambda workload: (workload.created, workload.number)):
             groups.setdefault(workload.top, []).append(workload)
         for top, (first, *more) in islice(groups.items(), _MOST_REPORTED):
-            what = f"{len(more) + 1} workloads of {top.label}, such as {first}" if more else str(first)
+            owner = in_namespace(top.label, top.namespace)
+            what = f"{len(more) + 1} workloads of {owner}, such as {first}" if more else str(first)
             yield Stuck(what, first.created, self.why_waiting(first) or "")
         if rest := list(groups.values())[_MOST_REPORTED:]:
             yield Stuck(f"{sum(map(len, rest))} more workloads", rest[0][0].created, "they wait in Kueue")

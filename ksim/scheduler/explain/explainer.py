@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from ksim.api.errors import InputError, suggest
-from ksim.api.phrases import counted, some_of
+from ksim.api.phrases import counted, in_namespace, some_of
 from ksim.cluster.cache.peers import Ints
 from ksim.cluster.protocols import Meter
 from ksim.cluster.records import Pod, Stuck
@@ -98,7 +98,7 @@ class Explainer:
             what = (
                 f"pod {first}"
                 if len(pods) == 1
-                else f"{len(pods)} pods of {first.top.label}, such as {first}"
+                else f"{len(pods)} pods of {in_namespace(first.top.label, first.namespace)}, such as {first}"
             )
             yield Stuck(what, first.created, self._why(first))
 

@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
+from ksim.api.phrases import in_namespace
 from ksim.api.scenario.arrivals import ARRIVAL, GANG, Arrivals
 from ksim.api.scenario.templates import ArrivalTemplate
 from ksim.cluster.apiserver.admission import Forbidden
@@ -126,7 +127,7 @@ class _BarePodSource(_Source):
         if self._refused:
             since, refusal = self._first_refusal
             why = f"{self._refused} arrivals never ran, as the API server refused them. The first: {refusal}"
-            yield Stuck(self._stream.owner, since, why)
+            yield Stuck(in_namespace(self._stream.owner, self.namespace), since, why)
 
 
 class _PodSource(_BarePodSource):
