@@ -258,7 +258,7 @@ def test_its_folder_gives_a_report_and_is_no_input_next_time(command):
     assert "-  replicas: 1\n+  replicas: 2" in out
     assert command(*errors.rpartition("ksim ")[2].split())[0] == 0
     assert command("report", "out")[0] == 0
-    assert "one replica" in Path("out/report.html").read_text()
+    assert "One replica" in Path("out/report.html").read_text()
     assert command("check", ".", "--out", "out")[0] == 1
     assert not Path("out/report.html").exists()
     assert command("check", ".", "out/fixes.yaml")[0] == 0
