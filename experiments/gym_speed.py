@@ -44,9 +44,7 @@ def main() -> None:
     for choose in ("job", "victims"):
         env = JobEnv(scenario, choose=choose, seeds=1)
         seconds, reset, steps = map(min, zip(*(episode(env) for _ in range(REPEATS)), strict=True))
-        print(
-            f"{choose}: {steps:,} steps, {steps / seconds:,.0f} a CPU-second; a reset takes {reset * 1000:.0f} ms"
-        )
+        print(f"{choose}: {steps:,} steps, {steps / seconds:,.0f} a CPU-second; reset {reset * 1000:.0f} ms")
 
 
 if __name__ == "__main__":
