@@ -49,7 +49,9 @@ _ADVICE = {
     "node affinity/selector": "Add a node that its selector matches, or widen the selector.",
     "[pP]reempted": "Raise its priority, or add nodes.",
     "Evicted|kubelet evicted": "Request what the pods really use.",
-    "StatefulSet/.*marked NotReady": "Delete a dead node, or taint it out-of-service, to free its pods.",
+    "no nodes available": "Add a dump, or a Scenario with nodePools.",
+    "^DaemonSet/": "",  # What follows is about replicas, which it does not choose.
+    "^StatefulSet/.*marked NotReady": "Delete a dead node, or taint it out-of-service, to free its pods.",
     "marked NotReady": "Lower its tolerationSeconds for unreachable nodes, or add replicas.",
     "had just risen": "Scale earlier, or start faster.",
 }
@@ -75,7 +77,7 @@ def findings_of(result: Result) -> list[Finding]:
         findings.append(Finding("note", "Note", "DaemonSets", text))
     if summary["partial"]:
         text = f"It was stopped at {moment(summary['duration'])}, before its end."
-        findings.insert(0, Finding("warning", "Partial", "This run", text, advice="Run it again."))
+        findings.insert(0, Finding("warning", "Partial", "This run", text))
     return worst_first(findings)
 
 
@@ -113,7 +115,9 @@ def _each(
 
 
 def _unserved(finding: Finding, owner: Workload) -> Finding:
-    advice = "Raise its CPU limit, or give it more replicas."
+    # What it misses while it is down says nothing of its limits.
+    was_up = owner["reached_desired"] is not None and not owner.get("times_down")
+    advice = "Raise its CPU limit, or give it more replicas." if was_up else ""
     return finding._replace(text=f"Did not get {trouble.unserved(owner)}.", advice=advice)
 
 
@@ -142,8 +146,11 @@ class _Records:
         longest = max(owner["outages"], key=lambda span: span["until"] - span["from"])
         text = sentence("; ".join(filter(None, [trouble.outage(owner), trouble.at_the_end(owner)])))
         finding = self._explained(finding._replace(text=text), owner, longest["from"], longest["until"])
-        alone = longest["desired"] == 1 and not owner["owner"].startswith("DaemonSet/")
-        if alone and not any(_CAUSES[reason] in finding.detail for reason in _NO_MATTER_HOW_MANY):
+        if owner["owner"].startswith("DaemonSet/"):
+            return finding
+        if longest["desired"] == 1 and not any(
+            _CAUSES[name] in finding.detail for name in _NO_MATTER_HOW_MANY
+        ):
             return finding._replace(advice="It has one replica. If its program allows, run two, apart.")
         return finding._replace(
             advice=finding.advice or "Keep its replicas apart, under a disruption budget."

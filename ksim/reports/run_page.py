@@ -6,7 +6,7 @@ from itertools import islice
 from ksim.reports import inputs
 from ksim.reports.charts import picture_of
 from ksim.reports.findings import findings_of
-from ksim.reports.layout import Detail, Finding, KeyFigure, Page, sentence
+from ksim.reports.layout import Detail, Finding, KeyFigure, Level, Page, sentence
 from ksim.reports.timeline import timeline_of
 from ksim.reports.titles import scenario_in, size_of, title_of
 from ksim.results import trouble
@@ -30,13 +30,16 @@ def of_run(run: Run) -> Page:
         context.append(f"measured from {moment(window['from'])} to {moment(window['until'])}")
     troubles = [finding for finding in findings if finding.level != "note"]
     waited_long = (summary["metrics"]["pending_seconds.max"] or 0) >= _LONG_WAIT
-    advised = [found for found in (findings if waited_long else troubles) if found.advice]
+    level: Level = troubles[0].level if troubles else "note" if waited_long else "good"
+    # Advice on a lesser matter would seem to be for the verdict's.
+    leading = [found for found in troubles if found.level == level]
+    leading += [found for found in findings if found.label == "Pending" and waited_long and level != "bad"]
     return Page(
         context=" · ".join(context),
         title=title_of(scenario_in(texts), summary),
-        level=troubles[0].level if troubles else "note" if waited_long else "good",
+        level=level,
         verdict=_verdict(summary, troubles),
-        advice=next((f"{found.subject}: {found.advice}" for found in advised), ""),
+        advice=next((f"{found.subject}: {found.advice}" for found in leading if found.advice), ""),
         key_figures=list(islice(_key_figures(summary), _MOST_KEY_FIGURES)),
         picture=picture_of(result),
         findings=findings,
@@ -101,7 +104,7 @@ def _clauses(summary: Summary) -> Iterator[str]:
         f", and {never:,} got none" if never else ""
     )
     if is_long := never or longest >= _LONG_WAIT:
-        yield waits
+        yield waits if longest else f"{plural(never, 'pod')} got no node"
     harms = (
         (counts["jobs_failed"], "job", "failed"),
         (counts.get("jobs_unschedulable"), "job", "can never fit"),
@@ -126,7 +129,7 @@ def _lesser_troubles(found: trouble.Trouble) -> Iterator[str]:
         else:
             yield f"{_subject(found.short)} ran short of replicas{lasted}, but stayed up"
     if found.unserved:
-        yield f"{_subject(found.unserved)} wanted more CPU than there was"
+        yield f"{_subject(found.unserved)} went short of CPU"
     if found.at_maximum:
         yield f"{_subject(found.at_maximum)} needed more than maxReplicas"
 

@@ -52,6 +52,7 @@ def of_study(study: Sweep, metrics: Metrics | None, baseline: str | float | None
     if contrast and not metrics and not broken:
         # A metric that clearly differs has more to tell than one that only an expectation asks for.
         means = dict(sorted(means.items(), key=lambda item: not _conclusions(contrast, item[0]) & _CLEAR))
+    means = dict(sorted(means.items(), key=lambda item: len(item[1]) < 2))
     charts = [_bars(gauge, values) for gauge, values in means.items()]
     # The view has a sentence for each case, which begins with its name, and then those on all.
     named = dict.fromkeys(difference.case for difference in contrast.differences) if contrast else {}
@@ -110,11 +111,15 @@ def _short(study: Sweep, text: str) -> str:
 
 
 def _cheapest(study: Sweep, cases: Cases) -> str:
-    """Tell which case that holds costs least, if every node of each has a price."""
+    """Tell which case that holds costs least, if they do the same work and every node has a price."""
     sound = {name: runs for name, runs in cases.items() if runs[0].summary["expectations"] and _passed(runs)}
     pools = [pool for runs in sound.values() for run in runs for pool in run.summary["cost"]["pools"]]
     costs = {name: fmean(run.summary["cost"]["cost"] or 0 for run in runs) for name, runs in sound.items()}
-    if any(pool["cost"] is None for pool in pools) or len(set(costs.values())) < 2:
+    work = {
+        (runs[0].summary["workload"], *(owner["owner"] for owner in runs[0].summary["workloads"]))
+        for runs in sound.values()
+    }
+    if len(work) > 1 or any(pool["cost"] is None for pool in pools) or len(set(costs.values())) < 2:
         return ""
     name = min(costs, key=costs.__getitem__)
     return f"Of the cases that hold, {_short(study, name)} costs least: {costs[name]:,.2f} for the run."

@@ -13,6 +13,7 @@ from ksim.results.words import moment, plural
 from ksim.studies.display import some
 
 _MOST_EVENTS = 2
+_DISRUPTIVE = ("fail", "partition", "shutdown", "remove", "drain", "unresponsive")
 # What is said of one thing, and of several.
 _VERBS = {
     "fail": ("fails", "fail"),
@@ -33,7 +34,10 @@ def title_of(scenario: Tree, summary: Summary) -> str:
     """The Scenario's own, or else one made of its events, or of what ran."""
     if title := scenario.get("title"):
         return str(title)
-    if clauses := list(dict.fromkeys(_clause(event) for _, event in trees.items(scenario, "events"))):
+    events = [event for _, event in trees.items(scenario, "events")]
+    if events[_MOST_EVENTS:]:
+        events.sort(key=lambda event: event.get("do") not in _DISRUPTIVE)
+    if clauses := list(dict.fromkeys(map(_clause, events))):
         rest = len(clauses) - _MOST_EVENTS
         more = f", with {plural(rest, 'more event')}" if rest > 0 else ""
         return f"What if {' and '.join(clauses[:_MOST_EVENTS])}{more}?"

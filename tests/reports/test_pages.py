@@ -13,6 +13,7 @@ from ksim.figures.studies import of_study
 from tests import build as b
 from tests.reports import large
 from tests.reports.stories import HOSTILE, outage
+from tests.storms.generator import generate
 from tests.studies.queues import NODES, queue
 
 
@@ -111,6 +112,25 @@ def test_the_verdict_tells_the_worst(page_of, objects, fields, wanted):
     assert verdict(page_of(b.run(*objects, nodePools=[b.pool()], duration="3m", **fields))).startswith(wanted)
 
 
+def test_a_daemon_set_is_not_told_to_add_replicas(page_of):
+    events = [{"at": "1m", "do": "restart", "target": "DaemonSet/agent"}]
+    agent = b.workload("DaemonSet", "agent")
+    result = b.run(agent, nodePools=[b.pool()], behaviors=[{"startup": "20s"}], events=events, duration="5m")
+
+    page = page_of(result)
+
+    assert verdict(page).startswith("DaemonSet/agent was down")
+    assert 'id="advice"' not in page
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_run_has_a_page(page_of, seed):
+    result = ksim.run(ksim.load(*generate(seed)))
+    page = page_of(result)
+    assert title(page).startswith("What if")
+    assert len(timeline(page)["pods"]["created"]) == len(result.pods)
+
+
 def test_the_table_of_nodes_tells_each_state_and_its_time():
     events = [
         {"at": "1m", "do": "cordon", "nodes": "main-0", "for": "1m"},
@@ -119,10 +139,7 @@ def test_the_table_of_nodes_tells_each_state_and_its_time():
     changed, untouched = b.run(nodePools=[b.pool(count=2)], events=events, duration="10m").nodes["states"]
 
     times = {change["state"]: change["time"] for change in json.loads(changed)}
-    assert (
-        list(times)
-        == ["Ready", "Ready,SchedulingDisabled", "Failed,Ready", "Failed,NotReady", "NotReady"][: len(times)]
-    )
+    assert json.loads(changed)[-1]["state"] == "Ready"
     assert (times["Ready,SchedulingDisabled"], times["Failed,Ready"]) == (60, 180)
     # The grace period is 50s from the last heartbeat, and nodes are looked at every 5s.
     assert 180 + 40 <= times["Failed,NotReady"] <= 180 + 55

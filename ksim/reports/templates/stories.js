@@ -114,10 +114,10 @@ class Stories {
   }
 
   /** Each step is a time and then its words. */
-  steps(steps) {
+  steps(steps, total = steps.length) {
     const items = steps.sort((a, b) => a[0] - b[0]).slice(0, MOST_STEPS).map(([time, ...words]) =>
       make("li", {}, link(duration(time), () => this.timeline.goTo(time)), make("span", {}, words)));
-    const rest = steps.length - items.length;
+    const rest = total - items.length;
     return make("ol", { className: "steps" }, items, rest > 0 && make("li", {}, "…", make("span", {}, `and ${number(rest)} more`)));
   }
 
@@ -157,12 +157,12 @@ class Stories {
     // Its pods' like events of one moment are told once.
     const events = (run.eventsByOwner.get(key) ?? []).filter((event) => !PODS_OWN_STEPS.includes(event.reason));
     const alike = Map.groupBy(events, (event) => `${event.time} ${event.reason} ${event.kind === "Pod" || event.message}`);
-    const steps = [...alike.values()].map(([event, ...rest]) => {
+    const steps = [...alike.values()].slice(0, MOST_STEPS).map(([event, ...rest]) => {
       const subject = [this.linkTo(event.name, run.podOf(event)), rest.length ? ` and ${number(rest.length)} more: ` : ": "];
       return this.eventStep({ ...event, message: gist(event.message) }, ...(event.kind === "Pod" ? subject : []));
     });
     const replicas = run.replicas.has(key) && this.replicaChart(run.replicas.get(key));
-    const columns = make("div", { className: "columns" }, replicas, steps.length > 0 && this.steps(steps));
+    const columns = make("div", { className: "columns" }, replicas, steps.length > 0 && this.steps(steps, alike.size));
     return [run.ownerName(owner), make("p", {}, facts.join(" ")), columns, this.podTable(run.podsByOwner.get(key) ?? [])];
   }
 
