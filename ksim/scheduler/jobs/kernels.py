@@ -26,6 +26,8 @@ FREE, MOST, LATER = range(3)
 
 _MOVES_PER_JOB = 16
 _NONE, _SEVERAL = -1, -2
+_UNSIGNED = 2**31 - 1
+"""It shows the compiler that an index does not count from the end."""
 
 
 def _pods_that_fit(room: Ints, row: int, line: Ints) -> int:
@@ -87,8 +89,53 @@ def _note_failure(failed: Ints, line: Ints, is_long: int, obstacle: int) -> None
         failed[kept, column] = failed[new, column]
 
 
+def _pass_over(
+    order: Ints,
+    start: int,
+    blocking: bool,
+    states: States,
+    lines: Ints,
+    rows: Ints,
+    demands: Ints,
+    most: Ints,
+    is_long: Mask,
+    failed: Ints,
+    placed: Ints,
+) -> int:
+    """The hottest loop. It calls nothing, since Numba would count references to each array for each job."""
+    count, failures, reserved = placed[0], 0 if blocking else failed[0, 0], len(is_long) > 0
+    position = start
+    while position < len(order):
+        slot = order[position] & _UNSIGNED
+        state, long = states[slot], 1 if reserved and is_long[slot] else 0
+        is_known = state == PLACED
+        if state == RUNNING and not long:
+            count, is_known, first = count + 1, True, lines[slot, FIRST] & _UNSIGNED
+            states[slot], placed[count] = PLACED, slot
+            for pod in range(first, first + lines[slot, COUNT]):
+                row = rows[pod]
+                for resource in range(len(most) if row >= 0 else 0):
+                    most[resource, row & _UNSIGNED] -= demands[pod, resource]
+        other = failures if state == WAITING else 0
+        while other > 0 and not is_known:
+            column = lines.shape[1] - 1
+            while column > 0 and lines[slot, column] >= failed[other, column]:
+                column -= 1
+            is_known = (
+                not column and long >= failed[other, FIRST] and lines[slot, BARRED] == failed[other, BARRED]
+            )
+            other -= 1
+        if not is_known:
+            break
+        position += 1
+    placed[0] = count
+    return position
+
+
 def _with_helpers(function: Callable[P, R]) -> Kernel[P, R]:
-    return Kernel(function, calls=(_pods_that_fit, _scarcest, _obstacle, _is_as_hard, _note_failure))
+    return Kernel(
+        function, calls=(_pods_that_fit, _scarcest, _obstacle, _is_as_hard, _note_failure, _pass_over)
+    )
 
 
 @Kernel
@@ -139,34 +186,24 @@ def skip(
     `failed` has the lines of jobs that did not fit, with `is_long` in place of FIRST. No larger one fits
     either. The first element of `failed` and of `placed` says how many follow.
     """
-    most = rooms[MOST]
-    for position in range(start, len(order)):
+    position = start
+    while True:
+        position = _pass_over(
+            order, position, blocking, states, lines, rows, demands, rooms[MOST], is_long, failed, placed
+        )
+        if position == len(order):
+            return position, False
         slot = order[position]
-        state, long = states[slot], 1 if len(is_long) and is_long[slot] else 0
-        if state == PLACED:
-            continue
-        if state == RUNNING and not long:
-            states[slot] = PLACED
-            placed[0] += 1
-            placed[placed[0]] = slot
-            for pod in range(lines[slot, FIRST], lines[slot, FIRST] + lines[slot, COUNT]):
-                if rows[pod] >= 0:
-                    for resource in range(len(most)):
-                        most[resource, rows[pod]] -= demands[pod, resource]
-            continue
-        if state != WAITING:
+        if states[slot] != WAITING:
             return position, True
-        other = failed[0, 0]
-        while other and not _is_as_hard(lines, slot, long, failed, other, failed[other, FIRST]):
-            other -= 1
-        if not other:
-            obstacle = _obstacle(most, rooms[LATER], long, lines[slot], barred)
-            if obstacle == _NONE:
-                return position, True
-            _note_failure(failed, lines[slot], long, obstacle)
+        long = 1 if len(is_long) and is_long[slot] else 0
+        obstacle = _obstacle(rooms[MOST], rooms[LATER], long, lines[slot], barred)
+        if obstacle == _NONE:
+            return position, True
+        _note_failure(failed, lines[slot], long, obstacle)
         if blocking:
             return position, False
-    return len(order), False
+        position += 1
 
 
 @_with_helpers
