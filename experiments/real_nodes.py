@@ -24,7 +24,9 @@ PROFILE = {
     "kind": "KubeSchedulerConfiguration",
     "profiles": [{"pluginConfig": [{"name": "NodeResourcesFit", "args": {"scoringStrategy": PACKING}}]}],
 }
-NODES = {"nodePools": [{"name": "gpu", "count": THEIR_GPUS // GPUS_PER_NODE, "allocatable": ROOM}]}
+NODES: dict[str, object] = {
+    "nodePools": [{"name": "gpu", "count": THEIR_GPUS // GPUS_PER_NODE, "allocatable": ROOM}]
+}
 FAILURES = {"every": {"exponential": {"mean": "3d"}}, "do": "fail", "nodes": {"count": 1}, "for": "2h"}
 STEPS: dict[str, tuple[dict[str, object], dict[str, object]]] = {
     "Ideal": ({}, {}),

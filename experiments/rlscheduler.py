@@ -112,7 +112,7 @@ def slowdown(rows: list[str], policy: object, folder: Path) -> float:
         "arrivals": [{"name": "lublin", "trace": {"format": "swf", "file": str(folder / "window.swf")}}],
         "scheduler": {"jobPolicy": policy},
     }
-    return ksim.run(ksim.load(scenario), plugins=[TheirRules]).metric("bounded_slowdown.mean")
+    return ksim.run(ksim.load(scenario), plugins=[TheirRules]).metric("bounded_slowdown.mean") or math.nan
 
 
 def main() -> None:

@@ -84,7 +84,10 @@ def main() -> None:
         except ksim.InputError as error:
             parser.error(str(error))
         result = ksim.run(scenario, plugins=[WhateverFits, TheirTiresias])
-        mean, preemptions = result.metric("completion_seconds.mean"), result.jobs["preemptions"].sum()
+        mean, preemptions = (
+            result.metric("completion_seconds.mean") or math.nan,
+            result.jobs["preemptions"].sum(),
+        )
         theirs = THEIRS.get(policy) if arguments.gpus == THEIR_GPUS else None
         beside = (f"{theirs[0]:,.2f}", theirs[1]) if theirs else ("", "")
         lines.append(f"| {policy} | {mean:,.2f} | {beside[0]} | {preemptions} | {beside[1]} |")
