@@ -79,7 +79,10 @@ def cluster(nodes: int) -> list[Document]:
         }
         behaviors += [{"match": {"owner": f"Deployment/{name}"}, "load": load}] * scaled
     for name in ("network", "logs", "metrics", "storage"):
-        own, template = {"matchLabels": {"app": name}}, pods(name, 50, tolerations=[{"operator": "Exists"}])
+        own = {"matchLabels": {"app": name}}
+        template = pods(
+            name, 50, tolerations=[{"operator": "Exists"}], priorityClassName="system-node-critical"
+        )
         objects.append(document("apps/v1", "DaemonSet", name, selector=own, template=template))
     job = {"kind": "Job", "spec": {"template": pods("jobs", 4000, restartPolicy="Never")}}
     boot = {"lognormal": {"median": "90s", "sigma": 0.3, "max": "5m"}}
@@ -166,10 +169,14 @@ def draw(table: pl.DataFrame) -> Figure:
     for axes, column, title in zip(
         panels, ("evictions", "waits"), ("Evictions a day", "Pods a day that wait over 10 s"), strict=True
     ):
-        for rows, colour in zip(table.partition_by("autoscaler"), style.COLOURS, strict=False):
+        for rows, colour, rise in zip(
+            table.partition_by("autoscaler"), style.COLOURS, (0, -13, 6), strict=False
+        ):
             axes.plot(rows["cost"], rows[column], "o-", color=colour, label=rows["autoscaler"][0])
             for cost, value, wait in rows.select("cost", column, "after").rows():
-                axes.annotate(wait, (cost, value), (4, 4), textcoords="offset points", color=colour, size=8)
+                axes.annotate(
+                    wait, (cost, value), (5, rise), textcoords="offset points", color=colour, size=8
+                )
         style.unit_axis(axes.yaxis, "number", title)
         style.from_zero(axes)
     panels[0].set_title("Means over seeds. The labels are consolidateAfter.")
@@ -202,8 +209,8 @@ def read(path: Path) -> list[Document]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("scenario", nargs="?", type=Path)
-    parser.add_argument("--nodes", type=int, default=16)
-    parser.add_argument("--hours", type=float, default=24)
+    parser.add_argument("--nodes", type=int, default=12)
+    parser.add_argument("--hours", type=float, default=12)
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--out", type=Path, default=Path("results/figures"))
     parser.add_argument("--speed", action="store_true")
