@@ -20,7 +20,7 @@ _MOST_POINTS = 3000
 _WAIT_SLICES = 60
 _MOST_ROWS = 8
 _MOST_LINES = 4
-_MOST_MARKS = 60
+_MOST_MARKS = 12
 
 Bar = tuple[int, float, float, str]
 """Its row, its start, its end and its words."""
@@ -44,9 +44,9 @@ def curves_of(result: Result) -> list[Chart]:
 
 
 def marks_of(summary: Summary) -> list[tuple[float, str]]:
-    return [
-        (action["started"], action["name"] or action["do"]) for action in summary["actions"][:_MOST_MARKS]
-    ]
+    """Many would hide the curves, and some of them would mislead, so it is all or none."""
+    actions = summary["actions"] if summary["counts"]["actions"] <= _MOST_MARKS else []
+    return [(action["started"], action["name"] or action["do"]) for action in actions]
 
 
 def _thinned(series: Series, end: float) -> tuple[list[float], list[float]]:

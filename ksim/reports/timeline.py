@@ -22,6 +22,7 @@ _MOST_NODES = 10_000
 _MOST_COUNTS = 400_000
 _MOST_MOMENTS = 241
 _MOST_QUEUES = 50
+_MOST_PLAYED = 10_000
 _EVENTS_AT_EACH_END = 20
 _HARMED_FOR_EACH_OTHER = 10
 _SHARES = ("cpu_requested", "cpu_used", "memory_requested", "memory_used")
@@ -45,6 +46,7 @@ def timeline_of(result: Result, findings: Sequence[Finding]) -> Data:
         "time": busiest if worst is None else worst,
         "owner": next((finding.owner for finding in findings if finding.owner), None),
         "marks": marks_of(summary),
+        "played": result.actions["started"].head(_MOST_PLAYED).to_list(),
         "charts": curves_of(result),
         "nodes": _packed(nodes),
         "allNodes": result.nodes["name"].n_unique(),

@@ -18,7 +18,7 @@ class Timeline {
     const step = roundStep((data.end || 1) / SLIDER_STEPS, "seconds");
     this.moments = data.moments ?? [...Array.from({ length: Math.ceil(data.end / step) }, (_, index) => index * step), data.end];
     const changes = this.run.nodes.flatMap((node) => node.states.slice(1));
-    const events = [0, data.end, ...[...data.marks, ...changes].map(([time]) => time)];
+    const events = [0, data.end, ...data.played, ...changes.map(([time]) => time)];
     this.events = [...new Set(events.map((time) => this.snapped(time)))].sort((a, b) => a - b);
     this.plots = data.charts.map((chart) => this.plot(byId("curves").appendChild(make("figure", { className: "chart" })), chart));
     this.groups = this.makeGroups();
