@@ -62,6 +62,15 @@ class Entry:
     """Seconds in which a container ran."""
     first_ran: float | None = None
     last_ran: float | None = None
+    resizes: list = field(default_factory=list)
+    """When its request changed while it was bound, and by how many millicores."""
+
+    def requested(self, stop):
+        """Return the core-seconds that it had requested on its node by then."""
+        if self.scheduled is None:
+            return 0
+        before = sum(change * (min(moment, stop) - self.scheduled) for moment, change in self.resizes)
+        return (self.requests["cpu"] * (stop - self.scheduled) - before) / 1000
 
     @property
     def active(self):
@@ -90,6 +99,8 @@ class Books:
         self.areas = Counter()
         """Integrals over time of what `_levels` counts."""
         self.seen = Counter()
+        self.last_empty = -inf
+        """When a node last came to a cluster that had none."""
         self._last = 0.0, {}
         self._stirred = {}
         self._waker = Waker(self.clock, Phase.SAMPLING, self._rest, lambda: "the books")
@@ -101,6 +112,8 @@ class Books:
     def _pod_created(self, pod):
         require(pod not in self.all, "life", pod, "was created twice")
         entry = Entry(pod, requests_of(pod, self.spec.scheduler.gpu_sharing), self.clock.now)
+        # A dump's pod comes with a past, which nothing announces.
+        entry.started, entry.terminating, entry.ready = pod.started, pod.terminating, pod.ready
         self.all[pod] = self.live[pod] = self.waiting[pod] = entry
 
     def _pod_bound(self, pod):
@@ -117,6 +130,12 @@ class Books:
         require(entry.node and entry.ended is None, "life", pod, "started on no node")
         if entry.started is None:
             entry.started = self.clock.now
+
+    def _pod_updated(self, pod, _):
+        entry, requests = self.all[pod], requests_of(pod, self.spec.scheduler.gpu_sharing)
+        if entry.node and requests != entry.requests:
+            entry.resizes.append((self.clock.now, requests["cpu"] - entry.requests["cpu"]))
+        entry.requests = requests
 
     def _pod_ready(self, pod):
         self.all[pod].ready = pod.ready
@@ -149,6 +168,8 @@ class Books:
 
     def _node_added(self, node):
         require(node.name not in self.nodes, "life", node, "was added twice")
+        if not self.nodes and self.clock.now:
+            self.last_empty = self.clock.now
         self.nodes[node.name], self.held[node], self.lives[node] = node, {}, [self.clock.now, None]
 
     def _node_removed(self, node):
@@ -194,5 +215,5 @@ class Books:
 
 _HEARD = (
     *("pod_created", "pod_bound", "pod_started", "pod_ready", "pod_terminating", "pod_ended", "pod_removed"),
-    *("pod_use", "node_added", "node_removed"),
+    *("pod_use", "pod_updated", "node_added", "node_removed"),
 )

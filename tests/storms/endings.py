@@ -3,9 +3,12 @@
 from collections import Counter, defaultdict
 from math import isclose
 
+from ksim.api.kubernetes.batch import Job
 from tests.storms.books import require
 from tests.storms.instants import in_gang
 from tests.storms.workloads import GPU
+
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 
 def check(books, result, scenario):
@@ -38,9 +41,7 @@ def pods_are_listed(books, result):
 def integrals_agree(books, result):
     end, metrics, entries = books.clock.now, result.summary["metrics"], books.all.values()
     areas = books.areas | Counter(
-        cpu_requested=sum(
-            one.requests["cpu"] / 1000 * _span(one.scheduled, one.ended, end) for one in entries
-        ),
+        cpu_requested=sum(one.requested(end if one.ended is None else one.ended) for one in entries),
         running_pods=sum(_span(one.started, one.ended, end) for one in entries),
         cpu_used=sum(one.served for one in entries),
         cpu_served=sum(one.served for one in entries if one.pod.top.desired is not None),
@@ -59,18 +60,20 @@ def integrals_agree(books, result):
 def nodes_add_up(books, result, scenario):
     end, costs = books.clock.now, 0
     prices = {pool["name"]: pool.get("hourlyCost", 0) for pool in scenario["nodePools"]}
+    for offered in scenario.get("cloud", {}).get("instanceTypes", ()):
+        prices[offered["name"]] = offered["hourlyCost"]["on-demand"]
     served, requested = Counter(), Counter()
     for one in books.all.values():
         if one.node:
             left = books.lives[one.node][1]
             stop = min(moment for moment in (one.ended, left, end) if moment is not None)
-            requested[one.node] += one.requests["cpu"] / 1000 * (stop - one.scheduled)
+            requested[one.node] += one.requested(stop)
             served[one.node] += one.served
     require(len(result.nodes) == len(books.lives), "nodes table", "has", len(result.nodes), "rows")
     for row, (node, life) in zip(result.nodes.iter_rows(named=True), books.lives.items(), strict=True):
         require([row["name"], row["added"], row["removed"]] == [node.name, *life], "nodes table", row, life)
         seconds = _span(*life, end)
-        cost = prices[node.name.rpartition("-")[0]] * seconds / 3600
+        cost = prices[node.labels.get(INSTANCE_TYPE) or node.name.rpartition("-")[0]] * seconds / 3600
         require(
             isclose(cost, row["cost"] or 0, abs_tol=1e-9), "cost", node, "costs", cost, "not", row["cost"]
         )
@@ -142,6 +145,11 @@ def _autoscaler_is_misled(books):
     return adds and (evicts or any(map(in_gang, books.waiting.values())))
 
 
+def _volume_is_taken(books, pod):
+    others = (other for other in books.live if other.node is not pod.node and other.serving)
+    return any(other.template.rules.claims == pod.template.rules.claims for other in others)
+
+
 def has_settled(books, result):
     """All faults are over, so what is not whole must be waiting for room or for quota."""
     warnings, cluster = result.summary["warnings"], books.cluster
@@ -154,17 +162,20 @@ def has_settled(books, result):
         require(node.ready == "True" and not lost, "settling", node, "has not recovered")
     for node, there in books.held.items():
         for pod, entry in there.items():
+            if pod.unattached and _volume_is_taken(books, pod):
+                continue
             whole = node.name in books.nodes and entry.active and entry.ready and pod.serving
             require(whole and not pod.work, "settling", pod, "is left on", node, "as", pod.phase, pod.reason)
     for action in result.actions.iter_rows(named=True):
         require(action["finished"] is not None or action["blocker"], "settling", action, "hangs")
     if cluster.store.find("ResourceQuota", "default", "cap"):
         return
-    waiting = {pod.top.label for pod in books.waiting}
+    waiting = {pod.top.label for pod in books.live if pod in books.waiting or pod.unattached}
+    waiting |= {job.top.label for job in cluster.store.all(Job) if job.obj.spec.suspend}
     for owner in result.jobs.filter(outcome="unfinished")["owner"]:
         require(owner in waiting, "settling", owner, "has work left and no pod")
-    last = {row["owner"]: row for row in result.workloads.iter_rows(named=True)}
-    for owner, row in last.items():
+    last = {(row["namespace"], row["owner"]): row for row in result.workloads.iter_rows(named=True)}
+    for (_, owner), row in last.items():
         whole = row["desired"] == row["ready"] == row["serving"]
         kept = owner.startswith("DaemonSet/") and row["ready"] >= row["desired"]  # NoSchedule evicts nothing.
         require(whole or kept or owner in waiting, "settling", row)

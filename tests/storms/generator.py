@@ -123,34 +123,34 @@ class Storm:
             when = {"every": dice.pick(300, {"exponential": {"mean": 400}})}
         return {"name": f"e{number}", **when, **event}
 
-    def _span(self, probability=1):
+    def span(self, probability=1):
         return self.dice.some(**{"for": (probability, self.dice.pick(0, 10, 55, 60, 120, 400, 600))})
 
-    def _nodes(self):
+    def some_nodes(self):
         dice = self.dice
         some = ({"count": 1}, {"count": 1}, {"count": "50%"}, {"zone": "a"}, {"pool": "main"}, {})
         return {"nodes": dice.pick(*some, dice.pick(*self.nodes))}
 
     def outage(self):
         if self.dice.chance(0.1):
-            return {"do": "recover", **self._nodes()}
-        span = self._span(0.8 if self.restless else 1)
-        return {"do": self.dice.pick("fail", "partition"), **self._nodes(), **span}
+            return {"do": "recover", **self.some_nodes()}
+        span = self.span(0.8 if self.restless else 1)
+        return {"do": self.dice.pick("fail", "partition"), **self.some_nodes(), **span}
 
     def drain(self):
         dice = self.dice
         then = dice.pick("uncordon", "uncordon", "remove", "replace")
         after = {"then": then} | dice.some(surge=(0.5 * (then == "replace"), 1))
         options = dice.some(parallel=(0.5, dice.pick(2, 5)), force=(0.8, True), timeout=(0.6, 100))
-        return {"do": "drain", **self._nodes(), **options, **dice.pick(after, self._span(0.9))}
+        return {"do": "drain", **self.some_nodes(), **options, **dice.pick(after, self.span(0.9))}
 
     def capacity(self):
         dice, pool = self.dice, self.dice.pick(*self.pools)["name"]
         return dice.pick(
-            {"do": "remove", **self._nodes(), **self._span(0.8), **dice.some(notice=(0.5, 30))},
-            {"do": "remove", "nodes": {"count": 1}, **self._span(0.5)},
-            {"do": "add", "nodes": {"pool": pool, "count": dice.randint(1, 2)}, **self._span(0.5)},
-            {"do": "stockout", "nodes": dice.pick({"pool": pool}, {"zone": "a"}), **self._span()},
+            {"do": "remove", **self.some_nodes(), **self.span(0.8), **dice.some(notice=(0.5, 30))},
+            {"do": "remove", "nodes": {"count": 1}, **self.span(0.5)},
+            {"do": "add", "nodes": {"pool": pool, "count": dice.randint(1, 2)}, **self.span(0.5)},
+            {"do": "stockout", "nodes": dice.pick({"pool": pool}, {"zone": "a"}), **self.span()},
         )
 
     def mark(self):
@@ -162,17 +162,17 @@ class Storm:
             {"do": "taint", "taint": dice.pick(taint, "node.kubernetes.io/out-of-service=yes:NoExecute")},
             {"do": "label", "labels": {"tier": dice.pick("gold", "tin")}},
         )
-        return event | self._nodes() | self._span(0.7 if self.restless else 1)
+        return event | self.some_nodes() | self.span(0.7 if self.restless else 1)
 
     def change(self):
         dice, obj = self.dice, self.dice.pick(*self.owners)
         kind = obj["kind"]
         target = {"target": f"{kind}/{obj['metadata']['name']}"}
-        options = [{"do": "delete", **target, **self._span(0.8 * (kind != "Pod"))}]
+        options = [{"do": "delete", **target, **self.span(0.8 * (kind != "Pod"))}]
         if kind in SCALED:
-            options += [{"do": "scale", **target, "replicas": dice.randint(0, 9), **self._span(0.4)}] * 2
+            options += [{"do": "scale", **target, "replicas": dice.randint(0, 9), **self.span(0.4)}] * 2
         if kind in ("Deployment", "StatefulSet", "DaemonSet"):
             newer = copy.deepcopy(obj)
             newer["spec"]["template"]["spec"]["containers"][0]["image"] = f"app:{dice.randint(2, 3)}"
-            options += [{"do": "restart", **target}, {"do": "apply", "objects": [newer], **self._span(0.5)}]
+            options += [{"do": "restart", **target}, {"do": "apply", "objects": [newer], **self.span(0.5)}]
         return dice.pick(*options)

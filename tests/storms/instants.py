@@ -71,6 +71,10 @@ def _welcomes(node, entry):
     return selected and all(_tolerates(entry, *taint) for taint in taints)
 
 
+def _are_alike(pod, other):
+    return (pod.namespace, pod.labels["app"]) == (other.namespace, other.labels["app"])
+
+
 def rules_are_kept(books, entry):
     """A pod that waits for its gang or its volume was judged earlier, so the node may have changed since."""
     if _spec(entry).node_name or in_gang(entry) or _has_volumes(entry):
@@ -79,9 +83,9 @@ def rules_are_kept(books, entry):
     affinity = _spec(entry).affinity
     apart = affinity and affinity.pod_anti_affinity
     for term in apart.required if apart else ():
-        key, app = term.topology_key, entry.pod.labels["app"]
+        key = term.topology_key
         near = [node for node in books.nodes.values() if node.labels[key] == entry.node.labels[key]]
-        alike = [pod for node in near for pod in books.held[node] if pod.labels["app"] == app]
+        alike = [pod for node in near for pod in books.held[node] if _are_alike(pod, entry.pod)]
         require(alike == [entry.pod], "placement", entry.pod, "shares its", key, "with its like")
 
 
@@ -95,20 +99,23 @@ def budgets_are_kept(books, entry):
     if pod.reason != "EvictionByEvictionAPI" or not entry.ready:
         return
     app = pod.labels["app"]
-    for budget in store.find("PodDisruptionBudget", "default", app):
+    for budget in store.find("PodDisruptionBudget", pod.namespace, app):
         spec = budget.obj.spec
-        replicas = sum(one.obj.spec.replicas for kind in SCALED for one in store.find(kind, "default", app))
+        replicas = sum(one.obj.spec.replicas for kind in SCALED for one in store.find(kind, pod.namespace, app))
         if spec.min_available is None:
             least = replicas - _amount(spec.max_unavailable, replicas)
         else:
             least = _amount(spec.min_available, replicas)
-        left = sum(one.ready and one.active and one.pod.labels["app"] == app for one in books.live.values())
+        left = sum(one.ready and one.active and _are_alike(one.pod, pod) for one in books.live.values())
         require(left >= least, "budget", "evicting", pod, "leaves", left, "of the", least, "needed")
         books.seen["evictions under a budget"] += 1
 
 
 def victims_rank_lower(books, entry):
     victim = entry.pod
+    policy = books.spec.scheduler.job_policy
+    if "queue" in victim.labels or (policy and victim.preempted_by == policy.name):
+        return  # Kueue and job policies have ranks of their own.
     if victim.preempted_by and victim.reason != "GangInterrupted":
         name = victim.preempted_by.rpartition("/")[2]
         ranks = [pod.priority for pod in books.waiting if pod.name == name]
@@ -175,11 +182,15 @@ def nothing_waits_that_fits(books):
     """Room is taken also by the pods that are nominated for it or are about to be bound."""
     if books.spec.scheduler.cycle_time or not books.waiting:
         return
+    if books.clock.now <= books.last_empty + 11:
+        return  # Finding no node at all is an error, and the back-off after one is sat out.
     promised = defaultdict(list)
     for pod, entry in books.waiting.items():
         promised[pod.assumed or pod.nominated].append(entry)
     kinds = {(one.pod.top, one.pod.template): one for one in promised.pop(None, ())}
     for entry in filter(_is_simple, kinds.values()):
+        if entry.pod.template.rules.gates or (entry.pod.work and books.spec.scheduler.job_policy):
+            continue
         for node in books.nodes.values():
             if _fits(books, entry, node, promised[node]):
                 require(False, "idle", entry.pod, "waits though it fits on", node)

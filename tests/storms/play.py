@@ -8,17 +8,19 @@ import ksim
 from ksim import bootstrap, wiring
 from tests.storms import endings, instants
 from tests.storms.books import Books, require
+from tests.storms.feature_rules import FeatureRules
 
 TABLES = ("pods", "jobs", "workloads", "nodes", "node_load", "actions", "events", "metrics")
 
 
-def observed(scenario):
-    """Return a simulation, and books that were opened before its first node came."""
+def observed(scenario, objects):
+    """Return a simulation, and books and rules that were opened before its first node came."""
     opened, add_nodes = [], bootstrap.add_nodes
 
     def open_books(cluster, adopt):
         opened.append(Books(cluster, recorder.call_args.args[1]))
         instants.watch(opened[0])
+        opened.append(FeatureRules(opened[0], objects))
         add_nodes(cluster, adopt)
 
     with (
@@ -26,16 +28,17 @@ def observed(scenario):
         mock.patch.object(bootstrap, "add_nodes", open_books),
     ):
         simulation = ksim.Simulation(scenario)
-    return simulation, opened[0]
+    return simulation, *opened
 
 
 def play(objects, *, twice=False):
     """Raise a Violation, or return counts of what was seen. The Scenario is the last object."""
     scenario = ksim.load(objects)
-    simulation, books = observed(scenario)
+    simulation, books, rules = observed(scenario, objects)
     simulation.run()
     result = simulation.result()
     endings.check(books, result, objects[-1])
+    rules.check(result)
     if twice:
         pauses_and_forks_change_nothing(
             scenario, result, [entry.ended for entry in books.all.values() if entry.ended]

@@ -44,7 +44,7 @@ class Workloads:
         if not plain:
             helper = build.container("helper", dice.pick(0.1, 2), "64Mi")
             sidecar = build.container("proxy", 0.1, "64Mi", restartPolicy="Always")
-            claim = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": self._claim()}}}
+            claim = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": self.claim()}}}
             pods["spec"] |= dice.some(
                 initContainers=(0.25, dice.pick([helper], [sidecar], [sidecar, helper])),
                 volumes=(0.06, [claim]),
@@ -72,14 +72,14 @@ class Workloads:
             "tolerations": (0.4, [toleration]),
         }
 
-    def _claim(self):
+    def claim(self):
         return {
             "accessModes": [self.dice.pick("ReadWriteOnce", "ReadWriteOncePod")],
             "storageClassName": "disk",
             "resources": {"requests": {"storage": "1Gi"}},
         }
 
-    def _behave(self, owner, **fields):
+    def behave(self, owner, **fields):
         dice = self.dice
         leak = {"ramp": {"0s": "100Mi", dice.pick("4m", "15m"): dice.pick("4Gi", "9Gi")}}
         common = dice.some(
@@ -93,7 +93,7 @@ class Workloads:
     def _work(self, owner, *, retried=True):
         dice = self.dice
         checkpoint = dice.some(every=(0.7, dice.pick(10, 45)), onTermination=(0.5, True), restore=(0.5, 7))
-        self._behave(
+        self.behave(
             owner,
             runtime=dice.pick(30, 120, 400, {"exponential": {"mean": 200, "max": 600}}),
             **dice.some(
@@ -117,7 +117,7 @@ class Workloads:
         load = {dice.pick("steps", "ramp"): {"0s": 1, "4m": dice.pick(3, 12), "11m": dice.pick(0, 0.5, 2)}}
         ramp = {"ramp": {"0s": "20%", "5m": "300%"}}
         fields = dice.some(load=(0.4, load), cpu=(0.1, ramp), runtime=(0.08 * self.restless, 200))
-        self._behave(self._own(obj), **fields)
+        self.behave(self._own(obj), **fields)
         if dice.chance(0.6):
             self._budget(name, dice.pick("minAvailable", "maxUnavailable"), dice.pick(1, 1, 2, "50%", "34%"))
         if dice.chance(0.5 if "load" in fields else 0.05):
@@ -134,7 +134,7 @@ class Workloads:
         if kind == "StatefulSet":
             return {
                 "podManagementPolicy": (0.5, "Parallel"),
-                "volumeClaimTemplates": (0.6, [{"metadata": {"name": "data"}, "spec": self._claim()}]),
+                "volumeClaimTemplates": (0.6, [{"metadata": {"name": "data"}, "spec": self.claim()}]),
             }
         return {}
 
@@ -149,7 +149,7 @@ class Workloads:
         pods["spec"]["containers"] = [build.container(cpu=self.dice.pick(0.1, 0.5), memory="128Mi")]
         surge = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
         obj = build.workload("DaemonSet", name, pods, **self.dice.some(updateStrategy=(0.3, surge)))
-        self._behave(self._own(obj))
+        self.behave(self._own(obj))
 
     def _job_spec(self, name):
         dice = self.dice
@@ -183,7 +183,7 @@ class Workloads:
         pods["spec"] |= dice.some(nodeName=(0.3, dice.pick(*self.nodes)), activeDeadlineSeconds=(0.15, 200))
         pods["metadata"]["name"] = name
         owner = self._own({"apiVersion": "v1", "kind": "Pod", **pods})
-        dice.pick(self._work, self._behave)(owner)
+        dice.pick(self._work, self.behave)(owner)
 
     def _arrive(self, name, template, most, **fields):
         dice = self.dice
