@@ -40,7 +40,9 @@ def _fuzz(name, seeds, seconds, folder):
             outcomes["failed"] += 1
             frames = traceback.extract_tb(error.__traceback__)
             where = [frame for frame in frames if frame.filename.startswith(ksim.__path__[0])][-1]
-            if (place := f"{type(error).__name__} at {Path(where.filename).name}:{where.lineno}") not in places:
+            if (
+                place := f"{type(error).__name__} at {Path(where.filename).name}:{where.lineno}"
+            ) not in places:
                 places.add(place)
                 print(f"{name} seed {seed}: {place}: {str(error)[:200]!r}", flush=True)
         finally:

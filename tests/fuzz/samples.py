@@ -75,13 +75,25 @@ expect:
 """
 _NODE = build.node("old-0")
 _POD = build.pod("old", nodeName="old-0", metadata={"uid": "1"}, status={"phase": "Running"})
-_LOG = "==== START logs for container a of pod b/c ====\nhello\n==== END logs for container a of pod b/c ====\n"
+_LOG = (
+    "==== START logs for container a of pod b/c ====\nhello\n==== END logs for container a of pod b/c ====\n"
+)
 _SERIES = {
     "metric": {"namespace": "default", "pod": "web-5d9c7b6f4d-x2x9z", "container": "main"},
     "values": [[1740787200, "0.25"], [1740787500, "0.5"], [1740787800, "NaN"]],
 }
-_ATTEMPT = {"start_time": "2017-10-07 01:12:09", "end_time": "2017-10-07 01:13:23", "detail": [{"gpus": ["g0"]}]}
-_PHILLY = {"jobid": "a", "vc": "v", "user": "u", "submitted_time": "2017-10-07 01:11:39", "attempts": [_ATTEMPT]}
+_ATTEMPT = {
+    "start_time": "2017-10-07 01:12:09",
+    "end_time": "2017-10-07 01:13:23",
+    "detail": [{"gpus": ["g0"]}],
+}
+_PHILLY = {
+    "jobid": "a",
+    "vc": "v",
+    "user": "u",
+    "submitted_time": "2017-10-07 01:11:39",
+    "attempts": [_ATTEMPT],
+}
 _TYPE = {
     "InstanceType": "g5.xlarge",
     "SupportedUsageClasses": ["on-demand", "spot"],
@@ -92,7 +104,9 @@ _TYPE = {
         "NetworkCards": [{"MaximumNetworkInterfaces": 4, "BaselineBandwidthInGbps": 2.5}],
         "Ipv4AddressesPerInterface": 15,
     },
-    "GpuInfo": {"Gpus": [{"Name": "A10G", "Manufacturer": "NVIDIA", "Count": 1, "MemoryInfo": {"SizeInMiB": 9}}]},
+    "GpuInfo": {
+        "Gpus": [{"Name": "A10G", "Manufacturer": "NVIDIA", "Count": 1, "MemoryInfo": {"SizeInMiB": 9}}]
+    },
 }
 _SPOT = {"InstanceType": "m5.large", "AvailabilityZone": "a", "SpotPrice": "0.04", "Timestamp": "2025-03-01"}
 _CRON = {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly"}}
@@ -104,7 +118,9 @@ SAMPLES = {
     "scenario": Sample(_SCENARIO, "sample.yaml"),
     "json": Sample(_json({"apiVersion": "v1", "kind": "List", "items": [_NODE, _POD]}), "sample.json"),
     "cluster-info": Sample(f"{_json(_NODE)}\n{_LOG}{_json(_POD)}\n", "sample.json"),
-    "helm": Sample(f"NAME: a\nMANIFEST:\n---\n# Source: a/b.yaml\n{_MANIFEST}\nNOTES:\nHi: [\n", "sample.yaml"),
+    "helm": Sample(
+        f"NAME: a\nMANIFEST:\n---\n# Source: a/b.yaml\n{_MANIFEST}\nNOTES:\nHi: [\n", "sample.yaml"
+    ),
     "job-log": _trace(
         "csv",
         "name,arrival,runtime,cpu,memory,gpu,pods,class,estimate\n"
@@ -156,8 +172,12 @@ SAMPLES = {
         "sample.json",
         {"usage": {"cpu": FILE}},
     ),
-    "ec2-types": Sample(_json({"InstanceTypes": [_TYPE]}), "sample.json", {"cloud": {"ec2InstanceTypes": FILE}}),
-    "spot-prices": Sample(_json({"SpotPriceHistory": [_SPOT]}), "sample.json", {"cloud": {"spotPrices": FILE}}),
+    "ec2-types": Sample(
+        _json({"InstanceTypes": [_TYPE]}), "sample.json", {"cloud": {"ec2InstanceTypes": FILE}}
+    ),
+    "spot-prices": Sample(
+        _json({"SpotPriceHistory": [_SPOT]}), "sample.json", {"cloud": {"spotPrices": FILE}}
+    ),
     "prices": Sample(
         "instance_type,price,capacity_type,zone\nm5.large,0.096,on-demand,\nm5.large,$0.04,spot,a\n",
         fields={"cloud": {"prices": FILE}},

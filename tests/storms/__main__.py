@@ -33,6 +33,12 @@ def _play_in_time(objects, twice):
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
+def _report(played, failed, seen):
+    print(
+        f"{played} played, {failed} failed, {time.process_time():.0f} CPU-seconds: {dict(seen)}", flush=True
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.storms", description=__doc__)
     parser.add_argument("first", type=int)
@@ -51,15 +57,15 @@ def main():
     for played, seed in enumerate(seeds, 1):
         try:
             seen += _play_in_time(storm(seed), twice=seed % TWICE_EVERY == 0)
+        except KeyboardInterrupt:
+            _report(played - 1, failed, seen)
+            break
         except Exception as error:
             failed += 1
             where = traceback.extract_tb(error.__traceback__)[-1]
             print(f"seed {seed}: {type(error).__name__} in {where.name}: {error}", flush=True)
         if played % 500 == 0 or played == len(seeds):
-            print(
-                f"{played} played, {failed} failed, {time.process_time():.0f} CPU-seconds: {dict(seen)}",
-                flush=True,
-            )
+            _report(played, failed, seen)
     shutil.rmtree(folder)
     return 1 if failed else 0
 

@@ -55,7 +55,10 @@ class FeatureRules:
             require(wrote, "disk", subject, "is under pressure though nothing wrote there")
         elif reason == "DisruptionTerminating" and str(message).endswith(VOLUNTARY):
             self._karpenter_keeps_its_budget(subject)
-        elif reason != "RolloutCompleted" and reason not in ("FailedAttachVolume", "KEDAScaleTargetActivated"):
+        elif reason != "RolloutCompleted" and reason not in (
+            "FailedAttachVolume",
+            "KEDAScaleTargetActivated",
+        ):
             return
         self.books.seen[f"events {reason}"] += 1
 
@@ -92,7 +95,9 @@ class FeatureRules:
     def _karpenter_keeps_its_budget(self, claim):
         self.disrupted = {name for name in (*self.disrupted, claim.name) if name in self.books.nodes}
         [budget] = self.objects["NodePool"][0]["spec"]["disruption"]["budgets"]
-        require(len(self.disrupted) <= int(budget["nodes"]), "karpenter", "disrupts", self.disrupted, "at once")
+        require(
+            len(self.disrupted) <= int(budget["nodes"]), "karpenter", "disrupts", self.disrupted, "at once"
+        )
 
     def quota_is_kept(self, books):
         if not (queues := self.objects["ClusterQueue"]):

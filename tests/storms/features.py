@@ -73,7 +73,11 @@ class Features:
             metadata["ownerReferences"] = [owner | {"controller": True}]
             if dice.chance(0.15):
                 metadata |= {"deletionTimestamp": "2025-03-01T10:00:30Z", "deletionGracePeriodSeconds": 30}
-            ready = {"type": "Ready", "status": dice.pick("True", "True", "False"), "lastTransitionTime": then}
+            ready = {
+                "type": "Ready",
+                "status": dice.pick("True", "True", "False"),
+                "lastTransitionTime": then,
+            }
             status, spec = {"phase": "Running", "startTime": then, "conditions": [ready]}, {}
             if dice.chance(0.85):
                 spec["nodeName"] = f"old-{dice.randrange(2)}"
@@ -131,7 +135,9 @@ class Features:
             self.objects.append(named("keda.sh/v1alpha1", "ScaledObject", "orders", spec=spec))
             queue |= {"drainedBy": "Deployment/taker", "perPod": "4/min"}
         else:
-            spec["jobTargetRef"] = {"template": self.workloads.pods("taker", plain=True, restartPolicy="Never")}
+            spec["jobTargetRef"] = {
+                "template": self.workloads.pods("taker", plain=True, restartPolicy="Never")
+            }
             self.objects.append(named("keda.sh/v1alpha1", "ScaledJob", "orders", spec=spec))
             self.workloads.behave("ScaledJob/orders", runtime=45)
             queue |= {"drainedBy": "ScaledJob/orders", "perJob": 5}
@@ -161,7 +167,11 @@ class Features:
     def karpenter(self):
         dice = self.dice
         types = [
-            {"name": name, "capacity": {"cpu": cpu, "memory": f"{2 * cpu}Gi"}, "hourlyCost": {"on-demand": cost}}
+            {
+                "name": name,
+                "capacity": {"cpu": cpu, "memory": f"{2 * cpu}Gi"},
+                "hourlyCost": {"on-demand": cost},
+            }
             for name, cpu, cost in (("small", 2, 0.1), ("medium", 4, 0.19), ("large", 8, 0.37))
         ]
         self.scenario["cloud"] = {"provisionTime": dice.pick(20, 90), "instanceTypes": types}
@@ -191,7 +201,9 @@ class Features:
         dice = self.dice
         self._service("probed", dice.randint(1, 3))
         for obj in self._of(*SCALED, "Rollout"):
-            if obj["metadata"]["name"] == "kept" or (obj["metadata"]["name"] != "probed" and dice.chance(0.5)):
+            if obj["metadata"]["name"] == "kept" or (
+                obj["metadata"]["name"] != "probed" and dice.chance(0.5)
+            ):
                 continue
             probe = {"httpGet": {"port": 80}, "periodSeconds": dice.pick(5, 10), "failureThreshold": 2}
             probes = dice.some(

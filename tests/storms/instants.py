@@ -101,7 +101,9 @@ def budgets_are_kept(books, entry):
     app = pod.labels["app"]
     for budget in store.find("PodDisruptionBudget", pod.namespace, app):
         spec = budget.obj.spec
-        replicas = sum(one.obj.spec.replicas for kind in SCALED for one in store.find(kind, pod.namespace, app))
+        replicas = sum(
+            one.obj.spec.replicas for kind in SCALED for one in store.find(kind, pod.namespace, app)
+        )
         if spec.min_available is None:
             least = replicas - _amount(spec.max_unavailable, replicas)
         else:
@@ -156,6 +158,10 @@ def groups_start_together(books):
                 one.active or now in (one.terminating, one.ended) or one.pod.phase == "Succeeded"
                 for one in bound
             )
+            if (
+                books.spec.scheduler.job_policy
+            ):  # Once the group has started, a further pod is a job of its own.
+                there = len(bound)
             require(there >= int(least), "gang", entry.pod, "is placed as one of only", there)
 
 

@@ -3,7 +3,19 @@
 import pytest
 
 import ksim
-from tests.build import applied, budget, deployment, job, pod, pool, priority_class, run, scenario, template
+from tests.build import (
+    applied,
+    budget,
+    container,
+    deployment,
+    job,
+    pod,
+    pool,
+    priority_class,
+    run,
+    scenario,
+    template,
+)
 
 
 def gang(size):
@@ -145,3 +157,54 @@ def test_a_pause_in_the_last_round_of_retries_does_not_move_the_end():
     simulation.run(until=end)
     simulation.run()
     assert simulation.result().summary["duration"] == end
+
+
+def probed(**probes):
+    return deployment("web", pods=template(containers=[container(cpu=1, **probes)]))
+
+
+def test_a_probe_that_times_out_between_two_microseconds_is_heard():
+    """It is bound after 0.01 s. Its probes at 15.01 s and 20.01 s time out a second later."""
+    result = run(
+        probed(readinessProbe={"httpGet": {"port": 80}, "periodSeconds": 5, "failureThreshold": 2}),
+        nodePools=[pool()],
+        scheduler={"cycleTime": 0.01},
+        events=[
+            {"at": 11 + 60 * n, "do": "unresponsive", "target": "Deployment/web", "for": 30} for n in range(9)
+        ],
+    )
+    assert result.events.filter(reason="Unhealthy")["time"][0] == 21.01
+
+
+def test_a_run_waits_for_the_restart_after_a_resize():
+    """The second restart backs off for 10 s."""
+    resize = {"do": "resize", "target": "Deployment/web"}
+    result = run(
+        probed(resizePolicy=[{"resourceName": "cpu", "restartPolicy": "RestartContainer"}]),
+        nodePools=[pool()],
+        behaviors=[{"startup": 5, "shutdown": 0}],
+        events=[{"at": 60 * cpu, **resize, "resources": {"requests": {"cpu": cpu}}} for cpu in (2, 3)],
+    )
+    assert (result.summary["duration"], result.summary["stuck"]) == (180 + 10 + 5, [])
+
+
+@pytest.mark.parametrize("seconds", [200, 230, 260, 400])
+def test_a_run_waits_for_a_program_that_answers_again(seconds):
+    result = run(
+        probed(livenessProbe={"httpGet": {"port": 80}}),
+        nodePools=[pool()],
+        behaviors=[{"startup": 5}],
+        events=[{"at": 60, "do": "unresponsive", "target": "Deployment/web", "for": seconds}],
+    )
+    assert (result.workloads["serving"][-1], result.summary["stuck"]) == (1, [])
+
+
+def test_a_draw_past_64_bits_is_too_large():
+    stream = {
+        "name": "a",
+        "every": 1,
+        "count": 1,
+        "template": {"kind": "Pod", **template({"choice": [1e17]})},
+    }
+    with pytest.raises(ksim.InputError, match="too large"):
+        ksim.load(scenario(arrivals=[stream]))

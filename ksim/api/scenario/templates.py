@@ -54,7 +54,8 @@ class Hole:
 
     def values(self, u: Floats) -> NDArray[np.int64]:
         """Return the whole number drawn for each uniform."""
-        return np.floor(self.distribution.quantile(u) + 0.5).astype(np.int64)
+        # What 64 bits cannot hold must stay too large for its field, and not wrap round.
+        return np.floor(self.distribution.quantile(u) + 0.5).clip(-(2**62), 2**62).astype(np.int64)
 
     def written(self, value: int) -> str | int:
         if self.options:

@@ -102,6 +102,8 @@ def parse_size(value: object) -> float:
     size = parse_quantity(value)
     if size < 0:
         raise ValueError(f"{quote(value)} is negative. Write 0 or more.")
+    if size > _LARGEST_NUMBER:
+        raise ValueError(f"{quote(value)} is too large. The most is 1E.")
     return float(size)
 
 

@@ -40,6 +40,7 @@ class Container(ContainerCgroup):
     """It is the host of its program's process."""
 
     __slots__ = (
+        "awaited_run",
         "begun",
         "delay",
         "exit_code",
@@ -62,6 +63,8 @@ class Container(ContainerCgroup):
         self.passed = False
         """Whether the containers after it may start."""
         self.restarts = 0
+        self.awaited_run = -1
+        """The count of restarts after which it should be well, since what stopped it has passed."""
         self.delay = 0.0
         self.exit_code: int | None = None
         """That of its last run, unless it is running."""
@@ -70,6 +73,21 @@ class Container(ContainerCgroup):
         self.timer: Timer | None = None
         """For its probes, for the next restart, or for the end of its shutdown."""
         self.process = self.short = None
+
+    @property
+    def _hold(self) -> Hold:
+        """A crash loop does not keep a run going."""
+        return (
+            FOREGROUND if self.delay <= _FIRST_DELAY or self.restarts <= self.awaited_run else Hold.BACKGROUND
+        )
+
+    def await_next_run(self) -> None:
+        """Keep the run going until it has started once more, whatever its back-off."""
+        self.awaited_run = self.restarts + 1
+        timer = self.timer
+        if timer is not None and timer.action is not None and timer.hold is not FOREGROUND:
+            self.timer = self.worker.machine.clock.at(timer.due, timer.action, timer.argument, _KUBELET)
+            timer.cancel()
 
     # Starting
 
@@ -110,8 +128,7 @@ class Container(ContainerCgroup):
             self.trouble = ""
             worker.unready -= 1
         elif seconds < inf:
-            hold = FOREGROUND if self.delay <= _FIRST_DELAY else Hold.BACKGROUND
-            self.timer = machine.clock.at(now + seconds, Container._become_ready, self, _KUBELET, hold)
+            self.timer = machine.clock.at(now + seconds, Container._become_ready, self, _KUBELET, self._hold)
         elif behavior.exit_codes is None and behavior.timed_by is None:
             self.trouble = "is not Ready, as in the dump"
 
@@ -165,6 +182,8 @@ class Container(ContainerCgroup):
 
     def note_responsiveness(self) -> None:
         """Its program has stopped answering, or answers again."""
+        if not self.worker.unresponsive and hasattr(self, "probing"):
+            self.await_next_run()
         stopping = self.timer is not None and self.timer.action == self.exited
         if self.running and hasattr(self, "probing") and not stopping:
             (silences, up, _), now = self.probing, self.worker.machine.clock.now
@@ -201,8 +220,7 @@ class Container(ContainerCgroup):
             *readiness[flips:][:1],
         )
         if (due := min((moment for moment in moments if moment > now), default=inf)) < inf:
-            hold = FOREGROUND if self.delay <= _FIRST_DELAY else Hold.BACKGROUND
-            self.timer = clock.at(due, Container._on_probe, self, _KUBELET, hold)
+            self.timer = clock.at(due, Container._on_probe, self, _KUBELET, self._hold)
 
     def _apply_readiness(self) -> int:
         """Return how often its readiness has changed in this run."""
@@ -229,7 +247,7 @@ class Container(ContainerCgroup):
         worker.record("Killing", f"Container {self.name} failed {failure.kind} probe, will be restarted")
         spec = worker.pod.template.rules.spec
         grace = failure.probe.termination_grace_period_seconds or spec.termination_grace_period_seconds
-        self.kill(now + grace, now, now, FOREGROUND if self.delay <= _FIRST_DELAY else Hold.BACKGROUND)
+        self.kill(now + grace, now, now, self._hold)
 
     # Stopping
 
@@ -292,7 +310,7 @@ class Container(ContainerCgroup):
             worker.record(
                 "BackOff", f"Back-off restarting failed container {self.name} in pod {worker.pod.name}"
             )
-        hold = FOREGROUND if finite else Hold.BACKGROUND
+        hold = FOREGROUND if finite or self.restarts < self.awaited_run else Hold.BACKGROUND
         self.timer = clock.at(clock.now + delay, Container._try_again, self, _KUBELET, hold)
 
     def _try_again(self) -> None:

@@ -211,6 +211,7 @@ class PodWorker(PodCgroup):
             ]
             if container.running and any(changed):
                 self.record("Killing", f"Container {container.name} resize requires restart")
+                container.await_next_run()
                 container.kill(now + self.grace, now, now)
         self.over_cpu_limit = program.over_cpu_limit
         self.note_use()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ksim.api.kubernetes.pod import Probe
 from ksim.cluster.size import Probes
+from ksim.engine.clock import rounded
 from ksim.engine.grid import next_tick
 
 _MOMENT = 1e-6
@@ -81,7 +82,7 @@ def _changes(
             probe.success_threshold if answers else probe.failure_threshold
         ):
             passing = answers
-            yield done, answers
+            yield rounded(done), answers
         if answers is not passing:
             tick = max(tick + probe.period_seconds, done)
         elif silence is None or (until := silence.start if answers else silence.end) == inf:
