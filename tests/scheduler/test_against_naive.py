@@ -71,6 +71,7 @@ def arrivals(name, stream):
     return {
         "name": name,
         "template": {"kind": "Pod", **body},
+        "resubmit": False,
         **{key: stream[key] for key in ("count", "from", "every")},
     }
 
