@@ -9,7 +9,7 @@ from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Node, Pod, Work
 from ksim.cluster.template import Template
 from ksim.engine.clock import Waker
-from ksim.scheduler.gangs.pod_groups import PodGroups, is_in_gang
+from ksim.scheduler.gangs.pod_groups import Gang, PodGroups, is_in_gang
 from ksim.scheduler.jobs.job import Job
 from ksim.scheduler.jobs.kernels import AWAY, WAITING
 from ksim.scheduler.jobs.table import COMES, LEAVES, JobTable, largest_first
@@ -70,7 +70,7 @@ class JobTracker:
         return True
 
     def gather(self) -> None:
-        """Make jobs of the new pods. Those that a PodGroup can do without are each a job of their own."""
+        """Make jobs of the new pods. Those that a PodGroup can do without follow it, each as a job."""
         for key, pods in list(self._gathering.items()):
             pods = [pod for pod in dict.fromkeys(pods) if pod.active and pod.work and pod.work.closed is None]
             if bound := [pod for pod in pods if pod.node is not None]:
@@ -78,10 +78,16 @@ class JobTracker:
             pods = self._gathering[key] = [pod for pod in pods if not pod.node_name]
             gang = self._groups.of(pods[0]) if pods else None
             needed = max(gang.missing(len(pods)), 1) if gang else 1
-            if not pods or (len(pods) >= needed and (gang is None or gang.spec is not None)):
+            if gang is None or gang.missing(len(pods)) <= 0:
                 del self._gathering[key]
-                for members in [pods[:needed], *([pod] for pod in pods[needed:])] if pods else ():
-                    self._add(members)
+                for pod in pods:
+                    self._add([pod])
+            elif len(pods) >= needed and gang.spec is not None and not self._is_waiting(gang):
+                self._add(pods[:needed])
+                del pods[:needed]
+
+    def _is_waiting(self, gang: Gang) -> bool:
+        return any(pod.node is None and pod in self.job_of for pod in gang.members)
 
     def _add(self, pods: list[Pod]) -> None:
         table = self._table
@@ -193,6 +199,8 @@ class JobTracker:
                 self._release(pod)
         if not kept:
             self._table.remove(job)
+        elif not job.placed_on and not job.absent:
+            self._gather_again(job, [job.members[index] for index in kept])
         else:
             job.members = [job.members[index] for index in kept]
             job.absent = [kept.index(index) for index in job.absent if index in kept]
@@ -201,9 +209,20 @@ class JobTracker:
                 self._table.set_nodes(job, [job.placed_on[index] for index in kept])
         self.ask()
 
+    def _gather_again(self, job: Job, pods: list[Pod]) -> None:
+        """A PodGroup that waits has lost a pod, and the rest may not start without another."""
+        self._table.remove(job)
+        for pod in pods:
+            assert pod.work is not None
+            self._release(pod)
+            del self._of_work[pod.work]
+            self.take(pod)
+
     # Watchers
 
     def _on_bound(self, pod: Pod) -> None:
+        if self._gathering:
+            self._waker.wake()
         if (job := self.job_of.get(pod)) is None:
             self._table.others_changed = True
         elif job in self.starting or pod.node not in job.placed_on:
@@ -231,7 +250,8 @@ class JobTracker:
         """A pod goes that the policy did not stop. Its job is out of sight until its pods are back."""
         if (job := self.job_of.get(pod)) is None:
             return
-        if any(other.work is not pod.work for other in job.members):
+        # A PodGroup's pod is gathered anew, since the group may by then have too few.
+        if pod.work is not None and not pod.work.gang and is_in_gang(pod.template.rules):
             self._drop(job, pod.work)
         else:
             self.interrupt(job)

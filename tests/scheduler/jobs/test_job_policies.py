@@ -286,3 +286,15 @@ def test_the_built_in_srtf_and_a_copy_in_mid_run_decide_as_the_plain_loop_does(l
     for copy in (simulation.fork(), pickle.loads(pickle.dumps(simulation))):
         copy.run()
         assert copy.result().jobs.equals(expected)
+
+
+@pytest.mark.parametrize("lost", [[], ["g0"]], ids=["whole", "one deleted as it waits"])
+def test_no_pod_of_a_group_starts_before_its_least_number_can(load, lost):
+    group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": "g"}}
+    members = [pod(f"g{n}", 2, labels={"scheduling.x-k8s.io/pod-group": "g"}) for n in range(3)]
+    objects = [pod("first", 2), group | {"spec": {"minMember": 2}}, *members]
+    events = [{"at": 5, "do": "delete", "target": f"Pod/{name}"} for name in lost]
+    result = ksim.run(load([], "SRTF", *objects, arrivals=[], behavior={"runtime": "10s"}, events=events))
+    starts = result.pods.filter(owner="Pod/g1")["scheduled"].to_list()
+    assert starts == [10]
+    assert result.pods["scheduled"].to_list().count(0) == 1
