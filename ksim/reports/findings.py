@@ -190,7 +190,7 @@ class _Records:
 
 def _shortfall(owner: Workload, span: Shortfall) -> str:
     lasted = duration(span["until"] - span["from"])
-    ending = f"for {lasted}" if span["recovered"] else f"and still so {lasted} later, at the end"
+    ending = f"for {lasted}" if span["recovered"] else f"until the end, {lasted} later"
     text = f"Short of replicas from {moment(span['from'])} {ending}"
     text += f", with as few as {span['least_serving']} of {span['desired']} serving."
     if owner["times_below_desired"] > 1:

@@ -36,7 +36,7 @@ def of_run(run: Run) -> Page:
     leading += [found for found in findings if found.label == "Pending" and waited_long and level != "bad"]
     return Page(
         context=" · ".join(context),
-        title=title_of(scenario_in(texts), summary),
+        title=title_of(scenario_in(texts), result),
         level=level,
         verdict=_verdict(summary, troubles),
         advice=next((f"{found.subject}: {found.advice}" for found in leading if found.advice), ""),

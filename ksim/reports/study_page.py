@@ -72,7 +72,7 @@ def of_study(study: Sweep, metrics: Metrics | None, baseline: str | float | None
     level = "bad" if len(broken) == len(cases) else "warning" if broken or study.failures else level
     texts, shown = inputs.input_of(first), list(cases.values())[:_MOST_CASES]
     scenario = scenario_in(texts)
-    asked, varied = title_of(scenario, first.summary), _title(study)
+    asked, varied = title_of(scenario, first.result), _title(study)
     context = [plural(len(cases), "case"), plural(len(study.runs), "run")]
     context += [asked] if varied and (scenario.get("title") or scenario.get("events")) else []
     return Page(

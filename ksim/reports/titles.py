@@ -6,8 +6,10 @@ from typing import Any
 import yaml
 
 from ksim.api.scenario.templates import Tree
+from ksim.api.values.units import parse_duration
 from ksim.inputs.read import trees
 from ksim.inputs.resolved import SCENARIO
+from ksim.results import Result
 from ksim.results.summary import Summary
 from ksim.results.words import moment, plural
 from ksim.studies.display import some
@@ -30,11 +32,18 @@ def scenario_in(texts: Mapping[str, str]) -> Tree:
     return tree if isinstance(tree, dict) else {}
 
 
-def title_of(scenario: Tree, summary: Summary) -> str:
-    """The Scenario's own, or else one made of its events, or of what ran."""
+def title_of(scenario: Tree, result: Result) -> str:
+    """The Scenario's own, or else one made of the events that played, or of what ran."""
     if title := scenario.get("title"):
         return str(title)
-    events = [event for _, event in trees.items(scenario, "events")]
+    summary = result.summary
+    played = {(name or "", verb) for name, verb in result.actions.select("name", "do").iter_rows()}
+    events = [
+        event
+        for _, event in trees.items(scenario, "events")
+        if (str(event.get("name") or ""), event.get("do")) in played
+        and parse_duration(event.get("at") or "0s") <= summary["duration"]
+    ]
     if events[_MOST_EVENTS:]:
         events.sort(key=lambda event: event.get("do") not in _DISRUPTIVE)
     if clauses := list(dict.fromkeys(map(_clause, events))):

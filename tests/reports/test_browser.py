@@ -2,7 +2,6 @@
 
 import shutil
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -170,19 +169,3 @@ def test_a_sweep_draws_its_cases_by_their_names(visit):
     page = visit(ksim.sweep(ksim.load(queue()), variants=variants, jobs=1))
 
     expect(page.locator("#picture .annotation-text")).to_have_text(["today 50s", f"{HOSTILE} 0s"])
-
-
-def test_a_check_draws_its_trials(visit):
-    cluster = ksim.load(b.deployment("cart"), b.scenario(nodePools=[b.pool(count=2)]))
-    page = visit(ksim.check(cluster, seeds=1, jobs=1))
-
-    expect(page.locator("#picture")).to_contain_text("A node fails 1 down")
-    expect(page.locator("#findings")).to_contain_text("One replica")
-
-
-def test_advice_draws_what_each_change_is_worth(visit):
-    page = visit(Path(__file__).parents[1] / "rightsizing/format_1")
-
-    expect(page.locator("#picture .annotation-text").first).to_contain_text("saves")
-    page.get_by_text("Use against the requests").click()
-    assert page.locator("details img").first.evaluate("image => image.naturalWidth") > 0

@@ -36,6 +36,10 @@ def verdict(page):
     return text_in(page, 'id="verdict">(.*?)</p>')
 
 
+def picture(page):
+    return json.loads(re.search('id="picture">.*?json">(.*?)</script>', page, re.DOTALL)[1])
+
+
 def timeline(page):
     return json.loads(re.search('id="timeline-data">(.*?)</script>', page)[1])
 
@@ -64,6 +68,7 @@ def test_a_report_leads_with_the_question_the_answer_and_what_to_try(page_of):
         ({"title": "Is <b> enough?"}, "Is <b> enough?"),
         ({}, "How does 1 workload fare on 2 nodes over 2m?"),
         ({"do": "fail", "nodes": {"zone": "a"}}, "What if zone a fails?"),
+        ({"at": "1h", "do": "fail", "nodes": "main-0"}, "How does 1 workload fare on 2 nodes over 2m?"),
         ({"do": "cordon", "nodes": ["main-0", "main-1"]}, "What if 2 nodes are cordoned?"),
         ({"do": "drain", "nodes": {}, "then": "replace"}, "What if all nodes are replaced?"),
         ({"do": "remove", "nodes": {"pool": "main", "count": 1}}, "What if a node of pool main is removed?"),
@@ -173,6 +178,27 @@ def test_the_names_of_cases_stay_text(page_of):
     assert images
     for markup in (page, study._repr_html_(), ksim.compare(study)._repr_html_(), *images):
         assert "<script>alert" not in markup
+
+
+def test_a_check_shows_what_each_trial_harms(page_of):
+    cluster = ksim.load(b.deployment("cart"), b.scenario(nodePools=[b.pool(count=2)]))
+
+    page = page_of(ksim.check(cluster, seeds=1, jobs=1))
+
+    assert verdict(page) == "FAILED: 1 workload can go down."
+    assert picture(page)["rows"][:2] == [["As it is now", "none"], ["A node fails", "1 down"]]
+
+
+def test_advice_shows_what_each_change_is_worth_and_the_use_behind_it(page_of):
+    folder = Path(__file__).parents[1] / "rightsizing/format_1"
+    changes = json.loads((folder / "rightsize.json").read_text())["changes"]
+
+    page = page_of(folder)
+
+    assert picture(page)["lines"][0]["x"][0] == max(change["monthly_saving"] for change in changes)
+    assert page.count("<img alt") == sum(len(change["containers"]) for change in changes)
+    with pytest.raises(ksim.InputError, match="alone"):
+        page_of(folder, folder)
 
 
 def test_a_result_of_the_first_format_has_its_timeline(page_of):
