@@ -78,12 +78,13 @@ class Candidates:
             return f"its NodePool {claim.pool} has `consolidateAfter: Never`, or `replicas`"
         return f"`consolidateAfter` runs until {format_duration(round(due))}" if due > self._now else None
 
+    def consolidatable(self, claims: Iterable[NodeClaim]) -> list[NodeClaim]:
+        free = (claim for claim in claims if not self.node_veto(claim))
+        return [claim for claim in free if not self._is_before(self.consolidatable_at(claim))]
+
     @cached_property
     def _consolidatable(self) -> list[NodeClaim]:
-        claims = self._state.claims.values()
-        return [
-            one for one in claims if not (self.node_veto(one) or self._is_before(self.consolidatable_at(one)))
-        ]
+        return self.consolidatable(self._state.claims.values())
 
     def is_empty(self, claim: NodeClaim) -> bool:
         return not self._state.pods_on(claim.node).reschedulable

@@ -79,8 +79,16 @@ class DisruptionController:
     def _validate(self, method: int) -> None:
         command, self._validating, candidates = self._validating, None, Candidates(self._state)
         assert command is not None
-        eligible = candidates.empty() if method == _EMPTINESS else candidates.underutilized
-        left = candidates.unblocked(filter(set(eligible).__contains__, command.candidates))
+        left = candidates.unblocked(
+            claim
+            for claim in candidates.consolidatable(command.candidates)
+            if claim.deleted is None
+            and (
+                candidates.is_empty(claim)
+                if method == _EMPTINESS
+                else not candidates.consolidation_veto(claim)
+            )
+        )
         valid = list(self._within_budgets(candidates, left, command.reason))
         if method == _EMPTINESS and valid:
             self._start(command._replace(candidates=valid))

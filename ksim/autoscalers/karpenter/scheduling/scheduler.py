@@ -6,7 +6,7 @@ from math import inf
 
 from ksim.api.kubernetes.karpenter import NODE_POOL
 from ksim.api.kubernetes.storage import CSINode
-from ksim.autoscalers.karpenter.catalog import lowest
+from ksim.autoscalers.karpenter.catalog import bits_of, lowest
 from ksim.autoscalers.karpenter.node_pool import NodePool
 from ksim.autoscalers.karpenter.pod_data import PodData
 from ksim.autoscalers.karpenter.requirements import Requirement, Requirements
@@ -16,9 +16,11 @@ from ksim.autoscalers.karpenter.scheduling.topology import Placement, Topology
 from ksim.autoscalers.karpenter.scheduling.volume_topology import ANYWHERE, volume_requirements, why_invalid
 from ksim.autoscalers.karpenter.state import ClusterState, NodeClaim
 from ksim.cluster import volumes
+from ksim.cluster.cache.peers import Ints
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.size import Amounts
 
+_FEW = 8
 _MIXER = 2_654_435_761
 
 
@@ -108,7 +110,8 @@ class Scheduler:
         self.placed: dict[Node, list[Pod]] = {}
         self.errors: dict[Pod, str] = {}
         self.gave_up = False
-        self._taken: dict[int, Amounts] = {}
+        self._free: dict[str, Ints] = {}
+        """What is left on each node, of the resources that any pod has taken."""
         self._open: dict[PodData, int] = {}
         """The nodes that are not yet known to be too full for each kind of pod."""
         self._remaining: dict[NodePool, dict[str, int]] = {}
@@ -162,7 +165,10 @@ class Scheduler:
         data, layout = attempt.data, self._existing.layout
         nodes = self._open.get(data)
         if nodes is None:
-            nodes = self._open[data] = self._existing.room(data) & self._topology.among
+            nodes = self._existing.room(data) & self._topology.among
+            for resource, amount in data.requests if len(self.placed) > _FEW else ():
+                nodes &= bits_of(self._free[resource] >= amount) if resource in self._free else -1
+            self._open[data] = nodes
         if attempt.volumes is not ANYWHERE:
             reached = 0
             for volume in attempt.volumes:
@@ -182,13 +188,12 @@ class Scheduler:
         return None
 
     def _has_room(self, position: int, node: Node, data: PodData) -> bool:
-        taken, free = self._taken.get(position), self._existing.free
-        if taken and any(taken[name] + amount > free(name).item(position) for name, amount in data.requests):
-            return False
-        wanted, others = (
-            data.rules.host_ports,
-            (*node.pods, *self.placed.get(node, ())) if data.rules.host_ports else (),
-        )
+        for resource, amount in data.requests:
+            if resource in self._free and self._free[resource].item(position) < amount:
+                return False
+        if not (wanted := data.rules.host_ports):
+            return True
+        others = (*node.pods, *self.placed.get(node, ()))
         return not any(ports_clash(wanted, other.template.rules.host_ports) for other in others)
 
     def _exceeds_volume_limits(self, node: Node, pod: Pod) -> bool:
@@ -201,9 +206,11 @@ class Scheduler:
         return any(limit is not None and in_use[name] > limit for name, limit in limits)
 
     def _place(self, attempt: Attempt, position: int, node: Node) -> None:
-        pod, taken = attempt.pod, self._taken.setdefault(position, Amounts())
+        pod = attempt.pod
         for resource, amount in attempt.data.requests:
-            taken[resource] += amount
+            if resource not in self._free:
+                self._free[resource] = self._existing.free(resource).copy()
+            self._free[resource][position] -= amount
         self.placed.setdefault(node, []).append(pod)
         if position >= self._existing.layout.initialized and pod.node and pod.node not in self._state.marked:
             self.errors[pod], self.gave_up = f"would schedule against uninitialized {node}", True
