@@ -24,6 +24,7 @@ class FeatureRules:
         books.cluster.on.event.append(self._hear)
         books.cluster.on.node_health.append(self._health_changed)
         books.cluster.on.pod_bound.append(lambda pod: self.granted.update({pod: pod.requests["cpu"]}))
+        books.at_binding.append(self.fcfs_keeps_the_order)
         books.at_deletion.append(self.only_some_policies_preempt)
         books.at_rest += [self.quota_is_kept, self.volumes_are_on_one_node, self.full_disks_evict]
         books.at_rest += [self.shutdowns_stop_pods, self.unresponsive_pods_drop_out]
@@ -150,6 +151,13 @@ class FeatureRules:
                 active = sum(entry.active for entry in self._live("canary"))
                 require(active <= spec["replicas"] + canary["maxSurge"], "rollout", "runs", active, "pods")
 
+    def fcfs_keeps_the_order(self, books, entry):
+        """A job that is placed may wait for pods to leave its room, and is nominated meanwhile."""
+        if self.scenario["scheduler"].get("jobPolicy") == "FCFS" and entry.pod.labels["app"] == "line":
+            for pod in books.waiting:
+                if pod.top is entry.pod.top and pod.created < entry.pod.work.submitted:
+                    require(pod.nominated, "job policy", "FCFS lets", entry.pod, "pass", pod)
+
     def only_some_policies_preempt(self, _, entry):
         policy = self.scenario["scheduler"].get("jobPolicy")
         if policy and entry.pod.preempted_by == policy:
@@ -159,8 +167,6 @@ class FeatureRules:
     def check(self, result):
         self._the_dump_is_taken_over()
         self._the_trace_is_replayed(result)
-        if self.scenario["scheduler"].get("jobPolicy") == "FCFS":
-            self._like_jobs_start_in_order()
         if self.objects["ScaledObject"] or self.objects["ScaledJob"]:
             # 6 messages a minute for 5 minutes.
             least, most = result.metric("orders_backlog.min"), result.metric("orders_backlog.max")
@@ -185,11 +191,3 @@ class FeatureRules:
                     same = given[name] == (submitted, given[name][1] if seconds is None else seconds)
                     require(same, "trace", name, "came at", submitted, "to work for", seconds)
                 self.books.seen["jobs of a trace"] += len(given)
-
-    def _like_jobs_start_in_order(self):
-        first = {}
-        for pod, entry in self.books.all.items():
-            if pod.labels["app"] == "line":
-                first.setdefault(pod.work, entry.scheduled)
-        starts = [start for start in first.values() if start is not None]
-        require(starts == sorted(starts), "job policy", "FCFS started like jobs at", starts)
