@@ -25,6 +25,7 @@ FREE, MOST, LATER = range(3)
 """A plan's room: as it is, without the jobs that are not yet placed, and at the time of its reservation."""
 
 _MOVES_PER_JOB = 16
+_FEW = 4
 _NONE, _SEVERAL = -1, -2
 _UNSIGNED = 2**31 - 1
 """It shows the compiler that an index does not count from the end."""
@@ -95,9 +96,6 @@ def _pass_over(
     blocking: bool,
     states: States,
     lines: Ints,
-    rows: Ints,
-    demands: Ints,
-    most: Ints,
     is_long: Mask,
     failed: Ints,
     placed: Ints,
@@ -110,12 +108,8 @@ def _pass_over(
         state, long = states[slot], 1 if reserved and is_long[slot] else 0
         is_known = state == PLACED
         if state == RUNNING and not long:
-            count, is_known, first = count + 1, True, lines[slot, FIRST] & _UNSIGNED
+            count, is_known = count + 1, True
             states[slot], placed[count] = PLACED, slot
-            for pod in range(first, first + lines[slot, COUNT]):
-                row = rows[pod]
-                for resource in range(len(most) if row >= 0 else 0):
-                    most[resource, row & _UNSIGNED] -= demands[pod, resource]
         other = failures if state == WAITING else 0
         while other > 0 and not is_known:
             column = lines.shape[1] - 1
@@ -132,20 +126,22 @@ def _pass_over(
     return position
 
 
-def _with_helpers(function: Callable[P, R]) -> Kernel[P, R]:
-    return Kernel(
-        function, calls=(_pods_that_fit, _scarcest, _obstacle, _is_as_hard, _note_failure, _pass_over)
-    )
-
-
-@Kernel
-def shift(room: Ints, slots: Ints, lines: Ints, rows: Ints, demands: Ints, sign: int) -> None:
+def _shift(room: Ints, slots: Ints, lines: Ints, rows: Ints, demands: Ints, sign: int) -> None:
     """Add what these jobs hold to the room, or take it off."""
     for slot in slots:
-        for pod in range(lines[slot, FIRST], lines[slot, FIRST] + lines[slot, COUNT]):
-            if rows[pod] >= 0:
-                for resource in range(len(room)):
-                    room[resource, rows[pod]] += sign * demands[pod, resource]
+        first = lines[slot, FIRST] & _UNSIGNED
+        for pod in range(first, first + lines[slot, COUNT]):
+            row = rows[pod]
+            for resource in range(len(room) if row >= 0 else 0):
+                room[resource, row & _UNSIGNED] += sign * demands[pod, resource]
+
+
+def _with_helpers(function: Callable[P, R]) -> Kernel[P, R]:
+    helpers = (_pods_that_fit, _scarcest, _obstacle, _is_as_hard, _note_failure, _pass_over, _shift)
+    return Kernel(function, calls=helpers)
+
+
+shift = Kernel(_shift)
 
 
 @_with_helpers
@@ -180,6 +176,7 @@ def skip(
     is_long: Mask,
     failed: Ints,
     placed: Ints,
+    running: Ints,
 ) -> tuple[int, bool]:
     """Keep the running jobs and pass over those that cannot fit. Return the next position, and if it may fit.
 
@@ -188,9 +185,19 @@ def skip(
     """
     position = start
     while True:
-        position = _pass_over(
-            order, position, blocking, states, lines, rows, demands, rooms[MOST], is_long, failed, placed
-        )
+        before = placed[0]
+        position = _pass_over(order, position, blocking, states, lines, is_long, failed, placed)
+        if placed[0] - before <= max(len(running) - placed[0], 0) + _FEW:
+            _shift(rooms[MOST], placed[before + 1 : placed[0] + 1], lines, rows, demands, -1)
+        else:  # It is quicker to start from the other end.
+            most, free = rooms[MOST].reshape(-1), rooms[FREE].reshape(-1)
+            for index in range(len(most)):
+                most[index] = free[index]
+            undecided, count = np.empty_like(running), 0
+            for slot in running:
+                undecided[count] = slot
+                count += 1 if states[slot] == RUNNING else 0
+            _shift(rooms[MOST], undecided[:count], lines, rows, demands, 1)
         if position == len(order):
             return position, False
         slot = order[position]

@@ -216,7 +216,7 @@ class Plan:
         table = self._table
         return kernels.skip.run(
             *(slots, start, blocking, self._states, table.lines, self._rows, table.demands),
-            *(table.barred, self._rooms, self._is_long, self._failed, self._placed),
+            *(table.barred, self._rooms, self._is_long, self._failed, self._placed, self._running),
         )
 
     def _place(self, job: Job, allowed: Mask | None) -> bool:
