@@ -282,3 +282,24 @@ def test_preferred_anti_affinity_keeps_nodes_from_being_merged():
     web = app("web", 2, "100m", affinity=apart("web", soft=True))
 
     assert nodes(run(node_pool(disruption=budgets({"nodes": "2"})), web), "removed") == [None, None]
+
+
+def test_a_gang_that_is_never_placed_does_not_keep_the_run_going():
+    """The pool's limit leaves room for one of its two pods, and that one's node is nominated for ever."""
+    group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": "g"}}
+    members = [pod(f"g{n}", 1.5, labels={"scheduling.x-k8s.io/pod-group": "g"}) for n in range(2)]
+    result = run(node_pool(limits={"cpu": 2}), group | {"spec": {"minMember": 2}}, *members, duration=None)
+
+    assert result.summary["duration"] < 3600
+
+
+def test_a_node_that_lacks_a_daemon_may_go_as_the_daemons_change():
+    events = [
+        {"at": 100, "do": "remove", "nodes": "old"},
+        applied(100, workload("DaemonSet", "agent", template(0.1))),
+        scale(100, 3),
+    ]
+    too_large = workload("DaemonSet", "agent", template(0.5))
+    result = run(node_pool(), node("old", "300m"), too_large, app(), events=events)
+
+    assert result.workloads.filter(owner="Deployment/web")["ready"][-1] == 3

@@ -301,7 +301,7 @@ class ClusterState:
         daemons = list(self._daemon_sets.templates().values())
         if daemons != self._daemons:
             self._daemons = daemons
-            self._daemons_unchecked = dict.fromkeys((*self.cluster.nodes.values(), *self.claims))
+            self._daemons_unchecked |= dict.fromkeys((*self.cluster.nodes.values(), *self.claims))
             self._pools.clear()
             self.version += 1
         if not self._pools:

@@ -38,7 +38,7 @@ def _as_csv(source: Source, key: str, command: str, convert: Callable[[list[Any]
     pages = [trees.get(page, key) or page for page in source.parse().documents]
     try:
         rows = list(convert([item for page in pages if isinstance(page, list) for item in page]))
-    except (KeyError, IndexError, TypeError, AttributeError) as error:
+    except (KeyError, IndexError, TypeError, AttributeError, ValueError, OverflowError) as error:
         lack = f"lacks {error}" if isinstance(error, KeyError) else "is not as AWS writes it"
         raise InputError(f"{source.name}: an entry of {key} {lack}. {advice}") from None
     if not rows:
@@ -47,7 +47,7 @@ def _as_csv(source: Source, key: str, command: str, convert: Callable[[list[Any]
     writer = csv.DictWriter(written, list(dict.fromkeys(column for row in rows for column in row)))
     writer.writeheader()
     writer.writerows(rows)
-    return replace(source, data=written.getvalue().encode(), has_lines=False)
+    return replace(source, data=written.getvalue().encode(errors="replace"), has_lines=False)
 
 
 def _kebab(name: object) -> str | None:

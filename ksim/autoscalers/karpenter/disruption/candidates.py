@@ -23,6 +23,7 @@ class Candidates:
         """The pod budgets that were found to allow a disruption."""
         self.changes_at = inf
         self.budgets_change_at = inf
+        self.nomination_ends_at = inf
 
     def _is_before(self, time: float) -> bool:
         if self._now < time < self.changes_at:
@@ -34,7 +35,8 @@ class Candidates:
             return "it is not initialized"
         if claim.marked:
             return "it is marked for deletion"
-        if claim.nominated_until > self._now and self._is_before(claim.nominated_until):
+        if claim.nominated_until > self._now:
+            self.nomination_ends_at = min(self.nomination_ends_at, claim.nominated_until)
             return "it is nominated for a pending pod"
         if claim.node.annotations.get(api.DO_NOT_DISRUPT) == "true":
             return f"it has the annotation {api.DO_NOT_DISRUPT}"

@@ -65,6 +65,10 @@ class DisruptionController:
                 self._clock.at(self._clock.now + _VALIDATION_DELAY, self._validate, method, Phase.LOOPS)
                 return
         self._trigger.visit(candidates.changes_at)
+        # A pod that the scheduler never places, such as a gang's, has its node nominated again for ever.
+        self._trigger.visit(
+            candidates.nomination_ends_at, Hold.RETRY if self._state.unschedulable else Hold.FOREGROUND
+        )
         self._trigger.visit(candidates.budgets_change_at, Hold.RETRY)
         if any(pod.nominated or pod.assumed for pod in self._state.unschedulable):
             # Nobody tells when these end without a binding.
