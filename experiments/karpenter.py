@@ -60,7 +60,8 @@ def service(name: str, replicas: int, millicores: int, scaled: bool) -> Iterator
 def cluster(nodes: int) -> list[Document]:
     """Services fill 70% of the nodes. Half follow a daily load, and each is rolled out once a day."""
     rng, left = random.Random(0), 700 * CORES * nodes
-    objects, events = [], []
+    objects: list[Document] = []
+    events: list[Document] = []
     behaviors: list[Document] = [
         {"startup": "20s", "shutdown": "5s"},
         {"match": {"owner": "Arrivals/jobs"}, "runtime": {"lognormal": {"median": "20m", "sigma": 0.7}}},
