@@ -140,9 +140,10 @@ class DataFiles:
             if pool.trace is not None:
                 with self._scenario.blamed("nodePools", index, "trace"):
                     table = self._table(
-                        ("nodePools", index, "trace", "file"), node_list.required_columns(pool.trace)
+                        ("nodePools", index, "trace", "file"),
+                        node_list.required_columns(pool.trace, pool.allocatable),
                     )
-                    node_lists[pool.name] = node_list.read_nodes(table, pool.trace, pool.allocatable)
+                    node_lists[pool.name] = node_list.read_nodes(table, pool.trace)
         traces = self._traces(spec, (item for _, item in loaded))
         return Data(node_lists, traces, self._usage(spec, loaded, pod_metrics), self._cloud(spec.cloud))
 

@@ -99,7 +99,7 @@ class Table:
             with suppress(ValueError, IndexError):
                 total = sum(float(other[index].replace(",", ".") or 0) for other in self._rows)
                 sums.append(math.isclose(total, float(cell.replace(",", ".")), rel_tol=1e-4))
-        return len(self._rows) > 1 and bool(sums) and all(sums)
+        return bool(sums) and all(sums)
 
     def __len__(self) -> int:
         return len(self._rows)

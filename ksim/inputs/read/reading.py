@@ -146,6 +146,9 @@ class Reader:
         elif isinstance(tree, dict) and isinstance(kind := tree.get("kind") or "", str) and tree:
             if "items" in tree and (kind.lower().endswith("list") or not kind):
                 yield from self._unpack_items(tree, kind[: -len("List")], place, strays=strays)
+            elif trees.get(tree, "items", 0, "kind") and not trees.get(tree, "metadata", "name"):
+                # kubectl takes whatever has items for a list, so a slip in its kind loses nothing.
+                yield from self._unpack_items(tree, "", place, strays=strays)
             elif kind.lower() in _LISTS and tree.keys() - {"apiVersion", "kind", "metadata"}:
                 raise InputError(f"{place}: this {kind} has no `items`. Put its objects under that key.")
             elif kind.lower() in _LISTS:

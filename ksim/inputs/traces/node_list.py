@@ -14,13 +14,14 @@ _FIELDS = ("count", CPU, MEMORY, EPHEMERAL_STORAGE, "gpu", "gpuModel")
 _OPENB = {CPU: "cpu_milli", MEMORY: "memory_mib", "gpu": "gpu"}
 
 
-def required_columns(trace: NodeTrace) -> Sequence[str]:
-    job_log.check_mapping(trace, "node", _FIELDS)
-    return list((trace.columns if trace.format == "csv" else _OPENB).values())
-
-
-def read_nodes(table: Table, trace: NodeTrace, given: Collection[str]) -> tuple[TraceNode, ...]:
+def required_columns(trace: NodeTrace, given: Collection[str]) -> Sequence[str]:
     """`given` names the resources that the pool itself sets."""
+    job_log.check_mapping(trace, "node", _FIELDS)
+    unset = {resource: resource for resource in (CPU, MEMORY) if resource not in given}
+    return list(({**unset, **trace.columns} if trace.format == "csv" else _OPENB).values())
+
+
+def read_nodes(table: Table, trace: NodeTrace) -> tuple[TraceNode, ...]:
     if trace.format != "csv":
         mapping = {"columns": _OPENB | {"gpuModel": "model"}, "units": {CPU: "m", MEMORY: "Mi"}}
         trace = trace.model_copy(update=mapping)
@@ -31,9 +32,6 @@ def read_nodes(table: Table, trace: NodeTrace, given: Collection[str]) -> tuple[
             table.refuse(
                 room[resource] == 0, header[resource], f"a node needs some {resource}. Fill this in."
             )
-        elif resource not in given:
-            advice = f"Name one under `columns`, or give the pool `allocatable.{resource}`."
-            raise FieldError(("file",), f"no column says how much {resource} a node has. {advice}")
     if MEMORY in room:
         table.refuse(room[MEMORY] < 2**20, header[MEMORY], "this is under 1Mi. Write 256Gi, or give `units`.")
     room[GPU] = columns.counts(table, header.get(GPU, header["gpu"]), empty=0)

@@ -1,0 +1,28 @@
+"""Files as people save them, and damage, that were once misread or gave a traceback."""
+
+import pytest
+
+import ksim
+from tests import build
+from tests.fuzz.mutations import load
+from tests.fuzz.samples import SAMPLES
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cpu;memory\n7,5;64Gi\n",
+        "Nodes, as of March\n\ncpu,memory\n7.5,64Gi\n",
+        "sep=,\ncpu,memory\n7.5,64Gi\n",
+        "name,cpu,memory\na,7.5,64Gi\nTotal,7.5,64Gi\n",
+    ],
+    ids=["decimal comma", "title", "sep line", "total of one row"],
+)
+def test_a_list_of_nodes_is_found_by_its_own_headers(text, tmp_path):
+    [node] = load(SAMPLES["node-list"], text, tmp_path).node_lists["listed"]
+    assert node.allocatable == {"cpu": 7500, "memory": 64 * 2**30}
+
+
+def test_a_list_whose_kind_has_a_slip_keeps_its_items():
+    scenario = ksim.load({"apiVersion": "v1", "kind": "Lsit", "items": [build.node("a")]})
+    assert [obj.name for obj in scenario.objects] == ["a"]
