@@ -22,6 +22,8 @@ from tests.storms.play import play
 
 LOST_WAKE_UP = 13998
 """A pod is turned away by a nomination, whose pod then loses the room while it waits for its volume."""
+SPARE_ROW = 10580
+"""A gang is judged after a node has gone, whose room a fork's fresh arrays never held."""
 
 
 @pytest.mark.parametrize("seed", [*range(15), LOST_WAKE_UP])
@@ -29,9 +31,9 @@ def test_a_storm_breaks_no_rule(seed):
     play(generate(seed), twice=seed == 0)
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", [*range(14), SPARE_ROW])
 def test_a_storm_with_features_breaks_no_rule(seed, tmp_path):
-    play(with_features(seed, tmp_path), twice=seed % 10 == 1)
+    play(with_features(seed, tmp_path), twice=seed in (1, SPARE_ROW))
 
 
 def _after(owner, name, then):

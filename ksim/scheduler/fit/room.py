@@ -86,7 +86,7 @@ def kept_room(snapshot: Snapshot, nominated: Nominated | None) -> Ints:
 
 def most_that_fit(snapshot: Snapshot, pods: list[Pod], room: Ints) -> int:
     """`room` is by resource and row. Pods of different sizes are each given all of it."""
-    count = 0
+    count, room = 0, room[:, : len(snapshot.nodes)]  # A spare row may still hold what a removed node had.
     for columns, alike in Counter(snapshot.columns_of(pod.template.size) for pod in pods).items():
         slots = room[2]
         for index, amount in columns[:-1]:
