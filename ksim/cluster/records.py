@@ -86,18 +86,13 @@ class Record(Generic[K]):
     children: "dict[Record[Any], None]" = field(default_factory=dict)
     on_pod: "Callable[[Pod], object] | None" = None
     """Its controller's watcher, called after any change to one of its pods."""
+    kind: str = field(init=False)
+    namespace: str = field(init=False)
+    name: str = field(init=False)
 
-    @property
-    def kind(self) -> str:
-        return self.obj.kind or type(self.obj).__name__
-
-    @property
-    def namespace(self) -> str:
-        return self.obj.namespace
-
-    @property
-    def name(self) -> str:
-        return self.obj.name
+    def __post_init__(self) -> None:
+        obj = self.obj
+        self.kind, self.namespace, self.name = obj.kind or type(obj).__name__, obj.namespace, obj.name
 
     def __str__(self) -> str:
         return f"{self.kind}/{self.namespace}/{self.name}" if self.namespace else f"{self.kind}/{self.name}"

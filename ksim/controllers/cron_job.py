@@ -14,11 +14,12 @@ from ksim.engine.clock import Hold
 
 def cleanup_finished_jobs(cluster: Cluster, owner: Record[Any], spec: CronJobSpec | ScaledJobSpec) -> None:
     limits = {"Complete": spec.successful_jobs_history_limit, "Failed": spec.failed_jobs_history_limit}
-    jobs = [child for child in owner.children if isinstance(child.obj, Job)]
+    ends = [(job, job.obj.status.finished) for job in owner.children if type(job.obj) is Job]
     for outcome, limit in limits.items():
-        over = [job for job in jobs if (end := job.obj.status.finished) and end.type == outcome]
-        for job in sorted(over, key=lambda job: job.created)[: max(len(over) - limit, 0)]:
-            cluster.delete(job)
+        over = [job for job, end in ends if end and end.type == outcome]
+        if len(over) > limit:
+            for job in sorted(over, key=lambda job: job.created)[: len(over) - limit]:
+                cluster.delete(job)
 
 
 class CronJobManager(Manager[CronJob]):
@@ -85,7 +86,7 @@ class CronJobManager(Manager[CronJob]):
             self.cluster.record(record, "SuccessfulCreate", f"Created job {name}")
 
     def _jobs(self) -> list[Record[Job]]:
-        return [child for child in self.record.children if isinstance(child.obj, Job)]
+        return [child for child in self.record.children if type(child.obj) is Job]
 
     def stuck(self) -> Stuck | None:
         return self._delayed

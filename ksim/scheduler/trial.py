@@ -105,8 +105,11 @@ class Trial:
 
     def first_fit(self, pod: Pod, among: Mask, start: int = 0, hint: Node | None = None) -> Node | None:
         """Return the hinted node if the pod fits there, or else the first from the row `start` on."""
+        plugins, hinted = self._fit.plugins_for(pod), hint is not None and hint.row >= 0 and among[hint.row]
+        if hint and hinted and plugins.only_room and self._fit.fits(plugins, pod, hint, nominees=False):
+            return hint
         fitting = among & ~self.rejected_rows(pod) if len(among) else among
-        if hint is not None and hint.row >= 0 and fitting[hint.row]:
+        if hint and hinted and fitting[hint.row]:
             return hint
         rows = fitting.nonzero()[0]
         return self.snapshot.nodes[rows[rows.searchsorted(start) % len(rows)]] if len(rows) else None

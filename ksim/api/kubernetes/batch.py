@@ -157,8 +157,10 @@ class JobStatus(Model):
     @property
     def finished(self) -> JobCondition | None:
         """The condition Complete or Failed, if it is true."""
-        ends = (one for one in self.conditions if one.type in ("Complete", "Failed"))
-        return next((one for one in ends if one.status.lower() == "true"), None)
+        for condition in self.conditions:
+            if condition.type in ("Complete", "Failed") and condition.status.lower() == "true":
+                return condition
+        return None
 
 
 class Job(KubeObject):

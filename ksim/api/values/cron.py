@@ -44,28 +44,30 @@ class Schedule:
         """Return the first time after `start`, in seconds since 1970."""
         if self.every:
             return math.floor(start) + self.every
-        return self._search(start, zone, backwards=False)
+        return _search(self.fields, start, self.zone or zone, backwards=False)
 
     def latest(self, first: float, now: float, zone: str) -> float:
         """Return the last of the times from `first` to `now`."""
         if self.every:
             return first + (now - first) // self.every * self.every
-        return self._search(math.floor(now) + 1, zone, backwards=True)
+        return _search(self.fields, math.floor(now) + 1, self.zone or zone, backwards=True)
 
-    def _search(self, start: float, zone_name: str, *, backwards: bool) -> float:
-        """Upstream skips a time that summer time leaves out, and runs one twice that it repeats.
 
-        CronSim does neither, so it is asked once for each of the zone's offsets.
-        """
-        never = -math.inf if backwards else math.inf
-        if self.fields is None:
-            return never
-        zone, moment = ZoneInfo(self.zone or zone_name), datetime.fromtimestamp(start, UTC)
-        seasons = ((moment + timedelta(days)).astimezone(zone) for days in range(-270, 271, 90))
-        offsets = sorted({season.utcoffset() or timedelta() for season in seasons})
-        runs = (CronSim(self.fields, moment.astimezone(timezone(one)), reverse=backwards) for one in offsets)
-        times = merge(*runs, reverse=backwards)
-        return next((t.timestamp() for t in times if t.astimezone(zone).utcoffset() == t.utcoffset()), never)
+@lru_cache(maxsize=256)
+def _search(fields: str | None, start: float, zone_name: str, *, backwards: bool) -> float:
+    """Upstream skips a time that summer time leaves out, and runs one twice that it repeats.
+
+    CronSim does neither, so it is asked once for each of the zone's offsets.
+    """
+    never = -math.inf if backwards else math.inf
+    if fields is None:
+        return never
+    zone, moment = ZoneInfo(zone_name), datetime.fromtimestamp(start, UTC)
+    seasons = ((moment + timedelta(days)).astimezone(zone) for days in range(-270, 271, 90))
+    offsets = sorted({season.utcoffset() or timedelta() for season in seasons})
+    runs = (CronSim(fields, moment.astimezone(timezone(one)), reverse=backwards) for one in offsets)
+    times = merge(*runs, reverse=backwards)
+    return next((t.timestamp() for t in times if t.astimezone(zone).utcoffset() == t.utcoffset()), never)
 
 
 def check_time_zone(name: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import inf
 
 from ksim.api.kubernetes.node import Taint
-from ksim.autoscalers.cluster_autoscaler.drainability import counted_pods, must_move
+from ksim.autoscalers.cluster_autoscaler.drainability import counted_pods, to_move
 from ksim.autoscalers.cluster_autoscaler.groups import STATUS
 from ksim.autoscalers.cluster_autoscaler.planner import TO_BE_DELETED, Unneeded
 from ksim.autoscalers.loop_trigger import LoopTrigger
@@ -92,7 +92,7 @@ class Actuator:
         seen = [pod for pod in deletion.node.pods if pod in counted and pod.priority >= cutoff]
         for pod in filter(is_daemon, seen):
             evict(self._cluster, pod, self._grace(pod))
-        deletion.pods = list(filter(must_move, seen))
+        deletion.pods = to_move(seen)
         deletion.deadline = rounded(self._clock.now + self._settings.max_pod_eviction_time)
         for pod in deletion.pods:
             self._cluster.record(pod, "ScaleDown", "deleting pod for node scale down")

@@ -1,6 +1,7 @@
 """Which pods keep their node from being removed."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ksim.api.values.units import format_duration
@@ -38,8 +39,8 @@ def counted_pods(node: Node, trigger: LoopTrigger) -> list[Pod]:
     ]
 
 
-def must_move(pod: Pod) -> bool:
-    return not (is_daemon(pod) or is_mirror(pod))
+def to_move(pods: Iterable[Pod]) -> list[Pod]:
+    return [pod for pod in pods if not (is_daemon(pod) or is_mirror(pod))]
 
 
 class Drainability:
@@ -53,13 +54,15 @@ class Drainability:
 
     def blocker(self, pods: list[Pod]) -> Reason | None:
         for pod in pods:
-            if pod.annotations.get(_SAFE_TO_EVICT) != "true" and (kept := self._judge(pod)):
+            if pod.template.rules.annotations.get(_SAFE_TO_EVICT) != "true" and (kept := self._judge(pod)):
                 return Reason(kept.reason, f"pod {pod} {kept.why}")
         return None
 
     def promise(self, pods: list[Pod]) -> bool:
         """Set disruptions aside for these pods. Return whether all can be evicted at once."""
         budgets = [budget for pod in pods for budget in self._budgets.covering(pod)]
+        if not budgets:
+            return True
         self.promised.update(budgets)
         return all(self.promised[budget] <= budget.allowed for budget in dict.fromkeys(budgets))
 
@@ -73,14 +76,14 @@ class Drainability:
             return Reason("NotReplicated", "has no controller")
         if settings.skip_nodes_with_custom_controller_pods and pod.owner.kind not in _REPLICATED:
             return Reason("NotReplicated", f"has an owner of the custom kind {pod.owner.kind}")
-        if self._is_young_system_pod(pod):
+        if self._is_system_pod(pod):
+            if not self._is_young_system_pod(pod):
+                return None  # As upstream, it is then spared the other checks.
             age = format_duration(settings.blocking_system_pod_distruption_timeout)
             return Reason(
                 "UnmovableKubeSystemPod", f"is in kube-system, has no budget, and is under {age} old"
             )
-        if self._is_system_pod(pod):
-            return None  # As upstream, it is then spared the other checks.
-        if pod.annotations.get(_SAFE_TO_EVICT) == "false":
+        if pod.template.rules.annotations.get(_SAFE_TO_EVICT) == "false":
             return Reason("NotSafeToEvictAnnotation", f'has the annotation {_SAFE_TO_EVICT}: "false"')
         if settings.skip_nodes_with_local_storage and (volume := _local_volume(pod)) is not None:
             return Reason("LocalStorageRequested", f"keeps the volume {volume} on the node's disk")

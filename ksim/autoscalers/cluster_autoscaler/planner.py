@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from math import ceil
+from operator import attrgetter
 from typing import NamedTuple
 
 from ksim.api.kubernetes.node import Taint
 from ksim.api.values.units import format_duration
 from ksim.autoscalers.cluster_autoscaler.cluster_state import ClusterStateRegistry
-from ksim.autoscalers.cluster_autoscaler.drainability import Drainability, Reason, counted_pods, must_move
+from ksim.autoscalers.cluster_autoscaler.drainability import Drainability, Reason, counted_pods, to_move
 from ksim.autoscalers.cluster_autoscaler.eligibility import Eligibility
 from ksim.autoscalers.cluster_autoscaler.groups import Pool
 from ksim.autoscalers.cluster_autoscaler.simulator import Simulator
@@ -22,6 +23,7 @@ from ksim.engine.clock import rounded
 
 TO_BE_DELETED = Taint(key="ToBeDeletedByClusterAutoscaler", effect="NoSchedule")
 _NO_PLACE = "NoPlaceToMovePods"
+_UID = attrgetter("uid")
 
 
 class Unneeded(NamedTuple):
@@ -75,7 +77,7 @@ class Planner:
         why = f"the pool {pool.name} is at its minimum of {pool.bounds.min}"
         self._keep(node, Reason("NodeGroupMinSizeReached", why))
 
-    # NodeStatus unneeded nodes
+    # Finding unneeded nodes
 
     def update_cluster_state(
         self, simulator: Simulator, nodes_with_waiting_pods: Iterable[Node], deleting: Collection[Node]
@@ -113,7 +115,8 @@ class Planner:
                 self._keep(node, known.kept)
             else:
                 candidates.append(node)
-        return sorted(candidates, key=lambda node: (any(map(must_move, node.held)), node not in before))
+        empty = self.eligibility.empty
+        return sorted(candidates, key=lambda node: (node not in empty, node not in before))
 
     def _most_unneeded(self, before: int) -> int:
         """Upstream looks no further ahead than it could act."""
@@ -124,7 +127,7 @@ class Planner:
     def _simulate_node_removal(
         self, simulator: Simulator, node: Node, among: Mask, hints: dict[Pod, Node], before: Unneeded | None
     ) -> None:
-        pods = sorted(filter(must_move, counted_pods(node, self._trigger)), key=lambda pod: pod.uid)
+        pods = sorted(to_move(counted_pods(node, self._trigger)), key=_UID)
         among[node.row] = False
         kept = self._rules.blocker(pods) or self._find_place_for(simulator, node, pods, among, hints)
         known, now = self._unremovable.pop(node, None), self._clock.now
@@ -145,11 +148,12 @@ class Planner:
     ) -> Reason | None:
         """Put its pods elsewhere for the rest of this loop, or change nothing and say which does not fit."""
         mark, start, moves = simulator.mark(), node.row, {}
+        honoured = False
         for pod in pods:
             simulator.remove_pod(pod, node)
+            for spread in pod.template.rules.spread:
+                honoured |= spread.constraint.node_taints_policy == "Honor"
         # The node is still there while it is drained, so it stays a domain for those who ignore its taint.
-        spreads = (spread.constraint for pod in pods for spread in pod.template.rules.spread)
-        honoured = any(constraint.node_taints_policy == "Honor" for constraint in spreads)
         with simulator.tainted(node, TO_BE_DELETED) if honoured else nullcontext():
             for pod in pods:
                 place = simulator.first_fit(pod, among, start + 1, hints.get(pod))

@@ -8,6 +8,7 @@ from ksim.api.kubernetes.policy import PodDisruptionBudget
 from ksim.api.kubernetes.workloads import StandIn
 from ksim.cluster.cache.pod_index import PodIndex
 from ksim.cluster.records import Pod, Record
+from ksim.cluster.rules import Rules
 from ksim.cluster.store import Store
 from ksim.cluster.template import Template
 from ksim.cluster.watches import Watches
@@ -37,7 +38,7 @@ class Budget:
         if spec.min_available is None and spec.max_unavailable is None:
             return 0
         tops = {_scaled_owner(owner): None for owner in self._owners if owner is not None}
-        custom = [top for top in tops if isinstance(top.obj, StandIn) and top.kind != "Node"]
+        custom = [top for top in tops if type(top.obj) is StandIn and top.kind != "Node"]
         scales = [top.replicas for top in tops if top not in custom]
         if custom:
             scales.append(self._custom_scale(custom, alone=not scales))
@@ -60,7 +61,10 @@ class Budget:
 
     @property
     def desired_healthy(self) -> int:
-        spec, expected = self.record.obj.spec, self.expected
+        return self._desired_of(self.expected)
+
+    def _desired_of(self, expected: int) -> int:
+        spec = self.record.obj.spec
         if spec.max_unavailable is not None:
             return max(0, expected - spec.max_unavailable.of(expected, round_up=True))
         return spec.min_available.of(expected, round_up=True) if spec.min_available else 0
@@ -69,7 +73,8 @@ class Budget:
     def allowed(self) -> int:
         if self._as_given:
             return self.record.obj.status.disruptions_allowed if self.record.obj.status else 0
-        return max(0, len(self.healthy) - self.desired_healthy) if self.expected else 0
+        expected = self.expected
+        return max(0, len(self.healthy) - self._desired_of(expected)) if expected else 0
 
     def note(self, pod: Pod, *, covered: bool) -> None:
         if pod in self._owner_of:
@@ -103,10 +108,9 @@ class Budgets:
         return bool(self._budgets())
 
     def covering(self, pod: Pod) -> list[Budget]:
-        return self._covering(pod.template)
+        return self._covering(pod.template.rules)
 
-    def _covering(self, template: Template) -> list[Budget]:
-        rules = template.rules
+    def _covering(self, rules: Rules) -> list[Budget]:
         candidates = self._budgets().get(rules.namespace)
         if not candidates:
             return []
@@ -149,6 +153,6 @@ class Budgets:
                 budget.note(pod, covered=not pod.removed)
 
     def _on_relabelled(self, pod: Pod, before: Template) -> None:
-        for budget in self._covering(before):
+        for budget in self._covering(before.rules):
             budget.note(pod, covered=False)
         self.note(pod)

@@ -136,7 +136,7 @@ class Peers:
         self.ports: dict[HostPort, None] = {}
         """Likewise their host ports."""
         self.nominations = 0
-        self._terms_kept = _FEWEST_KEPT
+        self._terms_kept = self._groups_kept = _FEWEST_KEPT
         self._nodes = nodes
         self._tallies: dict[Hashable, Tally] = {}
         self._groups: dict[Hashable, _Group] = {}
@@ -185,8 +185,6 @@ class Peers:
                 group.members[pod] = node
             else:
                 del group.members[pod]
-                if not group.members:
-                    self._drop_group(group)
 
     def count_as_terminating(self, pod: Pod, node: Node) -> None:
         if self.indexed:
@@ -196,10 +194,9 @@ class Peers:
 
     def learn(self, rules: Rules) -> bool:
         """Note the rules' terms and ports. Return whether a term is new, and so may bear on other pods."""
-        if not rules.marks:
-            return False
-        self.ports.update(dict.fromkeys(rules.host_ports))
-        if all(term in self.terms for term in rules.terms):
+        if rules.host_ports:
+            self.ports.update(dict.fromkeys(rules.host_ports))
+        if all(map(self.terms.__contains__, rules.terms)):
             return False
         terms = rules.terms
         if len(self.terms) > self._terms_kept and not self.nominations:
@@ -236,7 +233,7 @@ class Peers:
             self._drop_tally(key)
 
     def _count_mark(self, mark: Hashable, pod: Pod, node: Node, sign: int) -> None:
-        holders = self.holders.setdefault(mark, {})
+        holders = self.holders.get(mark) or self.holders.setdefault(mark, {})
         if sign > 0:
             holders[pod] = node
         else:
@@ -286,6 +283,11 @@ class Peers:
                 del self._anchored[anchor]
 
     def _add_group(self, rules: Rules) -> _Group:
+        # A trial empties and refills groups all the time, so the empty ones go only now and then.
+        if len(self._groups) > self._groups_kept:
+            for empty in [group for group in self._groups.values() if not group.members]:
+                self._drop_group(empty)
+            self._groups_kept = max(_FEWEST_KEPT, 2 * len(self._groups))
         group = self._groups[rules.identity] = _Group(rules)
         for pair in rules.labels.items():
             self._groups_with.setdefault(pair, {})[group] = None

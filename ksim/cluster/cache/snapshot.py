@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,11 +51,12 @@ class Snapshot:
         """The most pods that any node has held."""
         self.priorities: dict[int, int] = defaultdict(int)
         """How many pods are held at each priority."""
-        self.taints: dict[Taint, int] = {}
-        """How many nodes have each taint. A cordon counts as its taint."""
-        self._taints_of: dict[Node, tuple[Taint, ...]] = {}
+        self.taints: dict[Taint, None] = {}
+        """Those that any node has had. A cordon counts as its taint."""
         self.image_sizes: dict[str, int] = {}
         self.image_spread: Counter[str] = Counter()
+        self.images_everywhere = False
+        """Set by a plugin that is skipped since every node has a pod's images. A new node ends that."""
         self.peers = Peers(self.nodes)
         self.order: Ints | None = None
         """What `ordered` returns, until a node comes, goes or changes its zone."""
@@ -125,8 +127,8 @@ class Snapshot:
     def ordered(self) -> Ints:
         """Return the rows in upstream's order: one node from each zone in turn."""
         if self.order is None:
-            rounds = zip_longest(*self._zones.values())
-            self.order = np.array([node.row for nodes in rounds for node in nodes if node], np.int64)
+            nodes = filter(None, chain.from_iterable(zip_longest(*self._zones.values())))
+            self.order = np.fromiter(map(attrgetter("row"), nodes), np.int64)
         return self.order
 
     def domains(self, topology_key: str) -> Domains:
@@ -222,8 +224,12 @@ class Snapshot:
         node.row = len(self.nodes)
         self.nodes.append(node)
         self.image_spread.update(node.images.keys())
+        known = len(self.image_sizes)
         for name, size in node.images.items():
             self.image_sizes.setdefault(name, size)
+        if self.images_everywhere or len(self.image_sizes) > known:
+            self.images_everywhere = False
+            self.note_features()
         self.update_node(node)
 
     def update_node(self, node: Node) -> None:
@@ -238,8 +244,9 @@ class Snapshot:
             self._leave_zone(node)
             self._zone_of[node] = zone
             self._zones.setdefault(zone, {})[node] = None
-        other_taints = self._count_taints(node, (*node.taints, CORDON) if node.unschedulable else node.taints)
-        self.relayout(features=other_taints or bool(self.image_sizes))
+        known = len(self.taints)
+        self.taints.update(dict.fromkeys((*node.taints, CORDON) if node.unschedulable else node.taints))
+        self.relayout(features=len(self.taints) > known)
         self.layout_versions[row] = self.load_versions[row] = self.version
 
     def remove_node(self, node: Node) -> None:
@@ -253,9 +260,8 @@ class Snapshot:
         self.nodes.pop()
         self.image_spread.subtract(node.images.keys())
         self._leave_zone(node)
-        other_taints = self._count_taints(node, ())
         node.row = -1
-        self.relayout(features=other_taints or bool(self.image_sizes))
+        self.relayout(features=False)
         if last is not node:
             self.nodes[row], last.row = last, row
             self.update_node(last)
@@ -291,20 +297,6 @@ class Snapshot:
         self.peers.layout = self.layout
         self._memo.clear()
         self._recent.clear()
-
-    def _count_taints(self, node: Node, taints: tuple[Taint, ...]) -> bool:
-        """Return whether a taint has appeared in the cluster, or gone from it."""
-        if self._taints_of.get(node, ()) == taints:
-            return False
-        before = set(self.taints)
-        for taint in self._taints_of.pop(node, ()):
-            self.taints[taint] -= 1
-            if not self.taints[taint]:
-                del self.taints[taint]
-        for taint in taints:
-            self._taints_of[node] = taints
-            self.taints[taint] = self.taints.get(taint, 0) + 1
-        return before != self.taints.keys()
 
     def _leave_zone(self, node: Node) -> None:
         self.order = None

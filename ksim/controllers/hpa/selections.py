@@ -26,6 +26,8 @@ class Selections:
         self._pods, on = cluster.pods, cluster.on
         self._by_namespace: dict[str, list[Selection]] = {}
         self._by_pod: dict[Pod, list[Selection]] = {}
+        self._shared: set[Pod] = set()
+        """The pods that several HPAs select."""
         self._generation = 0
         on.pod_created.append(self._file)
         on.pod_updated.append(self._file)
@@ -52,7 +54,7 @@ class Selections:
 
     def is_ambiguous(self, selection: Selection) -> bool:
         """Whether another HPA selects one of its pods too."""
-        return max(map(len, map(self._by_pod.__getitem__, selection.pods)), default=0) > 1
+        return bool(self._shared) and not selection.pods.keys().isdisjoint(self._shared)
 
     def _matching(self, pod: Pod) -> list[Selection]:
         candidates, cache = self._by_namespace.get(pod.namespace), pod.template.cache
@@ -70,8 +72,11 @@ class Selections:
         self._on_pod(pod)
         for selection in self._by_pod.pop(pod, ()):
             del selection.pods[pod]
+            self._shared.discard(pod)
         if matching := self._matching(pod):
             self._by_pod[pod] = matching
+            if len(matching) > 1:
+                self._shared.add(pod)
             for selection in matching:
                 selection.pods[pod] = None
             self._on_pod(pod)

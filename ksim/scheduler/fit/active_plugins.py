@@ -1,38 +1,59 @@
-"""The plugins that matter to one set of rules. A plugin that a pod does not use costs it nothing."""
+"""The plugins that matter to a pod. A plugin that a pod does not use costs it nothing."""
 
 from functools import partial
+from typing import NamedTuple
 
 from ksim.api.kubernetes.pod import DEFAULT_SCHEDULER
 from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.records import Pod
-from ksim.cluster.rules import Rules
+from ksim.cluster.rules import NodeRules, Rules
+from ksim.engine.transient import Cache
 from ksim.scheduler.fit.filter_cache import FilterCache
 from ksim.scheduler.fit.score_cache import ScoreCache
 from ksim.scheduler.framework.builtin import BuiltIn, Profile
 from ksim.scheduler.framework.guarded import Guarded
 
+_MOST_KEPT = 1024
+
+
+class Needs(NamedTuple):
+    """Which plugins of a profile could matter to one set of rules. Upstream would skip the others."""
+
+    profile: Profile
+    is_running: bool
+    """Whether this is the scheduler that the pod names."""
+    used: tuple[BuiltIn, ...]
+    scoring: tuple[BuiltIn, ...]
+
+    @classmethod
+    def of(cls, profile: Profile, rules: Rules) -> "Needs":
+        return cls(
+            profile,
+            profile.name == (rules.spec.scheduler_name or DEFAULT_SCHEDULER),
+            tuple([plugin for plugin in profile.plugins.values() if plugin.applies(rules)]),
+            tuple([plugin for plugin in profile.at["score"] if plugin.scores(rules)]),
+        )
+
 
 class ActivePlugins:
-    """A profile without the plugins that upstream would skip, as of the snapshot's `features_version`."""
+    """The plugins at each extension point, for all pods with the same needs, in one `features_version`."""
 
-    def __init__(self, profile: Profile, score_cache: ScoreCache, rules: Rules, snapshot: Snapshot) -> None:
-        used = {plugin for plugin in profile.plugins.values() if plugin.applies(rules)}
+    def __init__(self, needs: Needs, score_cache: ScoreCache, snapshot: Snapshot) -> None:
+        profile, self.is_running, used, scoring = needs
 
         def at(point: str) -> list[BuiltIn]:
             return list(filter(used.__contains__, profile.at[point]))
 
         self.profile, self.score_cache, self._snapshot = profile, score_cache, snapshot
         self.features_version = snapshot.features_version
-        self.is_running = profile.name == (rules.spec.scheduler_name or DEFAULT_SCHEDULER)
-        """Whether this is the scheduler that the pod names."""
         self.pre_enqueuers, self.pre_filters = at("pre_enqueue"), at("pre_filter")
         self.filters, self.post_filters = at("filter"), at("post_filter")
         # The score cache stands in for the filter and the scores that these two leave out.
         self.other_filters = [plugin for plugin in self.filters if plugin is not score_cache.filter]
         self.scorers = [
             (plugin, profile.weights[plugin.name])
-            for plugin in profile.at["score"]
-            if plugin not in (score_cache.fit, score_cache.balance) and plugin.scores(rules)
+            for plugin in scoring
+            if plugin not in (score_cache.fit, score_cache.balance)
         ]
         self.scorers += [
             (plugin, 0) for plugin in profile.at["pre_score"] if plugin not in profile.at["score"]
@@ -62,13 +83,17 @@ class ActivePlugins:
     def note_layout(self) -> None:
         self.version = self._snapshot.plugins_version
         self.nodes_to_find = self.profile.num_feasible_nodes_to_find(len(self._snapshot.nodes))
-        self._filter_cache: FilterCache | None = None
+        self._filter_caches = Cache[tuple[NodeRules, int], FilterCache]()
 
     def filter_cache(self, pod: Pod) -> FilterCache:
         """Pods of one priority share one if they ask the same of a node's labels and taints."""
-        if self._filter_cache is None:
-            snapshot, rules, fit = self._snapshot, pod.template.rules, self.score_cache.filter
+        rules = pod.template.rules
+        cache = self._filter_caches.get(key := (rules.nodes, rules.priority))
+        if cache is None:
+            snapshot, fit = self._snapshot, self.score_cache.filter
             assert fit is not None
             make = partial(FilterCache, snapshot, self.other_filters, fit, pod)
-            self._filter_cache = snapshot.memo((*self.filters, rules.nodes, rules.priority), make)
-        return self._filter_cache
+            if len(self._filter_caches) >= _MOST_KEPT:
+                self._filter_caches.clear()
+            cache = self._filter_caches[key] = snapshot.memo((*self.filters, *key), make)
+        return cache

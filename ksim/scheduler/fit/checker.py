@@ -9,7 +9,8 @@ from ksim.api.kubernetes.pod import DEFAULT_SCHEDULER
 from ksim.cluster.cache.peers import Mask
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
-from ksim.scheduler.fit.active_plugins import ActivePlugins
+from ksim.engine.transient import Cache
+from ksim.scheduler.fit.active_plugins import ActivePlugins, Needs
 from ksim.scheduler.fit.filters import NodeStatus, node_statuses, run_filter_plugins
 from ksim.scheduler.fit.nominator import Nominated, Nominator
 from ksim.scheduler.fit.score_cache import ScoreCache
@@ -36,6 +37,7 @@ class FitChecker:
         self.all_nodes = PreFilterResult(Nodes(cluster.snapshot))
         self.profiles: dict[str, Profile] = {}
         self._score_caches: dict[str, ScoreCache] = {}
+        self._active = Cache[Needs, ActivePlugins]()
 
     def add_profile(self, profile: Profile) -> None:
         self.profiles[profile.name] = profile
@@ -51,13 +53,16 @@ class FitChecker:
         plugins = rules.cache.get(self)
         if type(plugins) is ActivePlugins and plugins.version == self.snapshot.plugins_version:
             return plugins
-        if type(plugins) is ActivePlugins and plugins.features_version == self.snapshot.features_version:
-            plugins.note_layout()
-        else:
+        if type(plugins) is not ActivePlugins or plugins.features_version != self.snapshot.features_version:
             name = rules.spec.scheduler_name or DEFAULT_SCHEDULER
-            profile = self.profiles.get(name) or next(iter(self.profiles.values()))
-            cache = self._score_caches[profile.name]
-            plugins = rules.cache[self] = ActivePlugins(profile, cache, rules, self.snapshot)
+            needs = Needs.of(self.profiles.get(name) or next(iter(self.profiles.values())), rules)
+            plugins = self._active.get(needs)
+            if plugins is None or plugins.features_version != self.snapshot.features_version:
+                cache = self._score_caches[needs.profile.name]
+                plugins = self._active[needs] = ActivePlugins(needs, cache, self.snapshot)
+            rules.cache[self] = plugins
+        if plugins.version != self.snapshot.plugins_version:
+            plugins.note_layout()
         return plugins
 
     def run_pre_filter_plugins(self, plugins: ActivePlugins, pod: Pod) -> PreFilterResult:
@@ -75,21 +80,23 @@ class FitChecker:
         nodes = filter(None, map(self._nodes_by_name.get, dict.fromkeys(names)))
         return PreFilterResult(Nodes.of(self.snapshot, *nodes), tuple(by))
 
-    def fits(self, plugins: ActivePlugins, pod: Pod, node: Node) -> bool:
+    def fits(self, plugins: ActivePlugins, pod: Pod, node: Node, *, nominees: bool = True) -> bool:
+        """Without `nominees`, no room is kept for nominated pods."""
         if node.row < 0:
             return False
         if plugins.only_room:
-            return not plugins.filter_cache(pod).barred[node.row] and self.has_room(pod, node)
-        nodes = Nodes.of(self.snapshot, node)
-        return not run_filter_plugins(plugins.filters, pod, nodes, self.nominator.ahead_of(pod))[0]
+            barred = plugins.filter_cache(pod).barred
+            return not barred[node.row] and self.has_room(pod, node, nominees=nominees)
+        ahead = self.nominator.ahead_of(pod) if nominees else None
+        return not run_filter_plugins(plugins.filters, pod, Nodes.of(self.snapshot, node), ahead)[0]
 
-    def has_room(self, pod: Pod, node: Node, without: Iterable[Pod] = ()) -> bool:
+    def has_room(self, pod: Pod, node: Node, without: Iterable[Pod] = (), *, nominees: bool = True) -> bool:
         """Whether its requests fit there, once these pods have left."""
         columns_of, room = self.snapshot.columns_of, self.snapshot.free[:, node.row].tolist()
         for other in without:
             for index, amount in columns_of(other.template.size):
                 room[index] += amount
-        for other in self.nominator.ahead_on(pod, node) if node in self.nominator.by_node else ():
+        for other in self.nominator.ahead_on(pod, node) if nominees and node in self.nominator.by_node else ():
             for index, amount in columns_of(other.template.size):
                 room[index] -= amount
         for index, amount in columns_of(pod.template.size):  # noqa: SIM110 - a generator is slower

@@ -28,8 +28,11 @@ class ImageLocality(BuiltIn):
         sizes = {
             image: snapshot.image_sizes[image] for image in rules.images if image in snapshot.image_sizes
         }
+        if sum(sizes.get(image, 0) for image in rules.images) <= _LEAST_BYTES:
+            return False
         is_everywhere = all(snapshot.image_spread[image] == len(snapshot.nodes) for image in sizes)
-        return not is_everywhere and sum(sizes.get(image, 0) for image in rules.images) > _LEAST_BYTES
+        snapshot.images_everywhere |= is_everywhere
+        return not is_everywhere
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
         images = pod.template.rules.images
