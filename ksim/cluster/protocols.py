@@ -32,8 +32,11 @@ class Meter(Protocol):
     def use(self, pod: Pod) -> Mapping[str, Use]:
         """Return the use of each running container, now."""
 
-    def trends(self, pod: Pod, resource: str) -> Mapping[str, Trend]:
-        """Return the use of cpu or memory by each running container. `on.pod_use` tells if one ends early."""
+    def trend(self, pod: Pod, resource: str, only: str = "") -> tuple[float, float, float] | None:
+        """Return the fields of a Trend for its running containers, or for `only` one. None if none runs.
+
+        `on.pod_use` tells if it ends early.
+        """
 
     def knows_use(self, pod: Pod, resource: str) -> bool:
         """Whether anything but the default says how much of it the pod uses."""

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 from ksim.api.kubernetes.node import Taint
@@ -41,7 +42,7 @@ class NodeRules(Immutable):
         return [taint for taint in taints if taint.effect in effects and not self.tolerates(taint)]
 
     def tolerates(self, taint: Taint) -> bool:
-        return any(toleration.tolerates(taint) for toleration in self.tolerations)
+        return any(map(Toleration.tolerates, self.tolerations, repeat(taint)))
 
 
 @lru_cache(maxsize=4096)

@@ -24,7 +24,8 @@ class WorkQueue(Generic[T]):
 
     def add(self, item: T) -> None:
         self._stale[item] = None
-        self._waker.wake()
+        if not self._waker.awake:
+            self._waker.wake()
 
     def add_at(self, item: T, time: float, hold: Hold = Hold.FOREGROUND) -> None:
         """Add it later. As upstream, an item has one timer, and the earlier time wins."""

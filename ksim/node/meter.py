@@ -8,7 +8,7 @@ import numpy as np
 
 from ksim.api.values.quantity import CPU
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.protocols import Trend, Use
+from ksim.cluster.protocols import Use
 from ksim.cluster.records import Node, Pod, TopOwner
 from ksim.engine.draws import Floats
 from ksim.engine.series import Series
@@ -116,15 +116,20 @@ class Meter:
         worker, now = self.worker(pod), self._clock.now
         running = worker.running if worker else ()
         return {
-            container.name: Use(container.trend(CPU, now).value, container.bytes_used(now))
+            container.name: Use(container.trend(CPU, now)[0], container.bytes_used(now))
             for container in running
         }
 
-    def trends(self, pod: Pod, resource: str) -> Mapping[str, Trend]:
-        worker, now = self.worker(pod), self._clock.now
-        return {
-            container.name: container.trend(resource, now) for container in (worker.running if worker else ())
-        }
+    def trend(self, pod: Pod, resource: str, only: str = "") -> tuple[float, float, float] | None:
+        kubelet, now = self._kubelets.get(pod.node), self._clock.now
+        worker, total = kubelet.workers.get(pod) if kubelet else None, None
+        for container in worker.containers if worker else ():
+            if container.running and (not only or container.name == only):
+                value, slope, until = own = container.trend(resource, now)
+                if total is not None:
+                    own = total[0] + value, total[1] + slope, until if until < total[2] else total[2]
+                total = own
+        return total
 
     def knows_use(self, pod: Pod, resource: str) -> bool:
         containers = self._programs.behavior(pod).containers

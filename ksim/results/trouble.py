@@ -54,6 +54,7 @@ def severity(owner: Workload) -> tuple[float, ...]:
         owner.get("only_lost_nodes", False),
         *outages,
         _has_replicas(owner),
+        owner["owner"].startswith("DaemonSet/"),  # Each new node leaves them short for a moment.
         -owner["seconds_below_desired"],
     )
 

@@ -41,6 +41,7 @@ class Trial:
     # Changing
 
     def add_node(self, node: Node) -> None:
+        self._undo.append(partial(setattr, self.snapshot, "order", self.snapshot.order))
         self.snapshot.add_node(node)
         self._undo.append(partial(self.snapshot.remove_node, node))
 

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from math import inf
 
+from ksim.cluster.protocols import Trend
 from ksim.engine.clock import Hold, Phase, Waker
 from tests.storms.workloads import GPU, GPU_MILLI
 
@@ -161,7 +162,7 @@ class Books:
 
     def _pod_use(self, pod):
         entry = self.all[pod]
-        if entry.first_ran is None and self.meter.trends(pod, "cpu"):
+        if entry.first_ran is None and self.meter.trend(pod, "cpu"):
             entry.first_ran = entry.last_ran = self.clock.now
         self._stirred[pod] = None
         self._waker.wake()
@@ -188,7 +189,8 @@ class Books:
     def _read(self, entry):
         now = self.clock.now
         entry.integrate(now)
-        entry.cpu = self.meter.trends(entry.pod, "cpu")
+        running = self.meter.use(entry.pod)
+        entry.cpu = {name: Trend(*self.meter.trend(entry.pod, "cpu", name)) for name in running}
         until = min((one.until for one in entry.cpu.values()), default=inf)
         if until < inf:
             self.clock.at(max(until, now + 1e-6), self._pod_use, entry.pod, hold=Hold.BACKGROUND)

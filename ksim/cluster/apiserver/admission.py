@@ -88,20 +88,14 @@ class Admission:
         cached = rules.cache.get((self, self._generation))
         if isinstance(cached, Rules):
             return cached
-        selector, tolerations = rules.nodes.selector, rules.nodes.tolerations
-        tolerations += tuple(
-            default
-            for default in self._default_tolerations
-            if not any(
-                one.key in ("", default.key) and one.effect in ("", "NoExecute") for one in tolerations
-            )
-        )
+        selector, tolerations = rules.nodes.selector, self._with_default_tolerations(rules.nodes.tolerations)
         if runtime := self._runtime_class(rules):
             selector &= Selector.of(runtime.scheduling.node_selector)
             tolerations += runtime.scheduling.tolerations
-        admitted = self._with_priority(
-            replace(rules, nodes=node_rules(selector, rules.nodes.affinity, tolerations))
-        )
+        nodes = rules.nodes
+        if selector is not nodes.selector or tolerations is not nodes.tolerations:
+            nodes = node_rules(selector, nodes.affinity, tolerations)
+        admitted = self._with_priority(rules if nodes is rules.nodes else replace(rules, nodes=nodes))
         if rules.spec.priority not in (None, admitted.priority):
             raise Forbidden(
                 f"the integer value of priority ({rules.spec.priority}) must not be provided in pod spec; "
@@ -117,6 +111,13 @@ class Admission:
             )
         rules.cache[self, self._generation] = admitted
         return admitted
+
+    def _with_default_tolerations(self, given: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
+        keys = [toleration.key for toleration in given if toleration.effect in ("", "NoExecute")]
+        missing = [
+            default for default in self._default_tolerations if "" not in keys and default.key not in keys
+        ]
+        return (*given, *missing) if missing else given
 
     def _admit_size(self, template: Template) -> Size:
         if self._limits is None:

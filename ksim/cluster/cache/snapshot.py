@@ -343,6 +343,11 @@ class Column:
 
     def values(self, rows: Ints | None = None) -> NDArray[Any]:
         """Return it for these rows, or for all. Do not write to the answer."""
+        values = self.whole(rows)
+        return values[: len(self._snapshot.nodes)] if rows is None else values[rows]
+
+    def whole(self, rows: Ints | None = None) -> NDArray[Any]:
+        """Return it with the snapshot's spare rows. Only these rows, or all, are sure to be up to date."""
         snapshot, count = self._snapshot, len(self._snapshot.nodes)
         version = snapshot.version if self._reads_pods else snapshot.layout
         if self._reads_pods and (changed := snapshot.recent_rows(self._version)) is not None:
@@ -355,19 +360,18 @@ class Column:
             if len(self._seen) < count:
                 self._seen = _grown(self._seen, len(versions))
                 self._values = _grown(self._values, len(versions), *self._values.shape[1:])
-            if rows is not None and len(rows) * 16 < count:
+            if rows is not None and len(rows) * (2 if self._reads_pods else 16) < count:
                 stale = rows[self._seen[rows] != versions[rows]]
             else:
                 stale, self._version = (self._seen[:count] != versions[:count]).nonzero()[0], version
             for row in stale.tolist():
                 self._values[row] = self._compute(snapshot.nodes[row])
             self._seen[stale] = versions[stale]
-        return self._values[:count] if rows is None else self._values[rows]
+        return self._values
 
-    def transposed(self) -> NDArray[Any]:
+    def transposed(self, rows: Ints | None) -> NDArray[Any]:
         """Return a column of vectors by element and row, laid out as the snapshot's own arrays are."""
-        self.values()
-        self._values = np.asfortranarray(self._values)
+        self._values = np.asfortranarray(self.whole(rows))
         return self._values.T
 
 

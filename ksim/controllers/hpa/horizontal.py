@@ -18,7 +18,6 @@ from ksim.cluster.protocols import Meter, Trend
 from ksim.cluster.records import Record, Stuck
 from ksim.controllers.external_metrics import ExternalMetrics, MetricError, UnknownMetric
 from ksim.controllers.hpa.behavior import History
-from ksim.controllers.hpa.metrics import MetricsClient
 from ksim.controllers.hpa.replica_calculator import Reading, ReplicaCalculator
 from ksim.controllers.hpa.selections import Selection, Selections
 from ksim.engine.clock import Hold, Phase, Waker, rounded
@@ -50,7 +49,7 @@ class HorizontalController:
     def __init__(self, cluster: Cluster, meter: Meter, external: ExternalMetrics, always_tick: bool) -> None:
         self.cluster, self.external, self.always_tick = cluster, external, always_tick
         spec = cluster.scenario.spec
-        self.calculator = ReplicaCalculator(MetricsClient(meter), spec.controllers)
+        self.calculator = ReplicaCalculator(meter, spec.controllers)
         self.last_round = -inf
         self._autoscalers: dict[Record[HorizontalPodAutoscaler], Autoscaler] = {}
         self._by_target: dict[_Target, list[Autoscaler]] = {}

@@ -8,17 +8,17 @@ from typing import NamedTuple
 from ksim.api.kubernetes.hpa import MetricSpec, NamedMetric, ResourceMetric
 from ksim.api.scenario.controller_settings import ControllerSettings
 from ksim.api.values.quantity import CPU
-from ksim.cluster.protocols import Trend
-from ksim.cluster.records import FAILED, PENDING, Pod
+from ksim.cluster.protocols import Meter, Trend
+from ksim.cluster.records import FAILED, PENDING, Health, Pod
 from ksim.cluster.size import Role
 from ksim.controllers.external_metrics import MetricError, UnknownMetric
-from ksim.controllers.hpa.metrics import MetricsClient, is_scraped
 from ksim.engine.clock import rounded
 
 _SAMPLE_WINDOW = 15.0
 """The span over which metrics-server measures CPU."""
 _NOISE = 1e-6
 """Keeps a sum that should be whole from being rounded to the next number."""
+_UP = Health.UP
 _NO_PODS = "no pods returned by selector while calculating replica count"
 _NO_SAMPLES = "did not receive metrics for targeted pods (pods might be unready)"
 
@@ -122,8 +122,8 @@ class _PerPodReading(Reading):
 class ReplicaCalculator:
     """Reads a metric over the pods that an HPA selects, or raises MetricError."""
 
-    def __init__(self, client: MetricsClient, settings: ControllerSettings) -> None:
-        self._client, self._settings = client, settings
+    def __init__(self, meter: Meter, settings: ControllerSettings) -> None:
+        self._meter, self._settings = meter, settings
         self._tolerance = settings.horizontal_pod_autoscaler_tolerance
 
     def read(
@@ -151,7 +151,7 @@ class ReplicaCalculator:
         resource, container, utilization = metric.name, metric.container, metric.target.average_utilization
         target = utilization or float((metric.target.average_value or 0) * (1000 if resource == CPU else 1))
         reading = _PodsReading(target, self._tolerance, now, by_request=utilization is not None)
-        size, request = None, 0
+        size, request, trend = None, 0, self._meter.trend
         for pod in pods:
             if utilization and pod.template.size is not size:
                 size, request = pod.template.size, _calculate_request(pod, resource, container)
@@ -159,7 +159,7 @@ class ReplicaCalculator:
                 continue
             if pod.phase == PENDING:
                 group = reading.unready
-            elif (sample := self._client.get_resource_metric(pod, resource, container)) is None:
+            elif not _is_scraped(pod) or (sample := trend(pod, resource, container)) is None:
                 group = reading.missing
             elif resource == CPU and (warm_at := self._warm_at(pod, now)) > now:
                 group, reading.warm_at = reading.unready, min(reading.warm_at, warm_at)
@@ -175,12 +175,14 @@ class ReplicaCalculator:
             raise MetricError(_NO_SAMPLES, reading.warm_at)
         if utilization and not reading.ready.requests:
             raise MetricError("no metrics returned matched known pods", reading.warm_at)
-        if not any(self._client.knows_use(pod, resource) for pod in pods):
+        if not any(self._meter.knows_use(pod, resource) for pod in pods):
             raise UnknownMetric("nothing gives it")
         return reading
 
     def _warm_at(self, pod: Pod, now: float) -> float:
         """Return from when its CPU use is no longer taken for that of its start-up."""
+        if pod.ready and pod.ready_changed + _SAMPLE_WINDOW <= now:
+            return now
         settings, start = self._settings, pod.created if pod.start_time is None else pod.start_time
         warm_at = start + settings.horizontal_pod_autoscaler_cpu_initialization_period
         if pod.ready:
@@ -201,7 +203,7 @@ class ReplicaCalculator:
                 continue
             if pod.phase == PENDING:
                 reading.unready.pods += 1
-            elif pod.ended is not None or not is_scraped(pod):
+            elif pod.ended is not None or not _is_scraped(pod):
                 reading.missing.pods += 1
             else:
                 reading.ready.pods += 1
@@ -221,6 +223,10 @@ class ReplicaCalculator:
         if not pods:
             raise MetricError(f"unable to calculate ready pods: {_NO_PODS}")
         return _ValueReading(*line, ready_pods=sum(pod.ready for pod in pods))
+
+
+def _is_scraped(pod: Pod) -> bool:
+    return pod.node is not None and pod.node.health is _UP
 
 
 def _calculate_request(pod: Pod, resource: str, only: str) -> int:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from math import inf
 
 from ksim.api.values.quantity import CPU
-from ksim.cluster.protocols import Trend
 from ksim.cluster.records import Pod
 from ksim.cluster.size import Size
 from ksim.node.kernel.lines import NOTHING, Line
@@ -57,7 +56,7 @@ class ContainerCgroup:
         """Return a use, and until when it keeps to that line."""
         if curve is None:
             return (amount, 0.0), inf
-        origin = self._origin(curve)
+        origin = 0.0 if curve.origin is _RUN else self._origin(curve)
         value, slope, until = curve.at(now - origin)
         return (amount * value, amount * slope), origin + until
 
@@ -75,11 +74,16 @@ class ContainerCgroup:
             return NOTHING
         return self.short[0] + self.short[1] * (now - self.short_since), self.short[1]
 
-    def trend(self, resource: str, now: float) -> Trend:
-        """Return what it really uses."""
-        (value, slope), until = self.wanted(now) if resource == CPU else self.memory(now)
-        short, short_slope = self.shortfall(now) if resource == CPU else NOTHING
-        return Trend(value - short, slope - short_slope, until)
+    def trend(self, resource: str, now: float) -> tuple[float, float, float]:
+        """Return what it really uses, the slope of that, and until when it keeps to that line."""
+        if resource != CPU:
+            (value, slope), until = self.memory(now)
+            return value, slope, until
+        (value, slope), until = self.read(self.cpu, self.program.cpu_curve, now)
+        if self.short is None:
+            return value, slope, until
+        short, short_slope = self.shortfall(now)
+        return value - short, slope - short_slope, until
 
     def log_use(self, log: UseLog, node: int, owner: int, now: float) -> None:
         """Write all that is not yet written of its run."""

@@ -96,7 +96,9 @@ class FitChecker:
         for other in without:
             for index, amount in columns_of(other.template.size):
                 room[index] += amount
-        for other in self.nominator.ahead_on(pod, node) if nominees and node in self.nominator.by_node else ():
+        for other in (
+            self.nominator.ahead_on(pod, node) if nominees and node in self.nominator.by_node else ()
+        ):
             for index, amount in columns_of(other.template.size):
                 room[index] -= amount
         for index, amount in columns_of(pod.template.size):  # noqa: SIM110 - a generator is slower

@@ -1,6 +1,7 @@
 """Filtering for the commonest pods: those for which room is all that changes between layouts."""
 
 from collections.abc import Collection
+from functools import cached_property
 
 import numpy as np
 
@@ -64,6 +65,10 @@ class FilterCache(Transient):
         """The rows that the static filters reject."""
         self._reasons: tuple[Reasons, tuple[BuiltIn, ...]] | None = None
         self._shortages: list[Shortages | None] = [None, None]
+
+    @cached_property
+    def unbarred(self) -> Ints:
+        return (~self.barred).nonzero()[0]
 
     def needs(self, pod: Pod) -> Ints:
         return self._fit.tables(pod.template)[0]

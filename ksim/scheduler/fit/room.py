@@ -34,8 +34,11 @@ def _ranked(node: Node) -> list[tuple[int, float, int, Pod]]:
     )
 
 
-def pod_table(snapshot: Snapshot) -> Ints:
-    """Return, by row and slot, each pod's priority, start in microseconds and requests, by importance."""
+def pod_table(snapshot: Snapshot, rows: Ints) -> Ints:
+    """Return, by row and slot, each pod's priority, start in microseconds and requests, by importance.
+
+    Read it only at these rows.
+    """
     slots, resources = max(4, 1 << (snapshot.most_held - 1).bit_length()), len(snapshot.resources)
 
     def lines(node: Node) -> list[int]:
@@ -48,7 +51,7 @@ def pod_table(snapshot: Snapshot) -> Ints:
 
     dtype = (np.int64, (slots * (REQUESTS + resources),))
     column = snapshot.column(("pods", slots, resources), lines, dtype, reads_pods=True)
-    return column.values().reshape(-1, slots, REQUESTS + resources)
+    return column.whole(rows).reshape(-1, slots, REQUESTS + resources)
 
 
 def any_below(snapshot: Snapshot, priority: int) -> bool:
@@ -58,8 +61,11 @@ def any_below(snapshot: Snapshot, priority: int) -> bool:
     return False
 
 
-def room_below(snapshot: Snapshot, priority: int) -> Ints:
-    """Return what would be free without the pods of lower priority, by resource and row, with spare rows."""
+def room_below(snapshot: Snapshot, priority: int, rows: Ints | None = None) -> Ints:
+    """Return what would be free without the pods of lower priority, by resource and row, with spare rows.
+
+    Rows other than the given ones may be out of date.
+    """
     if not any_below(snapshot, priority):
         return snapshot.free
     resources = len(snapshot.resources)
@@ -73,7 +79,7 @@ def room_below(snapshot: Snapshot, priority: int) -> Ints:
         return list(map(sum, zip(snapshot.free[:, node.row].tolist(), *lower, strict=True)))
 
     column = snapshot.column(("room", priority, resources), room, (np.int64, (resources,)), reads_pods=True)
-    return column.transposed()
+    return column.transposed(rows)
 
 
 def kept_room(snapshot: Snapshot, nominated: Nominated | None) -> Ints:

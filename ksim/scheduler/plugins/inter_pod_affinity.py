@@ -9,9 +9,26 @@ from ksim.api.kubernetes.selectors import Selector
 from ksim.cluster.cache.peers import Ints, Mask, PodQuery, Scope, Tally
 from ksim.cluster.records import Pod
 from ksim.cluster.rules import Rules, Term
+from ksim.engine.kernel import Kernel
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import MAX_NODE_SCORE, PluginArgs, Reads, Rejection, Scores
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
+
+
+@Kernel
+def _add_weighted(raw: Scores, rows: Ints, of_row: Ints, counts: Ints, weight: int) -> None:
+    for position in range(len(rows)):
+        raw[position] += weight * counts[of_row[rows[position]]]
+
+
+@Kernel
+def _normalize_score(raw: Scores) -> bool:
+    """Return whether they differ."""
+    least = raw.min()
+    span = raw.max() - least
+    for position in range(len(raw) if span else 0):
+        raw[position] = int(MAX_NODE_SCORE * ((raw[position] - least) / span))
+    return bool(span)
 
 
 class InterPodAffinity(BuiltIn):
@@ -56,11 +73,12 @@ class InterPodAffinity(BuiltIn):
         if not weighted and self.args.ignore_preferred_terms_of_existing_pods:
             return None
         weighted += [(term, peers.carrying(term)) for term in self._others_terms(rules) if self._weight(term)]
-        raw = np.zeros(len(nodes), np.int64)
+        rows, raw = nodes.rows, np.zeros(len(nodes), np.int64)
+        assert rows is not None
         for term, tally in weighted:
-            raw += self._weight(term) * self._in_domain(tally, term.topology_key, nodes)
-        least, span = raw.min(), raw.max() - raw.min()
-        return (MAX_NODE_SCORE * ((raw - least) / span)).astype(np.int64) if span else None
+            domains = self.snapshot.domains(term.topology_key)
+            _add_weighted.run(raw, rows, domains.of_row, tally.per_domain(domains), self._weight(term))
+        return raw if _normalize_score.run(raw) else None
 
     def hint(self, pod: Pod, event: ClusterEvent) -> bool:
         rules = pod.template.rules

@@ -103,7 +103,7 @@ class Victims:
         self, snapshot: Snapshot, rows: Ints, priority: int, spare: Callable[[Pod], bool] | None
     ) -> None:
         self.nodes, self.rows, self._priority = Nodes(snapshot, rows), rows, priority
-        self.table = table = pod_table(snapshot)
+        self.table = table = pod_table(snapshot, rows)
         """By row, where the others are by position."""
         self._slots = Slots(
             lambda: grid_of([by_importance(snapshot.nodes[row]) for row in rows], table.shape[1])

@@ -135,9 +135,8 @@ class ClusterView:
             if not (any_below(snapshot, pod.priority) and len(self.resolvable)):
                 self._possible = _NO_ROWS
             elif cache is not None:
-                self._possible = cache.shortages(
-                    pod, self._nominated, room_below(snapshot, pod.priority)
-                ).passing()
+                room = room_below(snapshot, pod.priority, cache.unbarred)
+                self._possible = cache.shortages(pod, self._nominated, room).passing()
             else:
                 self._possible = self.resolvable[~self._fails(self._emptied)]
         return self._possible
@@ -219,4 +218,4 @@ class ClusterView:
             return [pod for pod in by_importance(node) if pod.priority < priority]
 
         layer = Removal(rows, lower)
-        return Nodes(snapshot, rows, room_below(snapshot, priority).take(rows, axis=1), (layer,))
+        return Nodes(snapshot, rows, room_below(snapshot, priority, rows).take(rows, axis=1), (layer,))
