@@ -253,7 +253,7 @@ def test_each_annotation_whose_value_a_component_reads_is_saved():
 
     package, keys = Path(ksim.__file__).parent, set()
     # The keys that a module means, if it goes through them all.
-    searched = {"bootstrap_siblings": ["sidecar.istio.io/inject", "linkerd.io/inject"]}
+    searched = {"siblings": ["sidecar.istio.io/inject", "linkerd.io/inject"]}
     for file in package.rglob("*.py"):
         parts = file.relative_to(package.parent).with_suffix("").parts
         # What only the loader reads has had its effect before anything is saved.

@@ -19,10 +19,13 @@ from tests.build import pod, pool, scenario
 
 PINNED = Path(__file__).with_name("public_names.txt")
 TABLES = "pods jobs workloads nodes node_load actions events metrics"
+JOB_NUMBERS = (
+    "submitted started priority gpus run_seconds attained estimate expected_remaining oracle_remaining"
+)
 
 # These have no attribute without an underscore but the documented ones.
 WHOLLY_PUBLIC = {
-    ksim.Simulation: "run do result env",
+    ksim.Simulation: "run do fork result env",
     ksim.Result: f"{TABLES} summary metric save open",
     ksim.Explanation: "pod time status node feasible scores message preemption excluded notes "
     "warnings to_dict",
@@ -51,6 +54,11 @@ PARTLY_PUBLIC = {
     ksim.Nodes: "allocatable requested free label",
     ksim.ClusterView: "candidates nodes evictable fits stopped now age grace unsaved gpus "
     "disruptions_allowed oracle_remaining retry_in",
+    ksim.JobPolicy: "schedule",
+    ksim.JobCluster: "plan retry_in now allocatable nodes",
+    ksim.Plan: "place place_each place_until_blocked fits fitting has reserve nodes",
+    ksim.Job: f"name user pods requests nodes preemptions migrations {JOB_NUMBERS}",
+    ksim.Jobs: f"sorted_by {JOB_NUMBERS}",
 }
 
 
@@ -62,12 +70,12 @@ def instances():
     sizing = ksim.size(small, vary={"nodePools.0.count": (1, 1)}, jobs=1)
     study = sizing.evidence
     others = (ksim.explain(small, "web"), study.runs[0], ksim.compare(result, result))
-    return {type(one): one for one in (simulation, result, sizing, study, *others)}
+    return {type(instance): instance for instance in (simulation, result, sizing, study, *others)}
 
 
 def signature(name, function):
     parameters = inspect.signature(function).parameters.values()
-    bare = [one.replace(annotation=one.empty) for one in parameters if one.name != "self"]
+    bare = [given.replace(annotation=given.empty) for given in parameters if given.name != "self"]
     return f"{name}{inspect.Signature(bare)}"
 
 
@@ -85,7 +93,9 @@ def python_names():
 
 def commands():
     for name, command in typer.main.get_command(app).commands.items():
-        words = [one.opts[0] if one.opts[0].startswith("-") else one.metavar for one in command.params]
+        words = [
+            param.opts[0] if param.opts[0].startswith("-") else param.metavar for param in command.params
+        ]
         yield " ".join(["command", f"{name}:", *sorted(words)])
 
 

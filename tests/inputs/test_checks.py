@@ -76,7 +76,7 @@ def test_bad_input_is_named(given, message):
 @pytest.mark.parametrize(
     ("given", "words"),
     [
-        (custom("karpenter.sh/v1", "NodePool"), "Karpenter"),
+        (custom("karpenter.sh/v1alpha1", "NodeOverlay"), "Karpenter"),
         (custom("apps.kruise.io/v1alpha1", "CloneSet", spec={"template": template()}), "would make pods"),
         (custom("example.com/v1", "Database", spec={"cluster": {"replicas": 3}}), "would make pods"),
         (custom("resource.k8s.io/v1", "ResourceClaim"), "dynamic resource allocation"),

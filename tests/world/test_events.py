@@ -158,7 +158,7 @@ def test_an_event_may_name_what_comes_later():
         ({"do": "drain", "nodes": {"labels": {"tier": "gpu"}}}, "no node meets"),
         ({"do": "add", "nodes": {"pool": "main", "zone": "c"}}, "has no zone 'c'"),
         ({"do": "add", "nodes": "main-9"}, "give the pool"),
-        ({"do": "stockout", "nodes": "main"}, "a pool, a zone or both"),
+        ({"do": "stockout", "nodes": "main"}, "goes by pool, zone or labels"),
         ({"do": "scale", "target": "Deployment/wbe", "replicas": 1}, "Did you mean 'Deployment/web'"),
         ({"do": "scale", "target": "Job/web", "replicas": 1}, "does not work on the kind 'Job'"),
         ({"do": "restart", "target": "Deployment/shop/web"}, "there is no Deployment/shop/web"),
