@@ -81,10 +81,9 @@ def api_version_of(group: str, kind: str) -> str:
     return f"{group}/{KINDS[group, kind].versions[0]}".lstrip("/")
 
 
-def type_by_path(tree: Tree, file: str) -> Tree | None:
+def type_by_path(tree: Tree, path: Path) -> Tree | None:
     """Older dumps and support bundles name no kinds, but call a file or its folder `pods` or `nodes`."""
     if trees.get(tree, "metadata", "uid"):
-        path = Path(file)
         link = str(trees.get(tree, "metadata", "selfLink")).split("/")[-2:-1]
         for name in link or (path.parent.name, path.name.partition(".")[0]):
             if known := _PLURALS.get(re.sub(r"[-_]", "", name)):

@@ -91,7 +91,8 @@ class Reader:
         others = []
         for path in paths:
             if path.name.lower().endswith(ARCHIVES):
-                self._notes.warn("Archives in a folder are skipped", shown(path), "Name one to read it.")
+                name = self._disk.name_of(path)
+                self._notes.warn("Archives in a folder are skipped", name, "Name one to read it.")
             elif not kustomize.is_kustomization(path) and (source := self._disk.read(path)) not in listed:
                 if files.keys().isdisjoint(path.parents) or self._holds_scenario(source):
                     others.append(source)
@@ -155,7 +156,7 @@ class Reader:
                 return
             elif kind:
                 yield Document(tree, place)
-            elif known := type_by_path(tree, place.source.name):
+            elif known := type_by_path(tree, place.source.folder / Path(place.source.name).name):
                 yield Document(tree | known, place)
             else:
                 self._skip(tree, place, strays=strays)

@@ -153,10 +153,19 @@ class Disk:
     def copy(self) -> "Disk":
         return Disk(dict(self.files), dict(self.folders), self.unpacked)
 
+    def name_of(self, path: Path, archive: Path | None = None) -> str:
+        """Names reach results that are sent on, so they do not say where on the machine an input lies."""
+        if path.is_relative_to(Path.cwd()):
+            return shown(path)
+        given = archive or next(filter(path.is_relative_to, self.folders), path)
+        taken = {source.name for source in self.files.values()}
+        names = (str(path.relative_to(folder)) for folder in given.parents)
+        return next((name for name in names if name not in taken), str(path))
+
     def read(self, path: Path) -> Source:
         if path not in self.files:
             with _reading(path):
-                self.files[path] = Source(shown(path), self._unpack(_read_file(path)), path.parent)
+                self.files[path] = Source(self.name_of(path), self._unpack(_read_file(path)), path.parent)
         return self.files[path]
 
     def _unpack(self, data: bytes) -> bytes:
@@ -184,7 +193,7 @@ class Disk:
         with _reading(path):
             for name, data in archives.tar_members(self._unpack(_read_file(path)), _is_manifest):
                 inner = path.joinpath(*(part for part in name.split("/") if part != ".."))
-                members[inner] = Source(shown(inner), self._unpack(data), inner.parent)
+                members[inner] = Source(self.name_of(inner, path), self._unpack(data), inner.parent)
         self.files |= members
         return list(members)
 
