@@ -20,7 +20,7 @@ from ksim.api.scenario.cloud import CloudData, CloudSettings, Machine, PriceKey
 from ksim.api.scenario.data import TraceJobs, TraceNode
 from ksim.api.scenario.spec import ScenarioSpec
 from ksim.api.scenario.templates import Tree
-from ksim.api.scenario.usage import UsageSeries
+from ksim.api.scenario.usage import REPLAY, UsageSeries
 from ksim.api.values.curves import CURVE_FORMS
 from ksim.api.values.units import (
     SECONDS_PER,
@@ -190,9 +190,14 @@ class DataFiles:
         if spec.usage is not None and metrics:
             self._notes.warn("`usage` goes before the PodMetrics in the input", metrics[0].place.source.name)
         if isinstance(spec.usage, dict):
-            sources = {resource: self._source((*_USAGE, resource)) for resource in sorted(spec.usage)}
+            sources = {
+                resource: self._source((*_USAGE, resource))
+                for resource in sorted(spec.usage.keys() - {REPLAY})
+            }
             self._replies = self._replies or Replies(sources, pods, self._notes)
-            return self._replies.series(self._clock)
+            # A dump shows the cluster as it is after all that was measured.
+            is_dump = any(item.metadata.creation_timestamp for _, item in loaded)
+            return self._replies.series(self._clock, replay=spec.usage.get(REPLAY, not is_dump))
         source = metrics[0].place.source if spec.usage is None else self._source(_USAGE)
         samples = pod_usage.of_pod_metrics(metrics) if spec.usage is None else self._samples(source)
         if samples is not None:

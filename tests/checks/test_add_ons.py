@@ -1,5 +1,6 @@
 """`ksim check` on Rollouts and on what KEDA scales."""
 
+import ksim
 from tests.build import node, pool, scenario
 from tests.checks.test_check import SIX_NODES, check, effects
 from tests.controllers.test_keda import scaled_object, worker
@@ -38,3 +39,10 @@ def test_the_fix_for_a_workload_ref_is_proved(tmp_path):
     answer = check(made, holder, SIX_NODES, out=tmp_path)
 
     assert [finding.proved for finding in answer.findings if finding.trial == "node"] == [True]
+
+
+def test_cached_metrics_are_said_not_to_be_modelled():
+    cached = scaled_object()
+    cached["spec"]["triggers"] = [cached["spec"]["triggers"][0] | {"useCachedMetrics": True}]
+
+    assert any("`useCachedMetrics` is not modelled" in text for text in ksim.load(worker(1), cached).warnings)

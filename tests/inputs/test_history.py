@@ -171,3 +171,15 @@ def test_a_password_in_the_address_is_refused_and_not_repeated(server, snapshot,
 
     assert "hunter2" not in capsys.readouterr().err
     assert server.asked == []
+
+
+def test_a_token_goes_over_plain_http_to_no_other_host(snapshot, monkeypatch, capsys):
+    def refuse(*_, **__):
+        pytest.fail("it tried to connect")
+
+    for way in ("socket", "getaddrinfo"):
+        monkeypatch.setattr(socket, way, refuse)
+
+    for host in ("prometheus.invalid", "localhost.invalid", "192.0.2.1"):
+        assert snapshot(f"http://{host}:9090") == 2
+        assert "would send PROMETHEUS_TOKEN in the clear" in capsys.readouterr().err

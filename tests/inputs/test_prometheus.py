@@ -128,3 +128,23 @@ def test_a_saved_result_replays_and_holds_no_pod_or_other_label(write, tmp_path)
 def test_a_file_that_is_not_such_a_reply_is_refused(write, text, message):
     with pytest.raises(ksim.InputError, match=f"cpu.json: .*{message}"):
         load(write, cpu=text)
+
+
+def test_a_dump_starts_at_the_last_sample_unless_the_past_is_asked_for(write, tmp_path):
+    web = deployment("web", 2)
+    web["metadata"]["creationTimestamp"] = "2025-01-01T00:00:00Z"
+    files = {"cpu": write("cpu.json", reply(series(NEW, [3] * 288 + [0.5])))}
+    loaded = ksim.load(web, scenario(usage=files, nodePools=[pool()]))
+
+    result = ksim.run(loaded)
+    result.save(tmp_path / "result")
+
+    assert (
+        loaded.usage[0].cpu_total.constant
+        == ksim.load(tmp_path / "result/input").usage[0].cpu_total.constant
+        == 500
+    )
+    assert result.summary["window"]["until"] < STEP
+    assert "Use stays at its last sample" in [entry["what"] for entry in result.summary["assumed"]]
+    assert ksim.load(tmp_path / "result/input", set=["usage.replay=true"]).usage[0].cpu_total.value(0) == 3000
+    assert ksim.rightsize(loaded).to_dict()["reported_on"] == {"from": 0, "until": 289 * STEP}

@@ -1,4 +1,4 @@
-"""Use that was measured for each pod becomes the mean for its owner."""
+"""Use that was measured for each pod is traced to its owner."""
 
 import json
 
@@ -38,7 +38,6 @@ def uses(loaded):
         pytest.param(
             rows("NAMESPACE POD NAME CPU(cores) MEMORY(bytes)", "default {} main {}m {}Mi"), id="top -A"
         ),
-        pytest.param(rows("time,namespace,pod,container,cpu,memory", "0,default,{},main,{}m,{}Mi"), id="CSV"),
         pytest.param(json.dumps(METRICS), id="PodMetrics"),
         pytest.param(None, id="PodMetrics in the input"),
     ],
@@ -48,6 +47,20 @@ def test_pods_are_traced_to_their_owner(write, content):
     write_resolved(loaded, "saved")
     assert uses(loaded) == uses(ksim.load("saved")) == {("Deployment/web", "main"): (250, 300)}
     assert "Pod/gone" in loaded.warnings[0]
+
+
+@pytest.mark.parametrize("lag", [0, 7], ids=["sampled together", "sampled one after another"])
+def test_a_csv_by_pod_gives_total_cpu_and_the_memory_of_the_fullest(write, lag):
+    old, new, _ = PODS
+    lines = [f"{at},default,{old},main,200m,280Mi" for at in (0, 300)]
+    lines += [f"{at + lag},default,{new},main,300m,320Mi" for at in (0, 300, 600)]
+    table = write("use.csv", "\n".join(("time,namespace,pod,container,cpu,memory", *lines)))
+    loaded = ksim.load(deployment("web", 5), scenario(usage=table))
+    write_resolved(loaded, "saved")
+
+    for (use,) in (loaded.usage, ksim.load("saved").usage):
+        assert [use.cpu_total.value(at) for at in (0, 301, 400, 700)] == [500, 500, 500, 300]
+        assert use.memory.constant == 320 * MI
 
 
 def test_a_pod_s_use_is_split_by_request_within_limits(write):

@@ -248,6 +248,16 @@ def test_what_has_too_little_data_is_left_alone(measured):
     }
 
 
+def test_what_keda_scales_on_cpu_is_left_alone(measured):
+    trigger = {"type": "cpu", "metricType": "Utilization", "metadata": {"value": "50"}}
+    keda = policy("ScaledObject", scaleTargetRef={"name": "web"}, minReplicaCount=2, triggers=[trigger])
+
+    found = advise(measured(web(), keda | {"apiVersion": "keda.sh/v1alpha1"}, web=(0.2, 500)))
+
+    assert found["changes"] == []
+    assert "a ScaledObject sets its HPA's target" in found["left_alone"][0]["why"]
+
+
 def test_changes_rank_by_the_resource_that_fills_the_nodes(measured, tmp_path):
     # Memory fills the nodes, so the greater cut in CPU saves next to nothing.
     objects = web("cpu", 2, 2, "600Mi"), web("memory", 8, "110m", "12Gi")

@@ -12,16 +12,21 @@ from ksim.api.values.curves import Curve
 from ksim.api.values.distributions import Floats
 from ksim.api.values.quantity import CPU, MEMORY
 
+REPLAY = "replay"
+"""Whether Prometheus' replies are played from their first sample. A dump otherwise starts at their last."""
+
 
 def _parse_files(value: object) -> str | Mapping[str, object]:
     if isinstance(value, str):
         return value
-    if not isinstance(value, dict) or not value:
+    if not isinstance(value, dict) or not value.keys() - {REPLAY}:
         raise ValueError("name one file, or Prometheus' replies, as in {cpu: cpu.json, memory: memory.json}.")
-    return checked_map(value, optional=[CPU, MEMORY])
+    if not isinstance(value.get(REPLAY, False), bool):
+        raise ValueError(f"write `{REPLAY}: true` or `{REPLAY}: false`.")
+    return checked_map(value, optional=[CPU, MEMORY, REPLAY])
 
 
-_REPLIES: JsonValue = {CPU: {"type": "string"}, MEMORY: {"type": "string"}}
+_REPLIES: JsonValue = {CPU: {"type": "string"}, MEMORY: {"type": "string"}, REPLAY: {"type": "boolean"}}
 UsageFiles = Annotated[object, Parsed(_parse_files, {"type": ["string", "object"], "properties": _REPLIES})]
 """One file, or a reply of Prometheus for each resource."""
 
@@ -56,3 +61,5 @@ class UsageSeries:
     """Of all the owner's pods together, if every one was measured."""
     pods: Mapping[str, tuple[Samples, ...]] = field(default_factory=dict, compare=False, repr=False)
     """By resource, the samples of each pod. A run does not read them."""
+    is_past: bool = False
+    """Whether time 0 was put at the last sample."""

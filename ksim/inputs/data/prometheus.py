@@ -89,12 +89,13 @@ class Replies:
             return found.namespace, found.owner, container
         return None
 
-    def series(self, clock: FileClock) -> list[tuple[UsageSeries, str]]:
+    def series(self, clock: FileClock, *, replay: bool) -> list[tuple[UsageSeries, str]]:
         """Return the series of each container, and the file that it is from."""
         name = next(iter(self._sources.values())).name
         every = [samples for joined in self._joined.values() for samples in joined.values()]
-        origin = clock.origin_for(name, min(samples.times[0] for samples in every))
-        if max(samples.times[-1] for samples in every) < origin:
+        first, last = min(times[0] for times, _ in every), max(times[-1] for times, _ in every)
+        origin = clock.origin_for(name, first if replay else last)
+        if replay and last < origin:
             advice = "Remove `startTime` to play them."
             self._notes.warn("All samples are from before time 0, so the last ones hold", name, advice)
 
@@ -109,7 +110,9 @@ class Replies:
                 for resource, series in pods.items()
             }
             curves = curve(CPU, key, _EACH), curve(MEMORY, key, _EACH), curve(CPU, key, _TOTAL)
-            found.append((UsageSeries(*key, *curves, since_origin), name))
+            found.append(
+                (UsageSeries(*key, *curves, since_origin, is_past=not replay and last <= origin), name)
+            )
         return found
 
     def as_read(self) -> dict[str, bytes]:

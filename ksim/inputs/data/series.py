@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from ksim.api.errors import InputError
 from ksim.api.notes import Notes
 from ksim.api.phrases import nearest
 from ksim.api.scenario.usage import Samples, UsageSeries
-from ksim.api.values.curves import Curve
 from ksim.api.values.distributions import Floats
 from ksim.api.values.quantity import CPU, MEMORY
 from ksim.api.values.units import parse_millicores, parse_object_ref, parse_size
@@ -18,6 +18,8 @@ from ksim.inputs.data.tables import EMPTY_CELL, Table
 
 USAGE_COLUMNS = ("time", "namespace", "container")
 
+_ONE_ROUND = 60.0
+"""The seconds within which all pods are taken to have been sampled, if each was only once."""
 _AMOUNT = re.compile(r"[\d.]+(?:[eE][+-]?\d+)?")
 
 
@@ -118,19 +120,39 @@ def read_usage(
             )
             for column, values in ((CPU, cpu), (MEMORY, memory))
         }
-        curves = _mean(measured[CPU]), _mean(measured[MEMORY])
+        cpus, memories = (_side_by_side(measured[column]) for column in (CPU, MEMORY))
+        of_pods = all(subjects[rows[0]].startswith("Pod/") for rows in parts)
+        curves = (
+            cpus and Samples(cpus.moments, cpus.total / cpus.pods).curve(),
+            memories and Samples(memories.moments, memories.highest).curve(),
+            Samples(cpus.moments, cpus.total).curve() if cpus and of_pods else None,
+        )
         series.append((UsageSeries(*key, *curves, pods=measured), table.source.at(table.lines[parts[0][0]])))
     return series
 
 
-def _mean(pods: Sequence[Samples]) -> Curve | None:
-    """Return the mean over the pods, of which each counts from its first sample to its last."""
+class _Together(NamedTuple):
+    """An owner's pods, at each moment at which one was sampled."""
+
+    moments: Floats
+    pods: Floats
+    total: Floats
+    highest: Floats
+
+
+def _side_by_side(pods: Sequence[Samples]) -> _Together | None:
+    """Pods are seldom sampled at the same second, so each one's last sample holds for about a step."""
     if not pods:
         return None
     moments = np.unique(np.concatenate([times for times, _ in pods]))
-    totals, counts = np.zeros(len(moments)), np.zeros(len(moments))
+    gaps = np.concatenate([np.diff(times) for times, _ in pods])
+    reach = 0.9 * np.median(gaps) if len(gaps) else _ONE_ROUND
+    counts, total, highest = np.zeros((3, len(moments)))
     for times, values in pods:
-        alive = (moments >= times[0]) & (moments <= times[-1])
-        totals[alive] += values[np.searchsorted(times, moments[alive], side="right") - 1]
-        counts += alive
-    return Samples(moments, totals / counts).curve()
+        born = moments[0] if times[0] < moments[0] + reach else times[0]
+        alive = slice(*np.searchsorted(moments, (born, times[-1] + reach)))
+        use = values[np.maximum(np.searchsorted(times, moments[alive], side="right") - 1, 0)]
+        counts[alive] += 1
+        total[alive] += use
+        highest[alive] = np.maximum(highest[alive], use)
+    return _Together(moments, counts, total, highest)

@@ -70,5 +70,9 @@ def _of_object(tree: Tree) -> Iterator[str]:
             source = trees.get(metric, "resource") or trees.get(metric, "containerResource")
             if source and trees.get(source, "name") not in ("cpu", "memory"):
                 yield "An HPA metric of a resource other than CPU and memory is not modelled"
+    if tree["kind"] == "ScaledObject":
+        for _, trigger in trees.items(tree, "spec", "triggers"):
+            if trees.get(trigger, "useCachedMetrics"):
+                yield "KEDA's `useCachedMetrics` is not modelled, so the HPA sees a metric's present value"
     if tree["kind"] == "KubeSchedulerConfiguration" and tree.get("extenders"):
         yield "Scheduler extenders are not called"

@@ -92,6 +92,9 @@ class Demands:
         key = (top.namespace, top.label, name)
         series: Curve | None = getattr(self._usage.get(key), resource, None)
         if series is not None and not (resource in chosen and self._behaviors[chosen[resource]].match.owner):
+            if self._usage[key].is_past:
+                change = "usage: {replay: true}"
+                self._cluster.assume("Use stays at its last sample", "`usage`", change, top.label)
             return self._following(series, (*key, resource), resource, Origin.RUN, share=False)
         if top.observed is None or resource in chosen or (name, resource) not in top.observed.use:
             return None

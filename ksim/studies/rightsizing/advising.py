@@ -86,6 +86,8 @@ def rightsize(
         )
     if out is not None:
         advice.check_usable(out)
+    if any(series.is_past for series in scenario.usage):
+        scenario = derive(scenario, set={"usage.replay": True})
     period, held = Period.of(scenario.usage), Plugins(plugins)
     today, new_pools, pools = _today(scenario, plugins)
     if jobs is None and len(scenario.usage) * period.end / period.step < _WORTH_PROCESSES:
