@@ -14,6 +14,7 @@ from ksim.api.errors import InputError, SimulationError
 from ksim.api.kubernetes.annotations import noting_annotations
 from ksim.api.notes import Notes
 from ksim.api.scenario.loaded import Scenario
+from ksim.api.scenario.spec import EMPTY_SCENARIO
 from ksim.api.values.units import parse_duration
 from ksim.cluster.cluster import Cluster
 from ksim.engine.clock import rounded
@@ -83,7 +84,7 @@ class Simulation:
         if timing := [key for key in ("at", "every", "after") if key in event]:
             raise InputError(f"do: the event is played now, so it takes no `{timing[0]}`. Remove it.")
         timed = {**event, "at": self.env.now}
-        scenario = derive(before, {"apiVersion": "ksim/v1", "kind": "Scenario", "events": [timed]})
+        scenario = derive(before, EMPTY_SCENARIO | {"events": [timed]})
         if len(scenario.spec.events) == len(before.spec.events):
             raise InputError(f"do: there is already an event named {event['name']!r}. Rename this one.")
         cluster.scenario = scenario

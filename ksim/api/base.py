@@ -21,11 +21,14 @@ Timestamp = Annotated[float, BeforeValidator(_as_epoch_seconds, json_schema_inpu
 """Seconds since 1970."""
 
 
+def as_written(value: object) -> str:
+    """Write a scalar as YAML does."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def _as_text(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
     if isinstance(value, int | float):
-        return str(value)
+        return as_written(value)
     return "" if value is None else value
 
 
@@ -111,3 +114,8 @@ class KubeObject(Model):
     @property
     def namespace(self) -> str:
         return (self.metadata.namespace or "default") if self.namespaced else ""
+
+    @property
+    def label(self) -> str:
+        """As in the `owner` column of the results: `Deployment/web`."""
+        return f"{self.kind}/{self.name}"

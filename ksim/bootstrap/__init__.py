@@ -49,7 +49,7 @@ def add_objects(cluster: Cluster, *, as_given: bool = False) -> None:
 
     With `as_given`, nothing is made up for the owners, classes and volumes that a dump lacks.
     """
-    objects = [_named(cluster, obj) for obj in cluster.scenario.objects if type(obj) is not node_api.Node]
+    objects = [with_name(cluster, obj) for obj in cluster.scenario.objects if type(obj) is not node_api.Node]
     pods = [obj for obj in objects if type(obj) is pod_api.Pod]
     owners = Owners(cluster, [obj for obj in objects if type(obj) is not pod_api.Pod], pods)
     owners.store_all(stand_ins=not as_given)
@@ -84,7 +84,7 @@ def _observe(cluster: Cluster, owners: Owners, timestamps: Timestamps) -> None:
 
 
 def apply_object(cluster: Cluster, obj: KubeObject) -> None:
-    obj = _named(cluster, obj)
+    obj = with_name(cluster, obj)
     if isinstance(obj, node_api.Node):
         given = Node.of(obj)
         if node := cluster.nodes.get(obj.name):
@@ -107,7 +107,8 @@ def apply_object(cluster: Cluster, obj: KubeObject) -> None:
         PodLoader(cluster, as_given=True).add(obj, None, {})
 
 
-def _named(cluster: Cluster, obj: K) -> K:
+def with_name(cluster: Cluster, obj: K) -> K:
+    """Give an object that has only a `generateName` its name."""
     if obj.metadata.name or not obj.metadata.generate_name:
         return obj
     name = cluster.generate_name(obj.metadata.generate_name)

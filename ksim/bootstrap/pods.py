@@ -130,10 +130,10 @@ class PodLoader:
             for container in status.container_statuses:
                 pod.restarts += container.restart_count
         for condition in status.conditions:
-            if condition.type == "Ready" and pod.phase == RUNNING and condition.status.lower() == "true":
+            if condition.type == "Ready" and pod.phase == RUNNING and condition.is_true:
                 pod.ready, pod.first_ready = True, now
                 pod.ready_changed = moment(cluster, condition.last_transition_time)
-            elif condition.type == "DisruptionTarget" and condition.status.lower() == "true":
+            elif condition.type == "DisruptionTarget" and condition.is_true:
                 pod.disruption = condition.reason
 
     def _make_up_volumes(self, rules: Rules, node_name: str) -> None:

@@ -162,6 +162,11 @@ class Node:
         )
 
     @property
+    def is_up(self) -> bool:
+        """The truth, whatever the control plane believes."""
+        return self.health is Health.UP and self.removed is None
+
+    @property
     def zone(self) -> str | None:
         return self.labels.get(api.ZONE, self.labels.get(api.BETA_ZONE))
 

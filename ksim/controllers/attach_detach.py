@@ -9,7 +9,7 @@ from ksim.api.phrases import in_namespace
 from ksim.api.values.units import format_duration
 from ksim.cluster import volumes
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.records import Health, Node, Pod, Stuck, Subject, TopOwner
+from ksim.cluster.records import Node, Pod, Stuck, Subject, TopOwner
 from ksim.engine.clock import Hold, rounded
 from ksim.engine.workqueue import WorkQueue
 
@@ -34,7 +34,7 @@ class _Attachment:
         return [pod for pod in self.pods if pod.terminating is None or pod.started is not None]
 
     def update_mounted(self) -> None:
-        if self.node.health is Health.UP and self.node.removed is None:
+        if self.node.is_up:
             self.mounted = bool(self.pods)
 
 
@@ -196,7 +196,7 @@ class AttachDetachController:
         assert volume.attached is not None
         node, forced_at = volume.attached.node, self._forced_detach_time(volume)
         why = f"{_multi_attach_error(volume)}. It is attached to {node}"
-        if node.removed is None and node.health is Health.UP:
+        if node.is_up:
             return why
         if forced_at is not None:
             return f"{why}, which is lost, and will be detached by force at {format_duration(forced_at)}"

@@ -37,7 +37,7 @@ class CronJobManager(Manager[CronJob]):
         spec = self.record.obj.spec
         self._next = parse_schedule(spec.schedule).after(self._last, spec.time_zone)
 
-    def sync_cron_job(self) -> None:
+    def sync(self) -> None:
         spec, epoch = self.record.obj.spec, self.cluster.epoch
         cleanup_finished_jobs(self.cluster, self.record, spec)
         self._delayed = None
@@ -57,8 +57,6 @@ class CronJobManager(Manager[CronJob]):
                 self._last, self._next = due, upcoming
         if upcoming < math.inf:
             self.queue.add_at(self, upcoming - epoch, Hold.BACKGROUND)
-
-    sync = sync_cron_job
 
     def _make_room(self, due: float) -> bool:
         policy = self.record.obj.spec.concurrency_policy

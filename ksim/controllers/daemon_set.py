@@ -72,7 +72,7 @@ class DaemonSetManager(RevisionedManager[DaemonSet]):
         self._stale[name] = None
         self.queue.add(self)
 
-    def sync_daemon_set(self) -> None:
+    def sync(self) -> None:
         stale, self._stale = self._stale, {}
         for name in stale:
             self._pods_should_be_on_node(name)
@@ -85,8 +85,6 @@ class DaemonSetManager(RevisionedManager[DaemonSet]):
             self.refused(f"Error creating: {refusal}")
         else:
             self.accepted()
-
-    sync = sync_daemon_set
 
     def clean_up(self) -> None:
         super().clean_up()

@@ -5,10 +5,10 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+from ksim.api.kubernetes.annotations import DELETION_COST
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import PENDING, RUNNING, Pod, Record
 
-_COST = "controller.kubernetes.io/pod-deletion-cost"
 _PHASES = {PENDING: 0, "Unknown": 1, RUNNING: 2}
 
 Rank = tuple[int, ...]
@@ -105,6 +105,6 @@ class DeletionOrder:
 
 def _deletion_cost(pod: Pod) -> int:
     try:
-        return int(pod.annotations.get(_COST, 0))
+        return int(pod.annotations.get(DELETION_COST, 0))
     except ValueError:
         return 0

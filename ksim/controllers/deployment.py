@@ -17,7 +17,7 @@ class DeploymentManager(RevisionsManager[Deployment]):
         fenceposts = spec.strategy.rolling_update.fenceposts(spec.replicas)
         self._surge, self._unavailable = fenceposts if self._rolling else (0, 0)
 
-    def sync_deployment(self) -> None:
+    def sync(self) -> None:
         self.want(self._replicas)
         self._find_revisions()
         rescaled = any(
@@ -33,8 +33,6 @@ class DeploymentManager(RevisionsManager[Deployment]):
         if rescaled:
             self.queue.add(self)
         self._sync_rollout_status()
-
-    sync = sync_deployment
 
     # Strategies
 

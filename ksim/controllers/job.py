@@ -222,7 +222,7 @@ class JobManager(Manager[Job]):
 
     # Syncing
 
-    def sync_job(self) -> None:
+    def sync(self) -> None:
         if self._spec.managed_by not in _BUILT_IN:
             self.cluster.warn(
                 f"A Job is managed by {self._spec.managed_by}, which is not modelled, so it gets no pods",
@@ -235,8 +235,6 @@ class JobManager(Manager[Job]):
             self._enact_job_finished(self._verdict)
         if self._finished is not None:
             self._expire(self._finished)
-
-    sync = sync_job
 
     def clean_up(self) -> None:
         super().clean_up()

@@ -186,7 +186,7 @@ class NodeLifecycleController:
     def _do_no_schedule_tainting_pass(self, node: Node) -> None:
         status = self._given_conditions.pop(node.name, None)
         for condition in status.conditions if status else ():
-            if condition.type in _KEY_BY_CONDITION and condition.status.lower() == "true":
+            if condition.type in _KEY_BY_CONDITION and condition.is_true:
                 self._set_taint(node, _KEY_BY_CONDITION[condition.type], "NoSchedule", True)
         if node.taints or node.unschedulable or node.ready != "True":
             self._set_taint(node, UNSCHEDULABLE, "NoSchedule", node.unschedulable)

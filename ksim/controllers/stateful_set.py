@@ -114,7 +114,7 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
     def _partition(self) -> int:
         return self._range.start + self.record.obj.spec.update_strategy.rolling_update.partition
 
-    def update_stateful_set(self) -> None:
+    def sync(self) -> None:
         spec = self.record.obj.spec
         self.want(spec.replicas)
         while self._abandoned:
@@ -132,8 +132,6 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
             self._rolling_update()
         if not (self._outdated or self._unavailable):
             self._current = self.revision
-
-    sync = update_stateful_set
 
     def _count_kept(self) -> int:
         """Without a partition, upstream goes by `status.currentReplicas`."""

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from ksim.api.phrases import in_namespace
 from ksim.engine.draws import Floats
 from ksim.engine.series import Series
 from ksim.figures.style import GREY, label
 from ksim.results.columns import collect
-from ksim.results.query import owner_name
 from ksim.results.tables import Tables
 
 _COLUMNS = 800
@@ -106,4 +106,4 @@ def _captions(names: Sequence[tuple[float, str]], end: float) -> list[tuple[floa
 def owner_labels(owners: Sequence[tuple[str, str]]) -> list[str]:
     """Take namespaces and owners. The namespace is shown only if it tells some apart."""
     several = len({namespace for namespace, _ in owners}) > 1
-    return [label(owner_name(namespace, owner) if several else owner) for namespace, owner in owners]
+    return [label(in_namespace(owner, namespace) if several else owner) for namespace, owner in owners]

@@ -183,7 +183,7 @@ def time_axis(axis: Axis, end: float) -> None:
     axis.axes.set_xlim(-0.01 * span, 1.01 * span)
 
 
-def from_zero(axes: Axes, least_top: float = 1.0) -> None:
+def from_zero(axes: Axes) -> None:
     """Call it after drawing. A line along zero stays in view."""
-    top = max(axes.dataLim.y1, 0) * 1.06 or least_top
+    top = max(axes.dataLim.y1, 0) * 1.06 or 1.0
     axes.set_ylim(-0.02 * top, top)

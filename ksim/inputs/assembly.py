@@ -10,7 +10,7 @@ from ksim.api.kubernetes.pod import Pod
 from ksim.api.kubernetes.policy import PodDisruptionBudget
 from ksim.api.notes import Notes
 from ksim.api.scenario.loaded import Scenario
-from ksim.api.scenario.spec import API_VERSION, ScenarioSpec
+from ksim.api.scenario.spec import EMPTY_SCENARIO, ScenarioSpec
 from ksim.inputs.check.pools import check_pools
 from ksim.inputs.check.references import check_default_class, check_references
 from ksim.inputs.check.sizes import check_sizes
@@ -45,7 +45,7 @@ class Assembly:
         self._named: set[Source] = set()
         self._has_cluster_info = False
         self._pod_metrics: list[Document] = []
-        tree = {"apiVersion": API_VERSION, "kind": "Scenario"}
+        tree = dict(EMPTY_SCENARIO)
         self.scenario = Document(tree, Place(from_python("input", tree), (0,)))
         for layer in layers:
             self._lay(layer)

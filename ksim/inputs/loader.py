@@ -25,11 +25,11 @@ def load(*inputs: Input, set: Settings = (), seed: int | None = None, strict: bo
     return _build((_layer(inputs, set, seed),), Disk(), strict=strict)
 
 
-def derive(scenario: Scenario, *more_inputs: Input, set: Settings = (), seed: int | None = None) -> Scenario:
+def derive(scenario: Scenario, *more_inputs: Input, set: Settings = ()) -> Scenario:
     """Lay more input and settings over a Scenario. Only files that it has not read yet need be there."""
     recipe = recipe_of(scenario)
     return _build(
-        (*recipe.layers, _layer(more_inputs, set, seed)), recipe.disk.copy(), strict=scenario.strict
+        (*recipe.layers, _layer(more_inputs, set, None)), recipe.disk.copy(), strict=scenario.strict
     )
 
 

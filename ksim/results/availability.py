@@ -9,7 +9,7 @@ from ksim.api.kubernetes.hpa import HorizontalPodAutoscaler
 from ksim.api.kubernetes.rollouts import Rollout
 from ksim.api.kubernetes.workloads import DaemonSet, Deployment, ReplicaSet, StandIn, StatefulSet
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.records import Health, Pod, Record, TopOwner
+from ksim.cluster.records import Pod, Record, TopOwner
 from ksim.results.statistics import Window
 from ksim.results.summary import AtMaximum, Workload
 
@@ -79,7 +79,7 @@ class AvailabilityLog:
 
 
 def _lost_its_node(pod: Pod) -> bool:
-    return pod.node is not None and (pod.node.health is not Health.UP or pod.node.removed is not None)
+    return pod.node is not None and not pod.node.is_up
 
 
 def _at_maximum(spans: list[_Held], window: Window, end: float) -> AtMaximum | None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from ksim.api.phrases import in_namespace
 from ksim.api.scenario.expect import RowMatch
 from ksim.api.scenario.metrics import OVER_TIME, Metric, Statistic
 from ksim.results.columns import collect
@@ -44,11 +45,7 @@ def value_of_each(
 
 
 def _name(key: tuple[object, ...]) -> str:
-    return owner_name(str(key[0]), str(key[1])) if len(key) > 1 else str(key[0] or "")
-
-
-def owner_name(namespace: str, owner: str) -> str:
-    return owner.replace("/", f"/{namespace}/", 1) if namespace else owner
+    return in_namespace(str(key[1]), str(key[0])) if len(key) > 1 else str(key[0] or "")
 
 
 def in_window(tables: Tables, table: str, window: Window) -> pl.LazyFrame:

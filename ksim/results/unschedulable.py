@@ -9,8 +9,6 @@ from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node, Pod, Record, TopOwner, Work
 from ksim.cluster.template import Template
 
-_PASSING_TAINTS = "node.kubernetes.io/"
-
 
 class _Host(NamedTuple):
     """A node that there has been, or so many that a pool may add."""
@@ -61,7 +59,7 @@ def _hosts(cluster: Cluster, cloud: Cloud) -> Iterator[_Host]:
     given = {node.name: node.spec.taints for node in cluster.scenario.of(api.Node)}
     for node in cluster.all_nodes:
         taints = given.get(node.name, pools[node.pool].taints if node.pool in pools else ())
-        lasting = tuple(taint for taint in taints if not taint.key.startswith(_PASSING_TAINTS))
+        lasting = tuple(taint for taint in taints if not taint.is_of_state)
         yield _Host(node, 1, lasting, [pod for pod in node.pods if pod.top.label.startswith("DaemonSet/")])
     for name, pool in pools.items():
         if pool.autoscale:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from ksim.inputs.read.sources import shown
 from ksim.studies.identity import is_installed_file
 
 NAME = ".ksim-dependencies.json"
@@ -46,7 +47,7 @@ def stamp_of(path: str) -> str | None:
 def named_files(texts: Iterable[str], folders: Iterable[Path]) -> Stamps:
     """Return the files that these texts name. Python does not see what a library such as Polars opens."""
     paths = (folder / text for folder in (Path(), *folders) for text in texts)
-    return {_brief(path): stamp_of(str(path)) for path in paths if os.path.isfile(path)}  # noqa: PTH113 - Path's raises
+    return {shown(path): stamp_of(str(path)) for path in paths if os.path.isfile(path)}  # noqa: PTH113 - Path's raises
 
 
 @contextmanager
@@ -83,8 +84,4 @@ def _on_event(event: str, arguments: tuple[object, ...]) -> None:
     # Python itself lists the folders that it imports from.
     searched = event != "open" and name in (*sys.path, os.curdir, str(Path.cwd()))
     if not (searched or is_installed_file(path) or path.parts[1:2] in (("proc",), ("sys",), ("dev",))):
-        stamps[_brief(path)] = stamp_of(name)
-
-
-def _brief(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+        stamps[shown(path)] = stamp_of(name)

@@ -16,8 +16,8 @@ def curve(**written):
 def test_a_ramp_holds_its_ends():
     ramp = curve(ramp={"30s": 8, "10s": 4})
     assert [ramp.value(time) for time in (0, 10, 20, 30, 99)] == [4, 4, 6, 8, 8]
-    assert [ramp.slope(time) for time in (0, 10, 30)] == [0, 0.2, 0]
-    assert [ramp.next_break(time) for time in (0, 10, 30)] == [10, 30, math.inf]
+    assert [ramp.piece_at(time)[1] for time in (0, 10, 30)] == [0, 0.2, 0]
+    assert [ramp.piece_at(time)[2] for time in (0, 10, 30)] == [10, 30, math.inf]
     assert ramp.integral(40) == 4 * 10 + 6 * 20 + 8 * 10
     assert ramp.bounds == (4, 8)
 
@@ -32,7 +32,7 @@ def test_a_step_takes_effect_at_its_time_in_every_round():
     time, seen = 0.0, []
     for _ in range(1000):
         seen.append(steps.value(time))
-        time = steps.next_break(time)
+        time = steps.piece_at(time)[2]
     assert (seen, time) == ([1, 5] * 500, 150)
 
 

@@ -9,13 +9,15 @@ from ksim.api.errors import InputError
 WITHHELD = "(not saved)"
 """What a saved input has for the value of a pod's annotation that the run did not read."""
 
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+
 # The beginnings of the keys whose values ksim reads. A test holds this to the source.
 _READ = (
     "alibabacloud.com/gpu-milli",
     "autoscaling.keda.sh/",
     "batch.kubernetes.io/job-completion-index",
     "cluster-autoscaler.kubernetes.io/",
-    "controller.kubernetes.io/pod-deletion-cost",
+    DELETION_COST,
     "deployment.kubernetes.io/",
     "karpenter.sh/do-not-disrupt",
     "ksim/",

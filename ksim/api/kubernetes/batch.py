@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_
 
 from ksim.api.base import KubeObject, Model, ObjectMeta, Text, Timestamp
 from ksim.api.fields import FieldError, quote
+from ksim.api.kubernetes.conditions import Condition, true_condition
 from ksim.api.kubernetes.selectors import LabelSelector
 from ksim.api.kubernetes.workloads import Count, PodTemplate
 from ksim.api.values.cron import check_time_zone, parse_schedule
@@ -138,11 +139,8 @@ class JobSpec(Model):
         return self
 
 
-class JobCondition(Model):
-    type: str
-    status: Text
+class JobCondition(Condition):
     reason: str = ""
-    last_transition_time: Timestamp | None = None
 
 
 class JobStatus(Model):
@@ -151,16 +149,12 @@ class JobStatus(Model):
     completed_indexes: Indexes = ""
     failed_indexes: Indexes = ""
     start_time: Timestamp | None = None
-    completion_time: Timestamp | None = None
     conditions: tuple[JobCondition, ...] = ()
 
     @property
     def finished(self) -> JobCondition | None:
         """The condition Complete or Failed, if it is true."""
-        for condition in self.conditions:
-            if condition.type in ("Complete", "Failed") and condition.status.lower() == "true":
-                return condition
-        return None
+        return true_condition(self.conditions, "Complete", "Failed")
 
 
 class Job(KubeObject):

@@ -8,6 +8,7 @@ from pydantic import Field, ModelWrapValidatorHandler, NonNegativeInt, field_val
 from ksim.api.base import KubeObject, Model, ObjectMeta, Text, Timestamp
 from ksim.api.fields import FieldError, Parsed, quote
 from ksim.api.kubernetes.annotations import is_read
+from ksim.api.kubernetes.conditions import true_condition
 from ksim.api.kubernetes.node import HOSTNAME, NodeCondition, Taint
 from ksim.api.secrecy import digest
 from ksim.api.values.cron import parse_schedule
@@ -15,11 +16,8 @@ from ksim.api.values.quantity import Bytes, CountOrShare, IntOrPercent, Resource
 from ksim.api.values.units import (
     SCALAR,
     Duration,
-    Portion,
-    is_share,
+    Threshold,
     parse_duration,
-    parse_portion,
-    parse_size,
 )
 
 NODE_POOL = "karpenter.sh/nodepool"
@@ -45,10 +43,6 @@ def capacity_type_of(labels: Mapping[str, str]) -> str | None:
 
 def _parse_duration_or_never(value: object) -> float:
     return float("inf") if value == "Never" else parse_duration(value)
-
-
-def _parse_signal(value: object) -> Portion:
-    return parse_portion(value) if is_share(value) else Portion(parse_size(value))
 
 
 NillableDuration = Annotated[float, Parsed(_parse_duration_or_never, SCALAR)]
@@ -181,8 +175,8 @@ class NodeClaimStatus(Model):
 
     def since(self, kind: str) -> float | None:
         """Return when this condition became true, if it is."""
-        true = (one for one in self.conditions if one.type == kind and one.status.lower() == "true")
-        return next((condition.last_transition_time or 0.0 for condition in true), None)
+        condition = true_condition(self.conditions, kind)
+        return (condition.last_transition_time or 0.0) if condition else None
 
 
 class NodeClaim(KubeObject):
@@ -197,9 +191,7 @@ class KubeletConfiguration(Model):
     pods_per_core: NonNegativeInt = 0
     kube_reserved: ResourceList = Field(default_factory=dict)
     system_reserved: ResourceList = Field(default_factory=dict)
-    eviction_hard: Mapping[str, Annotated[Portion, Parsed(_parse_signal, SCALAR)]] = Field(
-        default_factory=dict
-    )
+    eviction_hard: Mapping[str, Threshold] = Field(default_factory=dict)
 
 
 class BlockDevice(Model):

@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from ksim.api.base import KubeObject, Model, Text, Timestamp
+from ksim.api.kubernetes.conditions import Condition, true_condition
 from ksim.api.values.quantity import ResourceList
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -28,6 +29,11 @@ class Taint(Model):
     value: Text = ""
     effect: Effect
 
+    @property
+    def is_of_state(self) -> bool:
+        """Whether it tells of a node's state, and not of its purpose."""
+        return self.key.startswith("node.kubernetes.io/")
+
     def __str__(self) -> str:
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
@@ -37,11 +43,8 @@ class ContainerImage(Model):
     size_bytes: int = Field(default=0, ge=0, lt=2**50)
 
 
-class NodeCondition(Model):
-    type: str
-    status: Text
+class NodeCondition(Condition):
     last_heartbeat_time: Timestamp | None = None
-    last_transition_time: Timestamp | None = None
 
 
 class NodeSpec(Model):
@@ -67,7 +70,5 @@ class Node(KubeObject):
 
     @property
     def ready_since(self) -> float | None:
-        ready = (
-            one for one in self.status.conditions if one.type == "Ready" and one.status.lower() == "true"
-        )
-        return next((condition.last_transition_time for condition in ready), None)
+        ready = true_condition(self.status.conditions, "Ready")
+        return ready.last_transition_time if ready else None

@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from ksim.api.base import KubeObject, Labels, Model, ObjectMeta, Text, Timestamp
+from ksim.api.kubernetes.conditions import Condition, true_condition
 from ksim.api.kubernetes.placement import Affinity, Toleration, TopologySpreadConstraint
 from ksim.api.kubernetes.storage import PersistentVolumeClaimSpec
 from ksim.api.values.quantity import (
@@ -18,8 +19,6 @@ from ksim.api.values.quantity import (
     is_extended,
 )
 from ksim.api.values.units import parse_duration
-
-__all__ = ["Container", "Pod", "PodSpec", "PodTemplateSpec", "ResourceRequirements", "Toleration", "Volume"]
 
 Phase = Literal["Pending", "Running", "Succeeded", "Failed", "Unknown"]
 PreemptionPolicy = Literal["PreemptLowerPriority", "Never"]
@@ -221,11 +220,8 @@ class PodTemplateSpec(Model):
     spec: PodSpec
 
 
-class PodCondition(Model):
-    type: str
-    status: Text
+class PodCondition(Condition):
     reason: str = ""
-    last_transition_time: Timestamp | None = None
 
 
 class StateDetails(Model):
@@ -270,9 +266,7 @@ class PodStatus(Model):
 
     def condition(self, kind: str) -> PodCondition | None:
         """Return the condition of this type, if it is true."""
-        return next(
-            (one for one in self.conditions if one.type == kind and one.status.lower() == "true"), None
-        )
+        return true_condition(self.conditions, kind)
 
 
 class Pod(KubeObject):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ksim.api.base import KubeObject, Model, Text, Timestamp
+from ksim.api.base import KubeObject, Model, Text
 from ksim.api.fields import FieldError, Parsed
 from ksim.api.kubernetes.selectors import LabelSelector
 from ksim.api.values.quantity import IntOrPercent, ResourceList, parse_quantity
@@ -42,10 +42,7 @@ class BudgetSpec(Model):
 
 class BudgetStatus(Model):
     disruptions_allowed: int = 0
-    current_healthy: int = 0
-    desired_healthy: int = 0
     expected_pods: int = 0
-    disrupted_pods: Mapping[str, Timestamp] = Field(default_factory=dict)
 
 
 class PodDisruptionBudget(KubeObject):

@@ -8,25 +8,22 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from ksim.api.base import StrictModel, Text
 from ksim.api.fields import FieldError, Parsed, quote
 from ksim.api.values.quantity import Bytes
-from ksim.api.values.units import SCALAR, Duration, Period, Portion, is_share, parse_portion, parse_size
+from ksim.api.values.units import (
+    Duration,
+    Period,
+    Threshold,
+    parse_size,
+)
 
 Signal = Literal["memory.available", "nodefs.available"]
 MEMORY_AVAILABLE: Signal = "memory.available"
 NODEFS_AVAILABLE: Signal = "nodefs.available"
 
 
-def _parse_threshold(value: object) -> Portion:
-    return parse_portion(value) if is_share(value) else Portion(parse_size(value))
-
-
 def _parse_pull_rate(value: object) -> float:
     if not (isinstance(value, str) and value.endswith("/s") and (rate := parse_size(value[:-2]))):
         raise ValueError(f"{quote(value)} is not a pull rate. Write bytes a second, such as 50Mi/s.")
     return rate
-
-
-Threshold = Annotated[Portion, Parsed(_parse_threshold, SCALAR)]
-"""Bytes, or a share of the node's capacity."""
 
 
 class KubeletSettings(StrictModel):

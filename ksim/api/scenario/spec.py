@@ -24,6 +24,7 @@ from ksim.api.scenario.usage import UsageFiles
 from ksim.api.values.units import Duration
 
 API_VERSION = "ksim/v1"
+EMPTY_SCENARIO = {"apiVersion": API_VERSION, "kind": "Scenario"}
 
 
 class Patch(StrictModel):

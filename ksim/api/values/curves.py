@@ -74,14 +74,6 @@ class Curve:
         """At a step, this is the new value."""
         return self.piece_at(time)[0]
 
-    def slope(self, time: float) -> float:
-        """The change per second from `time` until the next breakpoint."""
-        return self.piece_at(time)[1]
-
-    def next_break(self, time: float) -> float:
-        """The first breakpoint after `time`, or infinity."""
-        return self.piece_at(time)[2]
-
     def piece_at(self, time: float) -> tuple[float, float, float]:
         """Return the value, the slope and the next breakpoint."""
         begun, piece = self._locate(time)

@@ -139,6 +139,10 @@ def parse_portion(value: object) -> Portion:
     return Portion(number)
 
 
+def _parse_threshold(value: object) -> Portion:
+    return parse_portion(value) if is_share(value) else Portion(parse_size(value))
+
+
 @dataclass(frozen=True)
 class ObjectRef:
     """`Kind/name`, or `Kind/namespace/name`."""
@@ -172,4 +176,6 @@ Duration = Annotated[float, Parsed(parse_duration, SCALAR)]
 Period = Annotated[float, Parsed(parse_period, SCALAR)]
 Share = Annotated[float, Parsed(parse_share, {"type": "string", "pattern": "%$"})]
 PortionField = Annotated[Portion, Parsed(parse_portion, {"type": ["integer", "string"]})]
+Threshold = Annotated[Portion, Parsed(_parse_threshold, SCALAR)]
+"""Bytes, or a share of the node's capacity."""
 Reference = Annotated[ObjectRef, Parsed(parse_object_ref, {"type": "string", "pattern": "/"})]

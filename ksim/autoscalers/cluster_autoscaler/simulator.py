@@ -30,7 +30,7 @@ class Simulator(Trial):
 
     def __init__(self, cluster: Cluster, scheduler: Scheduler, cloud: Cloud) -> None:
         super().__init__(scheduler.cycle)
-        self._cluster, self._cloud = cluster, cloud
+        self._cloud = cloud
         self._daemons = Daemons(cluster.store)
         self.templates: dict[NodeGroup, NodeTemplate] = {}
         """Each loop makes its own."""

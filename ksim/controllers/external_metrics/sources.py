@@ -75,7 +75,7 @@ class ExternalMetrics:
         if not self._queues:
             return
         owners = {(top.label, top.namespace) for top in self._cluster.store.tops}
-        owners |= {(f"{obj.kind}/{obj.name}", obj.namespace) for obj in scenario.all_objects()}
+        owners |= {(obj.label, obj.namespace) for obj in scenario.all_objects()}
         for index, entry in enumerate(self.entries.values()):
             named = entry.drained_by
             if named is None or any(stream.owner == named.owner for stream in scenario.spec.arrivals):

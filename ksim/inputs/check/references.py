@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from ksim.api.base import as_written
 from ksim.api.errors import InputError, suggest
 from ksim.api.fields import FieldError, FieldPath
 from ksim.api.kubernetes.batch import COMPLETION_INDEX
@@ -11,6 +12,7 @@ from ksim.api.kubernetes.reasons import OUT_OF, REASONS
 from ksim.api.kubernetes.scheduling import SYSTEM_PRIORITIES, PriorityClass
 from ksim.api.kubernetes.workloads import POD_INDEX, POD_NAME, REVISION, TEMPLATE_HASHES
 from ksim.api.notes import Notes
+from ksim.api.phrases import in_namespace
 from ksim.api.scenario.arrivals import APP_LABEL, CLASS_LABEL
 from ksim.api.scenario.data import TraceJobs
 from ksim.api.scenario.expect import Expectation
@@ -62,7 +64,7 @@ class _PodMaker(NamedTuple):
                 yield _ANY
             elif value is not None:
                 for option in value["choice"] if isinstance(value, dict) else [value]:
-                    yield str(option).lower() if isinstance(option, bool) else str(option)
+                    yield as_written(option)
 
     @property
     def label_keys(self) -> Iterator[str]:
@@ -167,9 +169,7 @@ def _has_events_of_its_own(match: Match, loaded: Loaded) -> bool:
     items = [item for _, item in loaded if match.namespace in (None, item.namespace)]
     if named is None or not (items or match.namespace is None):
         return False
-    return named.kind in ("Node", "Pod") or any(
-        named.matches(f"{item.kind}/{item.name}", item.namespace) for item in items
-    )
+    return named.kind in ("Node", "Pod") or any(named.matches(item.label, item.namespace) for item in items)
 
 
 def _pod_makers(spec: ScenarioSpec, loaded: Loaded, traces: Mapping[str, TraceJobs]) -> Iterator[_PodMaker]:
@@ -198,9 +198,7 @@ def _narrow(
     if owner is not None:
         known, makers = makers, [maker for maker in makers if maker.is_named(owner)]
         if not makers:
-            names = {
-                f"{m.owner.replace('/', f'/{m.namespace}/')}" if owner.namespace else m.owner for m in known
-            }
+            names = {in_namespace(maker.owner, maker.namespace if owner.namespace else "") for maker in known}
             raise FieldError(("owner",), f"no pod has the owner {owner}. {suggest(str(owner), names)}")
     among = f" of {owner}" if owner else ""
     if namespace is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ksim.api.base import as_written
 from ksim.api.fields import FieldPath
 from ksim.api.kubernetes.pod import PodSpec
 from ksim.api.kubernetes.scheduling import PriorityClass
@@ -88,9 +89,7 @@ class _Patcher:
 
     def _matches(self, target: _Target, template: object) -> bool:
         given: Mapping[str, object] = trees.get(template, "metadata", "labels") or {}
-        labels = {
-            key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in given.items()
-        }
+        labels = {key: as_written(value) for key, value in given.items()}
         priority_class = trees.get(template, "spec", "priorityClassName") or self._default_class
         names = [trees.name_of(container) for _, container in trees.containers(template, ())]
         has_container = self._match.container in (None, *names)

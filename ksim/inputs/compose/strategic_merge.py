@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
+from ksim.api.base import as_written
 from ksim.api.values.quantity import parse_quantity
 from ksim.inputs.read import trees
 
@@ -100,4 +101,4 @@ def _is_stored_as(given: Any, live: Any, field: str) -> bool:
             return parse_quantity(given) == parse_quantity(live)
         if field in ("defaultMode", "mode") and isinstance(given, str):
             return bool(int(given, 8) == live)
-    return str(live) == (str(given).lower() if isinstance(given, bool) else str(given))
+    return str(live) == as_written(given)

@@ -1,16 +1,13 @@
 """Reads instance types and prices. What the AWS CLI prints becomes CSV first, which a result saves."""
 
-import csv
-import io
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from ksim.api.errors import InputError, suggest
 from ksim.api.kubernetes.karpenter import ON_DEMAND, SPOT
 from ksim.api.scenario.cloud import DEVICES, FACTS, Machine, PriceKey
 from ksim.api.values.units import parse_size
-from ksim.inputs.data.tables import Table
+from ksim.inputs.data.tables import Table, rows_as_csv
 from ksim.inputs.read import trees
 from ksim.inputs.read.sources import Source
 
@@ -43,11 +40,7 @@ def _as_csv(source: Source, key: str, command: str, convert: Callable[[list[Any]
         raise InputError(f"{source.name}: an entry of {key} {lack}. {advice}") from None
     if not rows:
         raise InputError(f"{source.name}: this has no {key} for Linux. {advice}")
-    written = io.StringIO()
-    writer = csv.DictWriter(written, list(dict.fromkeys(column for row in rows for column in row)))
-    writer.writeheader()
-    writer.writerows(rows)
-    return replace(source, data=written.getvalue().encode(errors="replace"), has_lines=False)
+    return rows_as_csv(source, dict.fromkeys(column for row in rows for column in row), rows)
 
 
 def _kebab(name: object) -> str | None:

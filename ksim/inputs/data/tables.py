@@ -4,8 +4,9 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import compress, islice
 
@@ -241,3 +242,12 @@ def _parse_time(text: str, parse: Callable[[str], float], *, day_first: bool | N
         "Write seconds (not milliseconds), a duration such as 1h30m, or a date such as 2025-01-31T09:00:00Z."
     )
     raise ValueError(f"{quote(text)} is not a time. {advice}")
+
+
+def rows_as_csv(source: Source, header: Iterable[str], rows: Iterable[Mapping[str, object]]) -> Source:
+    """Return a file of another format as the table that a result saves. None is an empty cell."""
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(header), extrasaction="ignore")
+    writer.writeheader()
+    writer.writerows(rows)
+    return replace(source, data=text.getvalue().encode(errors="replace"), has_lines=False)

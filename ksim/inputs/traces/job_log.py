@@ -1,10 +1,7 @@
 """Anyone's own job log, as CSV with a mapping of its columns."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +12,7 @@ from ksim.api.scenario.data import Ints, TraceJobs
 from ksim.api.values.distributions import Floats
 from ksim.api.values.quantity import CPU, EPHEMERAL_STORAGE, GPU, MEMORY, is_extended
 from ksim.api.values.units import SECONDS_PER, parse_duration, parse_number, parse_size
-from ksim.inputs.data.tables import EMPTY_CELL, Table
+from ksim.inputs.data.tables import EMPTY_CELL, Table, rows_as_csv
 from ksim.inputs.read.sources import Source
 from ksim.inputs.traces import columns
 
@@ -49,12 +46,8 @@ def as_job_log(source: Source, rows: Iterable[Mapping[str, object]]) -> Source:
     jobs = list(rows)
     if not jobs:
         raise InputError(f"{source.name}: there are no jobs in it.")
-    text = io.StringIO()
     header = [field for field in jobs[0] if any(job[field] not in (None, "") for job in jobs)]
-    writer = csv.DictWriter(text, header, extrasaction="ignore")
-    writer.writeheader()
-    writer.writerows(jobs)
-    return replace(source, data=text.getvalue().encode(errors="replace"), has_lines=False)
+    return rows_as_csv(source, header, jobs)
 
 
 def are_steps(names: list[str]) -> list[bool]:

@@ -1,5 +1,6 @@
 """The plugin surface: upstream's extension points, as methods that a class may override."""
 
+import math
 from collections.abc import Iterable, Sequence
 from enum import Flag
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -172,3 +173,11 @@ def scaled_to_best(scores: Scores, *, reverse: bool = False) -> Scores:
     highest = int(scores.max())
     scaled = scores * MAX_NODE_SCORE // highest if highest else scores
     return MAX_NODE_SCORE - scaled if reverse else scaled
+
+
+def retry_time(now: float, seconds: float, planned: float | None) -> float:
+    """Return when to ask a policy again that has called `retry_in`. Its earliest wish counts."""
+    if not 0 < seconds < math.inf:
+        raise ValueError(f"retry_in({seconds!r}): give a finite number of seconds above 0")
+    time = now + max(float(seconds), 1e-6)
+    return min(time, planned or time)

@@ -1,10 +1,9 @@
 """The base of every job policy, and the cluster as it sees it."""
 
-import math
 from collections.abc import Iterable
 
 from ksim.cluster.size import Amounts
-from ksim.scheduler.framework.interface import Plugin
+from ksim.scheduler.framework.interface import Plugin, retry_time
 from ksim.scheduler.framework.nodes import Nodes
 from ksim.scheduler.jobs.job import Job, Jobs, slots_of
 from ksim.scheduler.jobs.plan import Plan
@@ -41,10 +40,7 @@ class JobCluster:
 
     def retry_in(self, seconds: float) -> None:
         """Be asked again after this long, in place of any time that an earlier call of `schedule` named."""
-        if not 0 < seconds < math.inf:
-            raise ValueError(f"retry_in({seconds!r}): give a finite number of seconds above 0")
-        time = self.now + max(float(seconds), 1e-6)
-        self.retry_at = min(time, self.retry_at or time)
+        self.retry_at = retry_time(self.now, seconds, self.retry_at)
 
 
 class JobPolicy(Plugin):

@@ -1,6 +1,5 @@
 """What a preemption policy sees of the cluster. It can change nothing through this."""
 
-import math
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
@@ -17,7 +16,7 @@ from ksim.scheduler.fit.filters import count_reasons, node_statuses, run_filter_
 from ksim.scheduler.fit.nominator import Nominated
 from ksim.scheduler.fit.room import any_below, by_importance, kept_room, room_below, start_of
 from ksim.scheduler.framework.builtin import BuiltIn
-from ksim.scheduler.framework.interface import Preemption
+from ksim.scheduler.framework.interface import Preemption, retry_time
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes, Removal
 from ksim.scheduler.preemption.victims import Room, Victims, guarding, stopped_with
 
@@ -121,10 +120,7 @@ class ClusterView:
 
         Until then it is asked only if a node changes, and has room without pods that `spare` did not keep.
         """
-        if not 0 < seconds < math.inf:
-            raise ValueError(f"retry_in({seconds!r}): give a finite number of seconds above 0")
-        time = self.now + max(seconds, 1e-6)
-        self.retry_at = min(time, self.retry_at or time)
+        self.retry_at = retry_time(self.now, seconds, self.retry_at)
 
     # The rest is for the scheduler.
 

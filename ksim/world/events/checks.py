@@ -114,7 +114,7 @@ class EventChecker:
             there = (obj.namespace, obj.name) in self._cluster.pods if obj.kind == "Pod" else False
             if there or (obj.kind == "Node" and obj.name in self._cluster.nodes):
                 advice = "Apply it again in a second event instead."
-                raise FieldError(("for",), f"this cannot undo a change to {obj.kind}/{obj.name}. {advice}")
+                raise FieldError(("for",), f"this cannot undo a change to {obj.label}. {advice}")
 
     def _check_supply(self, choice: NodeChoice) -> None:
         pools = [pool.name for pool in self._spec.node_pools if choice.pool in (None, pool.name)]

@@ -11,7 +11,7 @@ from ksim.api.kubernetes.kinds import KINDS
 from ksim.api.kubernetes.rollouts import Rollout
 from ksim.api.kubernetes.workloads import Workload
 from ksim.api.values.units import ObjectRef
-from ksim.bootstrap import apply_object
+from ksim.bootstrap import apply_object, with_name
 from ksim.cluster.apiserver.edits import promoted, restarted, scaled, with_spec
 from ksim.cluster.apiserver.updates import changes_spec, immutable_changes, immutable_pod_changes
 from ksim.cluster.cluster import Cluster
@@ -57,9 +57,9 @@ class ObjectVerbs:
     def apply(self, occurrence: Occurrence) -> None:
         # Pods come last, so that admission sees what is applied with them.
         for given in sorted(occurrence.event.objects, key=lambda obj: isinstance(obj, pod_api.Pod)):
-            obj = self._named(given)
+            obj = with_name(self._cluster, given)
             if fields := self._immutable_changes(obj):
-                occurrence.refuse(f"{', '.join(fields)} of {obj.kind}/{obj.name} cannot be changed")
+                occurrence.refuse(f"{', '.join(fields)} of {obj.label} cannot be changed")
                 continue
             if isinstance(obj, node_api.Node | pod_api.Pod):
                 undo = (
@@ -86,12 +86,6 @@ class ObjectVerbs:
         record = self._stored(obj)
         dropped = record is not None and record.obj.metadata.applied_replicas
         return obj.spec.replicas if obj.metadata.applied_replicas or dropped else None
-
-    def _named(self, obj: KubeObject) -> KubeObject:
-        if obj.name:
-            return obj
-        name = self._cluster.generate_name(obj.metadata.generate_name)
-        return obj.model_copy(update={"metadata": obj.metadata.model_copy(update={"name": name})})
 
     def _apply_node(self, obj: node_api.Node) -> Callable[[], object] | None:
         existed = obj.name in self._cluster.nodes
