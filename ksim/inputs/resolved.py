@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,10 +10,12 @@ from tempfile import TemporaryDirectory
 import yaml
 
 from ksim.api.base import KubeObject
+from ksim.api.kubernetes.pod import Pod, PodSpec
 from ksim.api.scenario.loaded import Scenario
 from ksim.api.scenario.spec import ScenarioSpec
 from ksim.api.scenario.templates import Tree
 from ksim.inputs.assembly import Assembly
+from ksim.inputs.compose.objects import Loaded
 from ksim.inputs.loader import collector_paused, load
 from ksim.inputs.read import trees
 from ksim.inputs.read.archives import is_gzipped
@@ -25,6 +27,7 @@ SCENARIO = "scenario.yaml"
 OBJECTS = "objects.json"
 
 
+@collector_paused()
 def resolve(
     scenario: Scenario, seed: int | None = None, annotations: Collection[str] = ()
 ) -> dict[str, bytes]:
@@ -33,10 +36,8 @@ def resolve(
     `seed` is the run's, if not the Scenario's own. `annotations` are the keys that its plugins read.
     """
     recipe, redactor = recipe_of(scenario), Redactor(annotations)
-    with collector_paused():
-        assembly = Assembly(recipe.layers, recipe.disk.copy())
-        objects = (redactor.redact(type(item), _without_token(doc.tree)) for doc, item in assembly.loaded)
-        files = {OBJECTS: _as_list(objects)}
+    assembly = Assembly(recipe.layers, recipe.disk.copy())
+    files = {OBJECTS: _as_list(_redacted_objects(assembly.loaded, redactor))}
     tree = assembly.scenario.tree | {"seed": scenario.spec.seed if seed is None else seed}
     tree.pop("patches", None)
     if scenario.warnings:
@@ -106,11 +107,26 @@ def for_reading(files: Mapping[str, bytes]) -> dict[str, str]:
     return {name: text.decode() for name, text in texts.items()}
 
 
-def _without_token(tree: Tree) -> Tree:
+def _redacted_objects(loaded: Loaded, redactor: Redactor) -> Iterator[Tree]:
+    """A dump's alike pods share one spec, which is cut once."""
+    specs: dict[int, Tree] = {}
+    for document, item in loaded:
+        if type(item) is not Pod:
+            yield redactor.redact(type(item), document.tree)
+            continue
+        given = document.tree["spec"]
+        if id(item.spec) not in specs:
+            specs[id(item.spec)] = redactor.redact(PodSpec, _without_token(given))
+        spec = trees.put(specs[id(item.spec)], ("nodeName",), given.get("nodeName"))
+        yield redactor.redact(Pod, document.tree | {"spec": None}) | {"spec": spec}
+
+
+def _without_token(spec: Tree) -> Tree:
     """Each pod of a dump has a token volume with a name of its own, which would keep alike pods apart."""
-    if tree["kind"] != "Pod" or not (volumes := trees.get(tree, "spec", "volumes")):
-        return tree
-    return tree | {"spec": tree["spec"] | {"volumes": [one for one in volumes if "projected" not in one]}}
+    volumes = spec.get("volumes")
+    return (
+        spec | {"volumes": [volume for volume in volumes if "projected" not in volume]} if volumes else spec
+    )
 
 
 def _as_list(objects: Iterable[Tree]) -> bytes:

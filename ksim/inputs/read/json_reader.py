@@ -3,6 +3,9 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+
+from pydantic_core import from_json
 
 from ksim.api.fields import FieldPath
 from ksim.inputs import limits
@@ -29,6 +32,14 @@ def is_json(text: str) -> bool:
 def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
     match = pattern.match(text, position)
     return match.end() if match else position
+
+
+def read_large_json(data: bytes) -> Stream | None:
+    """Return None unless it is one large value and nothing else. Equal strings are shared, to save memory."""
+    if len(data) >= _LARGEST_HAND_MADE:
+        with suppress(ValueError):
+            return Stream([from_json(data)])
+    return None
 
 
 def read_json(text: str) -> Stream:
