@@ -65,13 +65,9 @@ def _opened(source: T) -> T | Check | Advice:
     if not isinstance(source, str | os.PathLike):
         return source
     folder = Path(source)
-    return (
-        checks.read(folder)
-        if checks.is_check(folder)
-        else Advice.open(folder)
-        if is_advice(folder)
-        else source
-    )
+    if checks.is_check(folder):
+        return checks.read(folder)
+    return Advice.open(folder) if is_advice(folder) else source
 
 
 def _write(path: Path, html: str, homes: list[Path]) -> Path:

@@ -11,7 +11,7 @@ from ksim.reports.timeline import timeline_of
 from ksim.reports.titles import scenario_in, size_of, title_of
 from ksim.results import trouble
 from ksim.results.expect import describe
-from ksim.results.summary import Summary, blockers_of, jobs_cut_short
+from ksim.results.summary import Summary, blockers_of, jobs_cut_short, shares_of_resources
 from ksim.results.words import duration, moment, number, of_metric, percent, plural, resource_name
 from ksim.studies.display import Sheet
 from ksim.studies.study import Run
@@ -143,12 +143,8 @@ def _subject(named: Sequence[trouble.Named]) -> str:
 
 
 def _key_figures(summary: Summary) -> Iterator[KeyFigure]:
-    counts, metrics, cost, owners = (
-        summary["counts"],
-        summary["metrics"],
-        summary["cost"],
-        summary["workloads"],
-    )
+    counts, metrics, cost = summary["counts"], summary["metrics"], summary["cost"]
+    owners = summary["workloads"]
     found = trouble.trouble_of(owners)
     if owners:
         down = len(found.down) + len(found.never_served)
@@ -169,14 +165,10 @@ def _key_figures(summary: Summary) -> Iterator[KeyFigure]:
         note = f"{percent((cost['idle_cost'] or 0) / cost['cost'])} idle"
         note += "; some nodes have no price" if any(pool["cost"] is None for pool in cost["pools"]) else ""
         yield KeyFigure("Cost of the run", f"{cost['cost']:,.2f}", note)
-    rooms = {name.partition("_allocatable.mean")[0]: room for name, room in metrics.items()}
-    resources = [name for name in rooms if metrics.get(f"{name}_requested.mean")]
-    for name in sorted(resources, key=lambda name: name in ("cpu", "memory")):
-        if room := rooms[name]:
-            requested, used = (
-                percent((metrics[f"{name}_{what}.mean"] or 0) / room) for what in ("requested", "used")
-            )
-            yield KeyFigure(f"{resource_name(name)} requested", requested, f"{used} used")
+    shares = sorted(shares_of_resources(metrics), key=lambda share: share[0] in ("cpu", "memory"))
+    for name, requested, used in shares:
+        if requested:
+            yield KeyFigure(f"{resource_name(name)} requested", percent(requested), f"{percent(used)} used")
 
 
 def _sheets(summary: Summary) -> Iterator[Sheet]:

@@ -16,7 +16,16 @@ from ksim.studies.display import Sheet, View, some
 from ksim.studies.grid import VARIANT, text_of
 from ksim.studies.intervals import estimate
 from ksim.studies.measures import Gauge, Metrics
-from ksim.studies.study import Run, Sweep, gauges_for, is_comparable, read_gauges, telling_gauges, view_of
+from ksim.studies.study import (
+    Run,
+    Sweep,
+    all_passed,
+    gauges_for,
+    is_comparable,
+    read_gauges,
+    telling_gauges,
+    view_of,
+)
 
 _MOST_CASES = 20
 _MOST_FINDINGS = 200
@@ -47,7 +56,7 @@ def of_study(study: Sweep, metrics: Metrics | None, baseline: str | float | None
     own, first = view_of(study, metrics), study.runs[0]
     contrast = Contrast(study, gauges_for(study, metrics), baseline) if is_comparable(study) else None
     compared = contrast.view() if contrast else View((), ())
-    broken = [name for name, runs in cases.items() if not _passed(runs)]
+    broken = [name for name, runs in cases.items() if not all_passed(runs)]
     means = _means(study, telling_gauges(study, metrics), own.sheets[0])
     if contrast and not metrics and not broken:
         # A metric that clearly differs has more to tell than one that only an expectation asks for.
@@ -98,10 +107,6 @@ def of_study(study: Sweep, metrics: Metrics | None, baseline: str | float | None
     )
 
 
-def _passed(runs: Sequence[Run]) -> bool:
-    return all(run.summary["passed"] for run in runs)
-
-
 def _short(study: Sweep, text: str) -> str:
     """The title has the whole paths, so their last parts will do, if those differ."""
     lasts = {key: key.rpartition(".")[2] for key in study.varied}
@@ -112,7 +117,9 @@ def _short(study: Sweep, text: str) -> str:
 
 def _cheapest(study: Sweep, cases: Cases) -> str:
     """Tell which case that holds costs least, if they do the same work and every node has a price."""
-    sound = {name: runs for name, runs in cases.items() if runs[0].summary["expectations"] and _passed(runs)}
+    sound = {
+        name: runs for name, runs in cases.items() if runs[0].summary["expectations"] and all_passed(runs)
+    }
     pools = [pool for runs in sound.values() for run in runs for pool in run.summary["cost"]["pools"]]
     costs = {name: fmean(run.summary["cost"]["cost"] or 0 for run in runs) for name, runs in sound.items()}
     work = {
@@ -147,9 +154,8 @@ def _title(study: Sweep) -> str:
             f"{', '.join(others)} or {last}" if len(values) <= 5 else f"{others[0]}, {others[1]}, … {last}"
         )
         return f"What if {varied[0]} is {choices}?"
-    return f"What do {some(['the variants' if key == VARIANT else key for key in varied])} change?" * bool(
-        varied
-    )
+    names = ["the variants" if key == VARIANT else key for key in varied]
+    return f"What do {some(names)} change?" if names else ""
 
 
 def _means(study: Sweep, gauges: Sequence[Gauge], sheet: Sheet) -> dict[Gauge, list[_Mean]]:
@@ -159,7 +165,7 @@ def _means(study: Sweep, gauges: Sequence[Gauge], sheet: Sheet) -> dict[Gauge, l
         readings, words = [read_gauges(run, gauges) for run in runs], dict(zip(sheet.heads, row, strict=True))
         for gauge in gauges:
             if values := [value for reading in readings if (value := reading[gauge.name]) is not None]:
-                mean = _Mean(*estimate(values), _short(study, case), words[gauge.name], _passed(runs))
+                mean = _Mean(*estimate(values), _short(study, case), words[gauge.name], all_passed(runs))
                 means.setdefault(gauge, []).append(mean)
     return means
 
@@ -248,7 +254,9 @@ def _expectations(cases: Cases) -> Iterator[Finding]:
             verdict = next(row for row in broken[0].summary["expectations"] if not row["passed"])
             text = f"An expectation breaks in {len(broken)} of {plural(len(runs), 'seed')}."
             yield Finding("bad", "Broken", name, text, f"In seed {broken[0].seed}, {describe(verdict)}.")
-    if sound := [name for name, runs in cases.items() if runs[0].summary["expectations"] and _passed(runs)]:
+    if sound := [
+        name for name, runs in cases.items() if runs[0].summary["expectations"] and all_passed(runs)
+    ]:
         subject = "All cases" if len(sound) == len(cases) > 1 else some(sound, 6)
         yield Finding("good", "Holds", subject, "Every expectation holds, for every seed.")
 

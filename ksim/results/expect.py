@@ -85,6 +85,10 @@ def last_moment(spec: ScenarioSpec) -> float:
     return max((time for window in windows for time in window if time < math.inf), default=0.0)
 
 
+def name_of(verdict: Verdict) -> str:
+    return f"{verdict['metric']} ({verdict['scope']})" if verdict["scope"] else verdict["metric"]
+
+
 def describe(verdict: Verdict) -> str:
     """Say what was expected and what was found."""
     metric, low, high = verdict["metric"], verdict["min"], verdict["max"]
@@ -96,9 +100,8 @@ def describe(verdict: Verdict) -> str:
     wanted = least if low == high else f"{least} to {most}"
     if low is None or high is None:
         wanted = f"at most {most}" if low is None else f"at least {least}"
-    subject = f"{metric} ({verdict['scope']})" if verdict["scope"] else metric
     missing = "lies after the end of the run" if verdict.get("unreached") else "has no rows"
-    text = f"{subject} {missing if verdict['value'] is None else f'is {found}'}, expected {wanted}"
+    text = f"{name_of(verdict)} {missing if verdict['value'] is None else f'is {found}'}, expected {wanted}"
     if verdict.get("never_fit"):
         text += ", but only without the jobs that can never fit"
     if failing := [name or "(none)" for name in verdict["failing"]]:

@@ -26,17 +26,8 @@ _TRAITS: Schema = {
     "pods": pl.Int64,
 }
 _COLUMNS = (
-    *(
-        "job",
-        "namespace",
-        "owner",
-        "user",
-        "priority_class",
-        "work_seconds",
-        "submitted",
-        "finished",
-        "outcome",
-    ),
+    *("job", "namespace", "owner", "user", "priority_class"),
+    *("work_seconds", "submitted", "finished", "outcome"),
     *(*_COUNTS, "queued_seconds", "run_seconds", "completion_seconds", "slowdown", "bounded_slowdown"),
     *("work_cpu_seconds", "work_gpu_seconds", *_LOSSES),
 )

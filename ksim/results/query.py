@@ -7,6 +7,7 @@ import polars as pl
 from ksim.api.phrases import in_namespace
 from ksim.api.scenario.expect import RowMatch
 from ksim.api.scenario.metrics import OVER_TIME, Metric, Statistic
+from ksim.engine.series import Series
 from ksim.results.columns import collect
 from ksim.results.job_metrics import OF_ALL_JOBS
 from ksim.results.series import of_owners, of_pods
@@ -131,9 +132,7 @@ def _value_of(rows: pl.LazyFrame, tables: Tables, metric: Metric, window: Window
         series = of_owners(collect(rows), metric.column)
     else:
         series = of_pods(rows, metric.column) if count(rows) else None
-    if series is None or not reaches(tables, window):
-        return None
-    return over_time(series, window, tables.end, [metric.statistic])[metric.statistic]
+    return statistics_over_time(tables, series, window, [metric.statistic])[metric.statistic]
 
 
 def _of_cluster(tables: Tables, metric: Metric, window: Window) -> float | None:
@@ -141,14 +140,16 @@ def _of_cluster(tables: Tables, metric: Metric, window: Window) -> float | None:
         known = metric.column is None or metric.column in tables.columns("metrics")
         return count(in_window(tables, "metrics", window)) if known else 0
     series = tables.series(metric.column)
-    if series is None or not reaches(tables, window):
-        return None
-    return over_time(series, window, tables.end, [metric.statistic])[metric.statistic]
+    return statistics_over_time(tables, series, window, [metric.statistic])[metric.statistic]
 
 
-def reaches(tables: Tables, window: Window) -> bool:
+def statistics_over_time(
+    tables: Tables, series: Series | None, window: Window, statistics: Sequence[Statistic]
+) -> Values:
     """A run that went quiet stays as it is, but one that was cut short says nothing of later times."""
-    return window.start <= tables.end or not tables.partial
+    if series is None or (tables.partial and window.start > tables.end):
+        return dict.fromkeys(statistics)
+    return over_time(series, window, tables.end, statistics)
 
 
 def count(rows: pl.LazyFrame) -> int:

@@ -28,9 +28,10 @@ from ksim.results.query import in_window, statistics_of
 from ksim.results.result import Result
 from ksim.results.series import extended_requests, of_owners, of_pods, of_spans, series_table
 from ksim.results.statistics import Window
-from ksim.results.summary import MOST_LISTED, ActionRow, Assumption, Metrics, Summary, Waiting
+from ksim.results.summary import MOST_LISTED, ActionRow, Metrics, Summary, Waiting
 from ksim.results.tables import Tables
 from ksim.results.words import duration
+from ksim.results.workload_summary import summarise_workloads
 from ksim.results.workloads import WorkloadLog
 
 _STEPS = (0.01, 0.1, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
@@ -86,7 +87,7 @@ class Recorder:
             Waiting(what=one.what, since=one.since, why=one.why) for ask in cluster.on.stuck for one in ask()
         ]
         verdicts = [judge(expectation, tables, spec) for expectation in spec.expect]
-        workloads = summary.workloads(tables, window, self._availability.dumped)
+        workloads = summarise_workloads(tables, window, self._availability.dumped)
         self._availability.add_to(workloads, window)
         report = Summary(
             format=summary.FORMAT,
@@ -112,10 +113,7 @@ class Recorder:
             actions=_listed(self._actions.all()),
             expectations=verdicts,
             warnings=warnings,
-            assumed=[
-                Assumption(what=what, subjects=list(filter(None, subjects)), source=source, change=change)
-                for (what, source, change), subjects in cluster.assumed.items()
-            ],
+            assumed=summary.assumptions(cluster.assumed),
         )
         return Result(
             tables,

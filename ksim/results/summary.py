@@ -1,23 +1,20 @@
 """The summary: what `ksim run --json` prints, and `summary.json` holds."""
 
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NotRequired, TypedDict
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from ksim.api.scenario.arrivals import TraceSample
 from ksim.api.scenario.metrics import Statistic
-from ksim.engine.draws import Floats
 from ksim.engine.series import Series
 from ksim.results.columns import collect
 from ksim.results.expect import Verdict
 from ksim.results.job_metrics import OF_ALL_JOBS
 from ksim.results.nodes import PoolCost
-from ksim.results.query import count, in_window, reaches
-from ksim.results.statistics import Window, of_values, over_time
+from ksim.results.query import count, in_window, statistics_over_time
+from ksim.results.statistics import Window, of_values
 from ksim.results.tables import Tables
 
 FORMAT = 1
@@ -190,10 +187,7 @@ def named(column: str, values: Mapping[Statistic, float | None]) -> Metrics:
 
 
 def levels(tables: Tables, column: str, series: Series | None, window: Window) -> Metrics:
-    known = series is not None and reaches(tables, window)
-    return named(
-        column, over_time(series, window, tables.end, LEVELS) if known and series else dict.fromkeys(LEVELS)
-    )
+    return named(column, statistics_over_time(tables, series, window, LEVELS))
 
 
 def by_priority_class(tables: Tables, window: Window, overall: Metrics) -> dict[str, Metrics]:
@@ -240,83 +234,18 @@ def cost(pools: list[PoolCost]) -> Cost:
     )
 
 
-def workloads(tables: Tables, window: Window, dumped: Container[tuple[str, str]]) -> list[Workload]:
-    """The table must be by owner, and then by time. `dumped` names the owners from a dump."""
-    cpu = ("cpu_wanted", "cpu_wanted_slope", "cpu_served", "cpu_served_slope")
-    rows = collect(
-        tables["workloads"].select("namespace", "owner", "time", "desired", "ready", "serving", *cpu)
-    )
-    owners = rows.group_by("namespace", "owner", maintain_order=True).len()
-    numbers = rows.drop("namespace", "owner").cast(pl.Float64).to_numpy().T
-    blocks = np.split(numbers, owners["len"].cum_sum().to_numpy(), axis=1)
+def assumptions(assumed: Mapping[tuple[str, str, str], Iterable[str]]) -> list[Assumption]:
+    """Return a cluster's `assumed` as the summary lists it."""
     return [
-        _workload(tables, window, namespace, owner, block, (namespace, owner) in dumped)
-        for (namespace, owner, _), block in zip(owners.iter_rows(), blocks, strict=False)
+        Assumption(what=what, subjects=list(filter(None, subjects)), source=source, change=change)
+        for (what, source, change), subjects in assumed.items()
     ]
 
 
-def _workload(
-    tables: Tables, window: Window, namespace: str, owner: str, block: Floats, dumped: bool
-) -> Workload:
-    times, desired, ready, serving = block[:4]
-    metrics: Metrics = {}
-    for column, values in (("desired", desired), ("ready", ready), ("serving", serving)):
-        metrics |= levels(tables, column, Series(times, values), window)
-    # Wanting none is not yet being up, unless it never wants more.
-    full = np.flatnonzero((serving >= desired) & ((desired > 0) | ~desired.any()))
-    been_up = np.arange(len(times)) >= (full[0] if len(full) else len(times))
-    spans = _spans(block, been_up & (serving < desired), window, tables.end)
-    # A first start is no outage. One that never serves is told of apart.
-    in_service = (serving.cumsum() > 0) | (dumped and serving.any())
-    outages = _spans(block, in_service & (serving == 0) & (desired > 0), window, tables.end)
-    wanted, served = (
-        over_time(Series(times, *pair), window, tables.end, ["sum"])["sum"] or 0.0
-        for pair in (block[4:6], block[6:])
-    )
-    unserved = max(round(wanted - served, 3), 0.0)
-    return Workload(
-        namespace=namespace,
-        owner=owner,
-        desired=int(desired[-1]),
-        ready=int(ready[-1]),
-        serving=int(serving[-1]),
-        reached_desired=float(times[full[0]]) if len(full) else None,
-        metrics=metrics,
-        seconds_below_desired=_length(spans),
-        times_below_desired=len(spans),
-        below_desired=_longest(spans),
-        seconds_down=_length(outages),
-        times_down=len(outages),
-        outages=_longest(outages),
-        unserved_cpu_seconds=unserved,
-        unserved_share=round(unserved / wanted, 6) if wanted else 0.0,
-    )
-
-
-def _length(spans: list[Shortfall]) -> float:
-    return round(sum(span["until"] - span["from"] for span in spans), 6)
-
-
-def _longest(spans: list[Shortfall]) -> list[Shortfall]:
-    longest = sorted(spans, key=lambda span: span["from"] - span["until"])[:MOST_LISTED]
-    return sorted(longest, key=lambda span: span["from"])
-
-
-def _spans(block: Floats, below: NDArray[np.bool_], window: Window, end: float) -> list[Shortfall]:
-    """Join the rows that are `below`."""
-    times, desired, _, serving = block[:4]
-    stops = np.append(times[1:], np.inf)
-    shown = below & ((stops > window.start) | (times >= window.start)) & (times < window.until)
-    spans: list[Shortfall] = []
-    for first, after in np.flatnonzero(np.diff(shown, prepend=False, append=False)).reshape(-1, 2):
-        worst = first + int(serving[first:after].argmin())
-        spans.append(
-            {
-                "from": max(float(times[first]), window.start),
-                "until": min(float(stops[after - 1]), window.stop(end)),
-                "least_serving": int(serving[worst]),
-                "desired": int(desired[worst]),
-                "recovered": bool(after < len(times) and not below[after]),
-            }
-        )
-    return spans
+def shares_of_resources(metrics: Metrics) -> Iterator[tuple[str, float, float]]:
+    """Yield each resource that the nodes have, and the mean shares of it that were requested and used."""
+    for name, room in metrics.items():
+        resource, found, _ = name.partition("_allocatable.mean")
+        if found and room:
+            requested, used = (metrics[f"{resource}_{what}.mean"] or 0 for what in ("requested", "used"))
+            yield resource, requested / room, used / room

@@ -10,14 +10,13 @@ from rich.text import Text
 
 from ksim.results import trouble
 from ksim.results.expect import describe
-from ksim.results.summary import Metrics, Summary, Workload, blockers_of, jobs_cut_short
+from ksim.results.summary import Metrics, Summary, Workload, blockers_of, jobs_cut_short, shares_of_resources
 from ksim.results.words import duration, moment, number, of_metric, percent, plural, printable, resource_name
 
 Row = Sequence[str | Text]
 
 _MOST_ROWS = 8
 _MOST_BLOCKERS = 3
-_HELD = ("requested", "used")
 
 
 def render(summary: Summary) -> RenderableType:
@@ -168,12 +167,12 @@ def _disruptions(metrics: Metrics) -> Iterator[str]:
 
 
 def _resources(metrics: Metrics) -> Iterator[Row]:
-    for name, room in metrics.items():
-        resource, found, _ = name.partition("_allocatable.mean")
-        if found and room:
-            requested, used = (percent((metrics[f"{resource}_{what}.mean"] or 0) / room) for what in _HELD)
-            label = resource_name(resource)
-            yield label, f"{requested} requested and {used} used, of {of_metric(name, room)} on average"
+    for resource, requested, used in shares_of_resources(metrics):
+        room = of_metric(name := f"{resource}_allocatable.mean", metrics[name])
+        yield (
+            resource_name(resource),
+            f"{percent(requested)} requested and {percent(used)} used, of {room} on average",
+        )
 
 
 def _classes(summary: Summary) -> RenderableType | None:

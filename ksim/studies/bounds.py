@@ -7,9 +7,10 @@ from typing import NamedTuple
 from ksim.api.scenario.metrics import parse_metric
 from ksim.results import Result
 from ksim.results.censoring import CUT_SHORT, is_endless, may_be_censored, worst_case
+from ksim.results.expect import name_of
 from ksim.results.result import tables_of
 from ksim.results.summary import Summary, jobs_cut_short
-from ksim.studies.measures import Gauge, name_of
+from ksim.studies.measures import Gauge
 
 
 class Reading(NamedTuple):

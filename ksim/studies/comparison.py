@@ -1,24 +1,22 @@
 """Differences between cases, paired by seed."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from itertools import groupby
 
 import polars as pl
 
 from ksim.api.errors import InputError, suggest
-from ksim.results.summary import Summary, jobs_cut_short
-from ksim.results.words import percent, plural
 from ksim.studies.bounds import Reading
 from ksim.studies.difference import Difference
-from ksim.studies.display import Sheet, View, some
+from ksim.studies.difference_text import as_sentence, as_sheet
+from ksim.studies.display import View
+from ksim.studies.doubts import doubts_of_all, doubts_of_pair, why_censored
 from ksim.studies.grid import Value, label_of, plain, text_of
-from ksim.studies.measures import Gauge, Metrics, diverse_first
+from ksim.studies.measures import Gauge, Metrics
 from ksim.studies.sources import Source, gather
 from ksim.studies.study import Run, Sweep, gauges_for, is_comparable, read_bounds
 
-_MOST_IN_SENTENCE = 3
 _INTERVALS = {
     "fixed": "Every seed plays the same jobs of the trace, so the intervals cover ties and other draws, "
     "but not the choice of jobs. Set `trace.window` or `trace.resample` for that.",
@@ -46,7 +44,7 @@ class Contrast:
 
         for case, base in _baselines(study, baseline).items():
             before, after = study.cases[base], study.cases[case]
-            self.warnings += _doubts(before, after)
+            self.warnings += doubts_of_pair(before, after)
             sides = [
                 {run.seed: read(run, _fits_fewer(run, others)) for run in runs}
                 for runs, others in ((before, after), (after, before))
@@ -59,8 +57,8 @@ class Contrast:
                     *({seed: row[gauge.name] for seed, row in side.items()} for side in sides),
                 )
             if any(difference.bounds for difference in self.differences if difference.case == case):
-                self.warnings += [*_why_censored(before), *_why_censored(after)]
-        self.warnings = [*_doubts_of_all(study), *dict.fromkeys(self.warnings)]
+                self.warnings += [*why_censored(before), *why_censored(after)]
+        self.warnings = [*doubts_of_all(study), *dict.fromkeys(self.warnings)]
 
     def _add(
         self,
@@ -85,12 +83,12 @@ class Contrast:
 
     def view(self) -> View:
         groups = [list(group) for _, group in groupby(self.differences, lambda one: one.case)]
-        sentences = [_sentence(self._title(group[0]), group) for group in groups] or [
+        sentences = [as_sentence(self._title(group[0]), group) for group in groups] or [
             "These runs have no metric in common."
         ]
         if any(one.seeds > 1 for one in self.differences):
             sentences += [_INTERVALS[kind] for kind in self.samples]
-        return View(sentences, [_sheet(self._title(group[0]), group) for group in groups], self.warnings)
+        return View(sentences, [as_sheet(self._title(group[0]), group) for group in groups], self.warnings)
 
     def _title(self, one: Difference) -> str:
         """Name the baseline by what sets it apart."""
@@ -111,14 +109,7 @@ class Comparison:
         """A row for each case and metric. `low` and `high` bound the difference with 95% confidence."""
         rows = [
             (
-                *(
-                    one.case,
-                    one.baseline,
-                    one.gauge.name,
-                    one.before,
-                    one.before + one.change.mean,
-                    one.change.mean,
-                ),
+                *(one.case, one.baseline, one.gauge.name, one.before, one.after, one.change.mean),
                 *one.interval,
                 *(one.seeds, one.paired, one.conclusion, one.bounds is not None),
                 ", ".join(self._contrast.samples) or None,
@@ -174,30 +165,6 @@ def _baselines(study: Sweep, wanted: Value) -> dict[str, str]:
     return {name: alike.get(conditions[name], bases[0]) for name in cases if name not in bases}
 
 
-def _doubts(before: Sequence[Run], after: Sequence[Run]) -> Iterator[str]:
-    both = f"{after[0].case} and {before[0].case}"
-    old, new = ({run.seed for run in runs} for runs in (before, after))
-    if not old & new:
-        yield f"{both} have different seeds, so they are not paired: chance alone makes them differ."
-    elif old != new:
-        yield f"{both} have different seeds. Only the {plural(len(old & new), 'seed')} that they share count."
-    if before[0].summary["workload"] != after[0].summary["workload"]:
-        yield f"{both} have different workloads: their arrivals or runtimes differ, not only the cluster."
-    owners = [
-        {(one["namespace"], one["owner"]) for one in runs[0].summary["workloads"]} for runs in (before, after)
-    ]
-    if unshared := sorted(owners[0] ^ owners[1]):
-        yield f"{both} have different workloads: only one has {some([owner for _, owner in unshared])}."
-    summaries = [run.summary for run in (*before, *after)]
-    if len({one["duration"] for one in summaries}) > 1 and any(map(_left_waiting, summaries)):
-        yield (
-            f"{both} end at different times, and pods or jobs that never got through count until the end. "
-            "Give them one `duration` to compare their times."
-        )
-    if before[0].summary["measure"] != after[0].summary["measure"]:
-        yield f"{both} are measured over different windows."
-
-
 def _samples(run: Run) -> Collection[str]:
     """A stored result may not say."""
     return (run.summary["traces"].values() or ["none"]) if "traces" in run.summary else ()
@@ -208,97 +175,3 @@ def _fits_fewer(run: Run, others: Sequence[Run]) -> bool:
     rivals = [other for other in others if other.seed == run.seed] or others
     own, *theirs = (one.summary["counts"].get("jobs_unschedulable", 0) for one in (run, *rivals))
     return own > min(theirs)
-
-
-def _why_censored(runs: Sequence[Run]) -> Iterator[str]:
-    counts = [run.summary["counts"] for run in runs]
-    jobs = sum((Counter(jobs_cut_short(one)) for one in counts), Counter[str]())
-    causes = [f"{count:,} {outcome}" for outcome, count in jobs.items()]
-    parts = [f"{some(causes, 4)} of {plural(sum(one['jobs'] for one in counts), 'job')}"] if jobs else []
-    if waiting := sum(one["pods_never_scheduled"] for one in counts):
-        parts.append(f"{plural(waiting, 'pod')} never scheduled")
-    if parts:
-        advice = " Set `finishJobs: true` to play on until the jobs are done." if jobs["unfinished"] else ""
-        yield f"{runs[0].case} has {', and '.join(parts)}, so some of its times are lower bounds.{advice}"
-
-
-def _left_waiting(summary: Summary) -> bool:
-    counts = summary["counts"]
-    return bool(counts["jobs_unfinished"] or (counts["pods_never_scheduled"] and counts["stuck"]))
-
-
-def _doubts_of_all(study: Sweep) -> Iterator[str]:
-    if study.failures:
-        cases = some(list(dict.fromkeys(run.case for run in study.failures)))
-        yield f"Left out for want of a result: {plural(len(study.failures), 'run')} of {cases}."
-    if partial := list(dict.fromkeys(run.case for run in study.runs if run.summary["partial"])):
-        yield f"Stopped before its end, so its figures are partial: {some(partial)}."
-    if len(versions := sorted({run.summary["ksim"] for run in study.runs})) > 1:
-        yield f"These runs are from different versions of ksim: {some(versions)}."
-
-
-def _sentence(opening: str, group: Sequence[Difference]) -> str:
-    undecided = [one.gauge.title for one in group if one.conclusion == "no verdict"]
-    closing = f" No verdict on {some(undecided)}, as not everything got through." if undecided else ""
-    group = [one for one in group if one.conclusion != "no verdict"]
-    if not group:
-        return f"{opening}.{closing}"
-    alone = all(one.conclusion == "one seed" for one in group)
-    clear = [one for one in group if (one.change.mean if alone else one.conclusion in ("higher", "lower"))]
-    by_gauge = {one.gauge: one for one in clear}
-    text = "; ".join(_clause(by_gauge[gauge]) for gauge in diverse_first(by_gauge)[:_MOST_IN_SENTENCE])
-    same = f"no {'other ' if undecided else ''}metric differs"
-    if alone:
-        return f"{opening}: {text or same}. There is only one seed, so this may be chance.{closing}"
-    noisy = [one.gauge.title for one in group if one.conclusion == "within noise"]
-    if not clear:
-        return f"{opening}: {'every difference is within the noise' if noisy else same}.{closing}"
-    return f"{opening}: {text}." + (f" Within the noise: {some(noisy)}." if noisy else "") + closing
-
-
-def _clause(one: Difference) -> str:
-    gauge, (mean, margin) = one.gauge, one.change
-    way = "rises" if mean > 0 else "falls"
-    amount = (
-        f"at least {gauge.words(min(map(abs, one.bounds)))}"
-        if one.bounds
-        else gauge.spread(abs(mean), margin)
-    )
-    return f"{gauge.title} {way} by {amount}, from {' to '.join(_means(one))}"
-
-
-def _means(one: Difference) -> list[str]:
-    means = one.before, one.before + one.change.mean
-    return [mark + one.gauge.words(mean) for mark, mean in zip(one.marks, means, strict=True)]
-
-
-def _sheet(title: str, group: Sequence[Difference]) -> Sheet:
-    first = group[0]
-    seeds = plural(max(one.seeds for one in group), "paired seed" if first.paired else "unpaired seed")
-    rows = [
-        (
-            one.gauge.name,
-            *_means(one),
-            *(("", "") if one.bounds else (one.gauge.signed(one.change.mean), _relative(one))),
-            _interval(one),
-            one.conclusion,
-        )
-        for one in group
-    ]
-    heads = ("Metric", "Baseline", "This", "Difference", "Relative", "95% interval", "Conclusion")
-    return Sheet(f"{title} ({seeds})", heads, rows, words=(0, 6))
-
-
-def _interval(one: Difference) -> str:
-    if not (one.bounds or one.change.margin):
-        return ""
-    low, high = (None if end is None else one.gauge.signed(end) for end in one.interval)
-    if low and high:
-        return f"{low} to {high}"
-    return f"{low} or more" if low else f"{high} or less" if high else ""
-
-
-def _relative(one: Difference) -> str:
-    if not one.before or not one.change.mean:
-        return ""
-    return ("+" if one.change.mean > 0 else "-") + percent(abs(one.change.mean / one.before))

@@ -53,6 +53,10 @@ class Difference(NamedTuple):
         return cls(case, base, gauge, fmean(before), subtract(before, after), seeds, paired, marks, bounds)
 
     @property
+    def after(self) -> float:
+        return self.before + self.change.mean
+
+    @property
     def conclusion(self) -> Conclusion:
         mean, margin = self.change
         if self.bounds and self.bounds[0] <= 0 <= self.bounds[1]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ksim.api.errors import InputError
 from ksim.api.scenario.metrics import MetricUnit, parse_metric
 from ksim.results import Result
-from ksim.results.expect import Verdict
+from ksim.results.expect import name_of
 from ksim.results.summary import Summary
 from ksim.results.words import duration, in_unit
 
@@ -108,10 +108,6 @@ def diverse_first(gauges: Iterable[Gauge]) -> list[Gauge]:
     gauges = list(gauges)
     first = {re.sub(r"\.\w+$", "", one.name): one for one in reversed(gauges)}
     return sorted(gauges, key=lambda one: one not in first.values())
-
-
-def name_of(verdict: Verdict) -> str:
-    return f"{verdict['metric']} ({verdict['scope']})" if verdict["scope"] else verdict["metric"]
 
 
 def values_in(summary: Summary) -> dict[str, float | None]:

@@ -14,7 +14,7 @@ from ksim.scheduler import PluginSource
 from ksim.studies.display import Sheet, View
 from ksim.studies.grid import Seeds, Value, case_of, seeds_of, split_unit
 from ksim.studies.runner import Home, Runner
-from ksim.studies.study import Run, Sweep
+from ksim.studies.study import Run, Sweep, all_passed
 from ksim.studies.task import Plugins
 from ksim.studies.workers import open_workers
 
@@ -69,7 +69,7 @@ class Sizing:
         evidence = [
             {
                 "value": runs[0].values[self.path],
-                "passed": _holds(runs),
+                "passed": all_passed(runs),
                 "runs": [
                     {key: dict(run.summary)[key] for key in ("seed", "passed", "expectations")}
                     for run in runs
@@ -93,7 +93,7 @@ class Sizing:
             safe, risky = (cases[0], cases[-1]) if self.greatest else (cases[-1], cases[0])
             hint = (
                 f"It holds at {risky[0].case}: ask for the {other} value."
-                if _holds(risky)
+                if all_passed(risky)
                 else "Widen the range."
             )
             return [f"There is no answer: `expect` breaks even at {safe[0].case}. {hint}"]
@@ -153,7 +153,7 @@ def size(
         def holds(rank: int) -> bool:
             if (index := index_of(rank)) not in tried:
                 tried[index] = _try(runner, scenario, {path: scale[index]}, seeds)
-            return _holds(tried[index].runs)
+            return all_passed(tried[index].runs)
 
         # Bisection tries both the answer and the value before it.
         rank = bisect_left(range(scale.count), True, key=holds)
@@ -191,7 +191,3 @@ def _slack(verdict: Verdict) -> float:
     if value is None:
         return -math.inf
     return min(side * (value - bound) / (abs(bound) or 1) for bound, side in bounds if bound is not None)
-
-
-def _holds(runs: Iterable[Run]) -> bool:
-    return all(run.summary["passed"] for run in runs)

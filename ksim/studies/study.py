@@ -211,3 +211,7 @@ def _column(name: str, values: Sequence[Value]) -> pl.Series:
     if kinds in ({bool}, {int}, {float}, {int, float}):
         return pl.Series(name, values, strict=False)
     return pl.Series(name, [None if value is None else text_of(value) for value in values], pl.String)
+
+
+def all_passed(runs: Iterable[Run]) -> bool:
+    return all(run.summary["passed"] for run in runs)

@@ -68,6 +68,5 @@ def _resolved(document: Document, known: Sequence[Document]) -> Tree:
 
 
 def _place(tree: Tree) -> tuple[str, str]:
-    return str(trees.get(tree, "metadata", "namespace") or "default"), str(
-        trees.get(tree, "metadata", "name")
-    )
+    namespace, name = (trees.get(tree, "metadata", key) for key in ("namespace", "name"))
+    return str(namespace or "default"), str(name)
