@@ -149,7 +149,12 @@ class Dump:
             for n, kind in enumerate(CONDITIONS)
         ]
         statuses = [
-            {"name": one["name"], "image": one["image"], "imageID": f"sha256:{self.hex(64)}", "ready": True}
+            {
+                "name": container["name"],
+                "image": container["image"],
+                "imageID": f"sha256:{self.hex(64)}",
+                "ready": True,
+            }
             | {
                 "containerID": f"containerd://{self.hex(64)}",
                 "restartCount": 0,
@@ -157,7 +162,7 @@ class Dump:
                 "lastState": {},
             }
             | {"state": {"running": {"startedAt": self.moment(age - 2)}}}
-            for one in containers
+            for container in containers
         ]
         status: Tree = {"phase": "Running", "qosClass": "Burstable", "startTime": self.moment(age)}
         status |= {

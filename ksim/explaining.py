@@ -77,7 +77,7 @@ class _Target:
         labels = [f"Pod/{pod.name}", pod.top.label]
         if pod.owner is not None:
             labels.append(f"{pod.owner.kind}/{pod.owner.name}")
-        return self.text in (pod.name, str(pod)) or any(self.names(pod.namespace, one) for one in labels)
+        return self.text in (pod.name, str(pod)) or any(self.names(pod.namespace, label) for label in labels)
 
     def choose(self, pods: Iterable[Pod]) -> Pod | None:
         """Of an owner's pods, take the one that has been Pending longest, or else the newest."""

@@ -105,9 +105,9 @@ class Owners:
     def _selecting_deployment(self, obj: ReplicaSet) -> Record[Deployment] | None:
         labels = obj.metadata.labels
         selecting = (
-            one
-            for one in self._cluster.store.all(Deployment)
-            if one.namespace == obj.namespace and one.obj.spec.selector.matches(labels)
+            deployment
+            for deployment in self._cluster.store.all(Deployment)
+            if deployment.namespace == obj.namespace and deployment.obj.spec.selector.matches(labels)
         )
         return next(selecting, None)
 
@@ -185,15 +185,15 @@ def _was_edited(obj: Workload, pod: Pod) -> bool:
 
 
 def _has_new_requests(spec: PodSpec) -> bool:
-    return any(one.resources.first_requests is not None for one in spec.containers)
+    return any(container.resources.first_requests is not None for container in spec.containers)
 
 
 def _is_like(template: PodSpec, pod: PodSpec) -> bool:
     """Admission may have added containers and requests, and put a registry in front of an image."""
-    running = {one.name: one for one in pod.containers}
+    running = {container.name: container for container in pod.containers}
     return all(
-        (twin := running.get(one.name)) is not None
-        and twin.image.endswith(one.image)
-        and one.resources.requests.items() <= twin.resources.requests.items()
-        for one in template.containers
+        (twin := running.get(container.name)) is not None
+        and twin.image.endswith(container.image)
+        and container.resources.requests.items() <= twin.resources.requests.items()
+        for container in template.containers
     )

@@ -95,7 +95,7 @@ class PodLoader:
         else:
             template = self._templates[key] = self._new_template(obj, self._size(spec))
         if spec.volumes and (
-            claims := tuple(f"{obj.name}-{one.name}" for one in spec.volumes if one.ephemeral)
+            claims := tuple(f"{obj.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral)
         ):
             return template.with_claims(claims)
         return template

@@ -79,7 +79,9 @@ class Siblings:
         broken = [pod_faults for pod_faults in faults if pod_faults]
         if 2 * len(broken) < len(faults):
             broken = [
-                one for one in broken if any(fault.reason == "ImagePullBackOff" for fault in one.values())
+                by_container
+                for by_container in broken
+                if any(fault.reason == "ImagePullBackOff" for fault in by_container.values())
             ]
         if broken:
             specs = [template.spec]

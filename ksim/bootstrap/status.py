@@ -76,7 +76,9 @@ class Timestamps:
         if any(container.restart_count for container in statuses):
             return None
         scheduled = _since(pod, "PodScheduled") or status.start_time
-        starts = [state.started_at for one in status.container_statuses if (state := one.state.running)]
+        starts = [
+            state.started_at for container in status.container_statuses if (state := container.state.running)
+        ]
         ready = _since(pod, "Ready")
         if ready is None or scheduled is None:
             return None
@@ -100,11 +102,15 @@ class Timestamps:
         ):
             return {}
         statuses = (*status.init_container_statuses, *status.container_statuses)
-        faults = {one.name: fault for one in statuses if not one.ready and (fault := _fault(one, pod.spec))}
-        for one in () if faults else status.container_statuses:
-            since = one.state.running and one.state.running.started_at
-            if not one.ready and since and self._taken - since > _patience(pod.spec):
-                faults[one.name] = Fault("")
+        faults = {
+            container.name: fault
+            for container in statuses
+            if not container.ready and (fault := _fault(container, pod.spec))
+        }
+        for container in () if faults else status.container_statuses:
+            since = container.state.running and container.state.running.started_at
+            if not container.ready and since and self._taken - since > _patience(pod.spec):
+                faults[container.name] = Fault("")
         return faults
 
 
@@ -119,7 +125,12 @@ def _since(pod: Pod, kind: str) -> float | None:
 
 
 def _patience(spec: PodSpec) -> float:
-    probes = (probe for one in spec.containers for probe in (one.startup_probe, one.readiness_probe) if probe)
+    probes = (
+        probe
+        for container in spec.containers
+        for probe in (container.startup_probe, container.readiness_probe)
+        if probe
+    )
     allowed = (
         probe.initial_delay_seconds + probe.period_seconds * probe.failure_threshold for probe in probes
     )
@@ -158,7 +169,10 @@ def _split(
     """Share a pod's use by request. What would pass a limit goes to the container that asks for most."""
     size = Size.of(spec)
     containers = [each for each in size.containers if each.role is not Role.INIT and only in ("", each.name)]
-    requests = {one.name: (one.first_requests or one.requests).get(resource, 0) for one in containers}
+    requests = {
+        container.name: (container.first_requests or container.requests).get(resource, 0)
+        for container in containers
+    }
     requested = sum(requests.values())
     measured_against = requested if only else size.pod_requests.get(resource, requested)
     if not containers or (value.average_value is None and not measured_against):
@@ -167,7 +181,9 @@ def _split(
         left = whole = measured_against * (value.average_utilization or 0) / 100
     else:
         left = whole = float(value.average_value) * (1000 if resource == CPU else 1)
-    main, *others = sorted(containers, key=lambda one: (-requests[one.name], one.role is not Role.APP))
+    main, *others = sorted(
+        containers, key=lambda container: (-requests[container.name], container.role is not Role.APP)
+    )
     for container in others:
         part = min(whole * requests[container.name] / (requested or 1), container.limits.get(resource) or inf)
         left -= part

@@ -64,4 +64,4 @@ class SuccessRules:
 
 
 def _within(index: int, ranges: tuple[Container[int], ...]) -> bool:
-    return any(index in one for one in ranges)
+    return any(index in span for span in ranges)

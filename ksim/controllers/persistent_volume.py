@@ -132,7 +132,7 @@ class PersistentVolumeController:
             return
         selected, kind = claim.metadata.annotations.get(SELECTED_NODE), volumes.class_of(store, claim)
         late = volumes.waits_for_consumer(store, claim)
-        found = [one for one in self._index.matching(claim) if one.spec.claim_ref or not late]
+        found = [volume for volume in self._index.matching(claim) if volume.spec.claim_ref or not late]
         if found:
             if selected is None or self._is_due(record):
                 # The controller prefers few access modes to a small size.
@@ -188,9 +188,9 @@ class PersistentVolumeController:
         """Return the labels to which a new volume is tied: the driver's own, or else the node or the zone."""
         csi_node = self._store.get(CSINode, "", node.name)
         drivers = [
-            one
-            for one in (csi_node.obj.spec.drivers if csi_node else ())
-            if one.name == volumes.driver_of(kind)
+            driver
+            for driver in (csi_node.obj.spec.drivers if csi_node else ())
+            if driver.name == volumes.driver_of(kind)
         ]
         if drivers and drivers[0].topology_keys:
             keys = drivers[0].topology_keys

@@ -89,7 +89,7 @@ def _tolerated_for(tolerations: tuple[Toleration, ...], taints: list[Taint]) -> 
     """Return None if one of the taints is not tolerated at all. The first toleration that matches counts."""
     least = math.inf
     for taint in taints:
-        used = next((one for one in tolerations if one.tolerates(taint)), None)
+        used = next((toleration for toleration in tolerations if toleration.tolerates(taint)), None)
         if used is None:
             return None
         if used.toleration_seconds is not None:

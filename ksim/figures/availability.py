@@ -21,7 +21,7 @@ def replicas(tables: Tables, owners: list[Workload]) -> Figure | None:
         return None
     rows = collect(tables["workloads"])
     shown = sorted(owners, key=_how_calm)[:_MOST_OWNERS]
-    keys = [(one["namespace"], one["owner"]) for one in shown]
+    keys = [(owner["namespace"], owner["owner"]) for owner in shown]
     groups = [rows.filter(namespace=namespace, owner=owner) for namespace, owner in keys]
     names = lines.owner_labels(keys)
     if len(shown) < len(owners):

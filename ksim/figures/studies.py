@@ -153,10 +153,10 @@ def _bounds(axes: Axes, row: int, difference: Difference) -> None:
 
 
 def _differences(study: Sweep, differences: Sequence[Difference]) -> Figure:
-    every = list(dict.fromkeys(one.case for one in differences))
+    every = list(dict.fromkeys(difference.case for difference in differences))
     cases = every[: _MOST_ROWS // 2]
-    gauges = list(dict.fromkeys(one.gauge for one in differences))
-    baselines = list(dict.fromkeys(one.baseline for one in differences))
+    gauges = list(dict.fromkeys(difference.gauge for difference in differences))
+    baselines = list(dict.fromkeys(difference.baseline for difference in differences))
     title = (
         f"Difference from {style.label(baselines[0]) if len(baselines) == 1 else 'the baseline of each case'}"
     )
@@ -166,16 +166,22 @@ def _differences(study: Sweep, differences: Sequence[Difference]) -> Figure:
     _, names = case_names(study, [study.cases[case][0] for case in cases])
     for axes, gauge in zip(panels, gauges, strict=True):
         axes.axvline(0, color=style.GREY, linewidth=0.9)
-        for one in differences:
-            if one.gauge == gauge and one.case in cases and one.bounds:
-                _bounds(axes, cases.index(one.case), one)
-            elif one.gauge == gauge and one.case in cases:
-                clear = one.conclusion in ("higher", "lower")
+        for difference in differences:
+            if difference.gauge == gauge and difference.case in cases and difference.bounds:
+                _bounds(axes, cases.index(difference.case), difference)
+            elif difference.gauge == gauge and difference.case in cases:
+                clear = difference.conclusion in ("higher", "lower")
                 colour = style.BLUE if clear else style.GREY
-                mean, margin = one.change
+                mean, margin = difference.change
                 face = colour if clear else "white"
                 axes.errorbar(
-                    mean, cases.index(one.case), xerr=margin, color=colour, marker="o", mfc=face, capsize=3
+                    mean,
+                    cases.index(difference.case),
+                    xerr=margin,
+                    color=colour,
+                    marker="o",
+                    mfc=face,
+                    capsize=3,
                 )
         _rows(axes, names)
         style.unit_axis(axes.xaxis, gauge.unit, "")

@@ -68,7 +68,7 @@ def heat_map(tables: Tables) -> Figure | None:
         axes.set(title=f"{resource_name(resource)} {what}", ylim=(len(nodes), 0), xlim=(0, edges[-1]))
         axes.grid(visible=False)
         named = np.arange(0, len(nodes), -(-len(nodes) // _MOST_NAMED_NODES))
-        axes.set_yticks(named + 0.5, [style.label(one) for one in nodes.gather(named)], fontsize=7)
+        axes.set_yticks(named + 0.5, [style.label(node) for node in nodes.gather(named)], fontsize=7)
         style.unit_axis(axes.xaxis, "seconds", "Time")
         axes.label_outer(remove_inner_ticks=True)
     title = "Share of the node's allocatable (white: not in the cluster)"

@@ -32,20 +32,20 @@ def _classes(tables: Tables, window: Window | None = None) -> list[tuple[str, st
         names = names.append(pl.Series(["other classes"]))
     pods = in_window(tables, "pods", window or Window())
     columns = ("created", "scheduled", "started", "ended", "pending_seconds")
-    groups = [collect(pods.filter(name == one).select(columns)) for one in names]
+    groups = [collect(pods.filter(name == class_name).select(columns)) for class_name in names]
     return [
-        (style.label(one), colour, group)
-        for one, colour, group in zip(names, COLOURS, groups, strict=False)
+        (style.label(class_name), colour, group)
+        for class_name, colour, group in zip(names, COLOURS, groups, strict=False)
         if len(group)
     ]
 
 
 def wait_axes(axes: Axes, short: float, longest: float) -> float:
     """Set up a distribution of waits, logarithmic from about `short`. Return its right end."""
-    linear_below = max(one for one in _WAITS if one <= max(short, _WAITS[0]))
+    linear_below = max(tick for tick in _WAITS if tick <= max(short, _WAITS[0]))
     right = max(longest * 1.3, linear_below)
     axes.set_xscale("symlog", linthresh=linear_below, linscale=0.5)
-    axes.set_xticks([0, *(one for one in _WAITS if linear_below <= one <= right)])
+    axes.set_xticks([0, *(tick for tick in _WAITS if linear_below <= tick <= right)])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(FuncFormatter(style.seconds_tick))
     axes.set(xlim=(-0.1 * linear_below, right), ylim=(0, 1.02), xlabel="Pending time (logarithmic)")

@@ -175,7 +175,7 @@ class DataFiles:
                     table = self._table(file, required, as_csv(self._source(file), stream.trace))
                     jobs = parse_jobs(table, stream.trace)
                     traces[stream.name] = for_replay(jobs, stream, stream.trace, offered, self._notes)
-                if np.isnan(jobs.runtime).all() and not any(one.runtime for one in spec.behaviors):
+                if np.isnan(jobs.runtime).all() and not any(behavior.runtime for behavior in spec.behaviors):
                     self._notes.warn(
                         "No column and no behaviour gives a runtime, so jobs never end", stream.owner
                     )

@@ -52,7 +52,7 @@ def _build(layers: tuple[Layer, ...], disk: Disk, *, strict: bool) -> Scenario:
 
 def _layer(inputs: Iterable[Input], settings: Settings, seed: int | None) -> Layer:
     seeded = parse_settings({} if seed is None else {"seed": seed})
-    given = (_capture(one, number) for number, one in enumerate(_flattened(inputs), 1))
+    given = (_capture(source, number) for number, source in enumerate(_flattened(inputs), 1))
     return Layer(tuple(given), parse_settings(settings) + seeded)
 
 

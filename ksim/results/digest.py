@@ -18,7 +18,11 @@ def workload_digest(scenario: Scenario) -> str:
         dict(stream) | {"trace": scenario.traces.get(stream.name), "resubmit": bool(stream.resubmit)}
         for stream in scenario.spec.arrivals
     ]
-    work = [(one.match, one.runtime) for one in scenario.spec.behaviors if one.runtime is not None]
+    work = [
+        (behavior.match, behavior.runtime)
+        for behavior in scenario.spec.behaviors
+        if behavior.runtime is not None
+    ]
     for stream, described in zip(scenario.spec.arrivals, streams, strict=True):
         if stream.trace and (stream.trace.window or stream.trace.resample):
             described["sample"] = stream.trace.window, stream.trace.resample
@@ -34,7 +38,7 @@ def _parts(value: object) -> Iterator[bytes]:
     if isinstance(value, BaseModel):
         value = [type(value).__name__, dict(value)]
     elif is_dataclass(value):
-        value = [type(value).__name__, {one.name: getattr(value, one.name) for one in fields(value)}]
+        value = [type(value).__name__, {field.name: getattr(value, field.name) for field in fields(value)}]
     if isinstance(value, Mapping):
         value = sorted(((str(key), item) for key, item in value.items()), key=lambda pair: pair[0])
     if isinstance(value, np.ndarray):

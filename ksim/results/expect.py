@@ -93,10 +93,10 @@ def describe(verdict: Verdict) -> str:
     """Say what was expected and what was found."""
     metric, low, high = verdict["metric"], verdict["min"], verdict["max"]
     numbers = [verdict["value"], low, high]
-    found, least, most = (of_metric(metric, one) for one in numbers)
+    found, least, most = (of_metric(metric, number) for number in numbers)
     if len({found, least, most}) < len(set(numbers)):
         # Rounded, they would look the same.
-        found, least, most = ("none" if one is None else f"{one:,.12g}" for one in numbers)
+        found, least, most = ("none" if number is None else f"{number:,.12g}" for number in numbers)
     wanted = least if low == high else f"{least} to {most}"
     if low is None or high is None:
         wanted = f"at most {most}" if low is None else f"at least {least}"

@@ -114,10 +114,12 @@ class NodeHistory:
     def __init__(self, cluster: Cluster, meter: Meter, states: list[_State], told: pl.Series) -> None:
         """`told` is the column `states`."""
         self._cluster, self._meter, self._told = cluster, meter, told
-        spans = np.array([(one.node, one.start, one.stop, one.ready) for one in states], dtype=np.float64)
+        spans = np.array(
+            [(state.node, state.start, state.stop, state.ready) for state in states], dtype=np.float64
+        )
         ids, self._starts, self._stops, self._ready = spans.reshape(-1, 4).T
         self._ids = ids.astype(np.intp)
-        self._allocatables = [one.allocatable for one in states]
+        self._allocatables = [state.allocatable for state in states]
 
     def extended_resources(self) -> set[str]:
         return set(filter(is_extended, set().union(*self._allocatables)))
@@ -130,7 +132,7 @@ class NodeHistory:
         return Series(total.times, total.values / _scale(resource))
 
     def _amounts(self, resource: str) -> Floats:
-        return np.array([one.get(resource, 0) for one in self._allocatables], dtype=np.float64)
+        return np.array([amounts.get(resource, 0) for amounts in self._allocatables], dtype=np.float64)
 
     def tables(self, pods: pl.LazyFrame, window: Window) -> NodeTables:
         nodes, end = self._cluster.all_nodes, self._cluster.clock.now

@@ -84,7 +84,7 @@ class Recorder:
         of_rows = summary.row_metrics(tables, window)
         of_time = self._add_series(tables, history, window, _sample_times(end, spec.measure.step, warnings))
         stuck = [
-            Waiting(what=one.what, since=one.since, why=one.why) for ask in cluster.on.stuck for one in ask()
+            Waiting(what=what, since=since, why=why) for ask in cluster.on.stuck for what, since, why in ask()
         ]
         verdicts = [judge(expectation, tables, spec) for expectation in spec.expect]
         workloads = summarise_workloads(tables, window, self._availability.dumped)
@@ -165,22 +165,22 @@ def _listed(actions: list[Action]) -> list[ActionRow]:
     kept = sorted(actions, key=lambda action: action.blocker is None)[:MOST_LISTED]
     return [
         ActionRow(
-            name=one.name,
-            do=one.do,
-            started=one.started,
-            finished=one.finished,
-            outcome=one.outcome,
-            blocker=one.blocker and one.blocker.partition("\n")[0],
-            blockers=one.blocker.split("\n") if one.blocker else [],
+            name=action.name,
+            do=action.do,
+            started=action.started,
+            finished=action.finished,
+            outcome=action.outcome,
+            blocker=action.blocker and action.blocker.partition("\n")[0],
+            blockers=action.blocker.split("\n") if action.blocker else [],
         )
-        for one in sorted(kept, key=lambda action: action.started)
+        for action in sorted(kept, key=lambda action: action.started)
     ]
 
 
 def _sample_times(end: float, step: float | None, warnings: list[str]) -> Floats:
     if step is None or end / step > _MOST_SAMPLES:
         least = end / (_USUAL_SAMPLES if step is None else _MOST_SAMPLES)
-        coarser = next((one for one in _STEPS if one >= least), np.ceil(least / 86400) * 86400)
+        coarser = next((usual for usual in _STEPS if usual >= least), np.ceil(least / 86400) * 86400)
         if step is not None:
             warnings.append(
                 f"`measure.step` would give over {_MOST_SAMPLES:,} rows of `metrics`, "

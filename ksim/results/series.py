@@ -18,13 +18,14 @@ def series_table(series: Mapping[str, Series]) -> pl.LazyFrame:
     """What the pods' own rows cannot tell."""
     return pl.concat(
         pl.LazyFrame(
-            {"time": one.times, "value": one.values} | ({} if one.slopes is None else {"slope": one.slopes})
+            {"time": steps.times, "value": steps.values}
+            | ({} if steps.slopes is None else {"slope": steps.slopes})
         ).select(
             pl.lit(name).alias("name"),
             pl.col("time", "value").cast(pl.Float64),
-            slope=pl.lit(None, pl.Float64) if one.slopes is None else pl.col("slope"),
+            slope=pl.lit(None, pl.Float64) if steps.slopes is None else pl.col("slope"),
         )
-        for name, one in series.items()
+        for name, steps in series.items()
     )
 
 

@@ -33,13 +33,15 @@ def check_target(path: Folder) -> None:
     folder = Path(path)
     try:
         nearest = next(
-            one for one in (folder, *folder.absolute().parents) if one.exists() or one.is_symlink()
+            entry for entry in (folder, *folder.absolute().parents) if entry.exists() or entry.is_symlink()
         )
         if not nearest.is_dir():
             raise InputError(f"{nearest} is not a folder. Save the result elsewhere.")
         if not os.access(nearest, os.W_OK | os.X_OK):
             raise InputError(f"{nearest} may not be written to. Save the result elsewhere.")
-        if nearest is not folder or all(one.name.startswith((_WRITING, LOCK)) for one in folder.iterdir()):
+        if nearest is not folder or all(
+            entry.name.startswith((_WRITING, LOCK)) for entry in folder.iterdir()
+        ):
             return
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Save the result elsewhere.") from None

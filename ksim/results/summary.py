@@ -198,10 +198,10 @@ def by_priority_class(tables: Tables, window: Window, overall: Metrics) -> dict[
         collect(pods).sort("priority", "priority_class", descending=[True, False])["priority_class"].to_list()
     )
     jobs = collect(in_window(tables, "jobs", window).select(name.unique().sort())).to_series()
-    names += [one for one in jobs if one not in names]
+    names += [class_name for class_name in jobs if class_name not in names]
     if len(names) == 1:
         return {names[0]: dict(overall)}
-    return {one: row_metrics(tables, window, name == one) for one in names}
+    return {class_name: row_metrics(tables, window, name == class_name) for class_name in names}
 
 
 def counts(tables: Tables, window: Window, metrics: Metrics, stuck: int) -> Counts:

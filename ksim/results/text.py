@@ -273,8 +273,8 @@ def _actions(summary: Summary) -> RenderableType | None:
 
 def _stuck(summary: Summary) -> RenderableType | None:
     by_cause: dict[str, list[str]] = {}
-    for one in summary["stuck"]:
-        by_cause.setdefault(one["why"], []).append(f"{one['what']}, since {moment(one['since'])}")
+    for waiting in summary["stuck"]:
+        by_cause.setdefault(waiting["why"], []).append(f"{waiting['what']}, since {moment(waiting['since'])}")
     lines: list[RenderableType] = []
     shown = 0
     for why, (first, *rest) in list(by_cause.items())[:_MOST_ROWS]:
@@ -302,7 +302,7 @@ def _expectations(summary: Summary) -> RenderableType | None:
     verdicts = summary["expectations"]
     held = sum(verdict["passed"] for verdict in verdicts)
     rows = [
-        (Text("ok", "green") if one["passed"] else Text("FAILED", "bold red"), describe(one))
-        for one in verdicts
+        (Text("ok", "green") if verdict["passed"] else Text("FAILED", "bold red"), describe(verdict))
+        for verdict in verdicts
     ]
     return _section(f"Expectations: {held} of {len(verdicts)} hold", rows)

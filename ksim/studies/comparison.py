@@ -70,7 +70,7 @@ class Contrast:
     ) -> None:
         shared = [seed for seed in before if seed in after]
         old, new = (
-            {seed: value for seed, value in one.items() if value is not None} for one in (before, after)
+            {seed: value for seed, value in side.items() if value is not None} for side in (before, after)
         )
         pairs = [seed for seed in shared if seed in old and seed in new]
         if (old or new) and any(value is None for value in (*before.values(), *after.values())):
@@ -82,19 +82,19 @@ class Contrast:
             self.differences.append(Difference.of(case, base, gauge, *readings, paired=bool(pairs)))
 
     def view(self) -> View:
-        groups = [list(group) for _, group in groupby(self.differences, lambda one: one.case)]
+        groups = [list(group) for _, group in groupby(self.differences, lambda difference: difference.case)]
         sentences = [as_sentence(self._title(group[0]), group) for group in groups] or [
             "These runs have no metric in common."
         ]
-        if any(one.seeds > 1 for one in self.differences):
+        if any(difference.seeds > 1 for difference in self.differences):
             sentences += [_INTERVALS[kind] for kind in self.samples]
         return View(sentences, [as_sheet(self._title(group[0]), group) for group in groups], self.warnings)
 
-    def _title(self, one: Difference) -> str:
+    def _title(self, difference: Difference) -> str:
         """Name the baseline by what sets it apart."""
-        case, base = (self._study.cases[name][0].values for name in (one.case, one.baseline))
+        case, base = (self._study.cases[name][0].values for name in (difference.case, difference.baseline))
         apart = {key: value for key, value in base.items() if key not in case or case[key] != value}
-        return f"{one.case}, against {label_of(apart or base)}"
+        return f"{difference.case}, against {label_of(apart or base)}"
 
 
 class Comparison:
@@ -109,12 +109,13 @@ class Comparison:
         """A row for each case and metric. `low` and `high` bound the difference with 95% confidence."""
         rows = [
             (
-                *(one.case, one.baseline, one.gauge.name, one.before, one.after, one.change.mean),
-                *one.interval,
-                *(one.seeds, one.paired, one.conclusion, one.bounds is not None),
+                *(difference.case, difference.baseline, difference.gauge.name),
+                *(difference.before, difference.after, difference.change.mean),
+                *difference.interval,
+                *(difference.seeds, difference.paired, difference.conclusion, difference.bounds is not None),
                 ", ".join(self._contrast.samples) or None,
             )
-            for one in self._contrast.differences
+            for difference in self._contrast.differences
         ]
         schema = pl.Schema(
             dict.fromkeys(("case", "baseline", "metric"), pl.String)
@@ -173,5 +174,5 @@ def _samples(run: Run) -> Collection[str]:
 def _fits_fewer(run: Run, others: Sequence[Run]) -> bool:
     """Jobs that can never fit are left out of both sides alike, but must not flatter a smaller cluster."""
     rivals = [other for other in others if other.seed == run.seed] or others
-    own, *theirs = (one.summary["counts"].get("jobs_unschedulable", 0) for one in (run, *rivals))
+    own, *theirs = (each.summary["counts"].get("jobs_unschedulable", 0) for each in (run, *rivals))
     return own > min(theirs)

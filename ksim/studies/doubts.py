@@ -19,12 +19,13 @@ def doubts_of_pair(before: Sequence[Run], after: Sequence[Run]) -> Iterator[str]
     if before[0].summary["workload"] != after[0].summary["workload"]:
         yield f"{both} have different workloads: their arrivals or runtimes differ, not only the cluster."
     owners = [
-        {(one["namespace"], one["owner"]) for one in runs[0].summary["workloads"]} for runs in (before, after)
+        {(owner["namespace"], owner["owner"]) for owner in runs[0].summary["workloads"]}
+        for runs in (before, after)
     ]
     if unshared := sorted(owners[0] ^ owners[1]):
         yield f"{both} have different workloads: only one has {some([owner for _, owner in unshared])}."
     summaries = [run.summary for run in (*before, *after)]
-    if len({one["duration"] for one in summaries}) > 1 and any(map(_left_waiting, summaries)):
+    if len({summary["duration"] for summary in summaries}) > 1 and any(map(_left_waiting, summaries)):
         yield (
             f"{both} end at different times, and pods or jobs that never got through count until the end. "
             "Give them one `duration` to compare their times."
@@ -35,10 +36,12 @@ def doubts_of_pair(before: Sequence[Run], after: Sequence[Run]) -> Iterator[str]
 
 def why_censored(runs: Sequence[Run]) -> Iterator[str]:
     counts = [run.summary["counts"] for run in runs]
-    jobs = sum((Counter(jobs_cut_short(one)) for one in counts), Counter[str]())
+    jobs = sum((Counter(jobs_cut_short(of_run)) for of_run in counts), Counter[str]())
     causes = [f"{count:,} {outcome}" for outcome, count in jobs.items()]
-    parts = [f"{some(causes, 4)} of {plural(sum(one['jobs'] for one in counts), 'job')}"] if jobs else []
-    if waiting := sum(one["pods_never_scheduled"] for one in counts):
+    parts = (
+        [f"{some(causes, 4)} of {plural(sum(of_run['jobs'] for of_run in counts), 'job')}"] if jobs else []
+    )
+    if waiting := sum(of_run["pods_never_scheduled"] for of_run in counts):
         parts.append(f"{plural(waiting, 'pod')} never scheduled")
     if parts:
         advice = " Set `finishJobs: true` to play on until the jobs are done." if jobs["unfinished"] else ""

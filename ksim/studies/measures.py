@@ -106,8 +106,8 @@ def usual_gauges(summaries: Iterable[Summary]) -> list[Gauge]:
 def diverse_first(gauges: Iterable[Gauge]) -> list[Gauge]:
     """Put first one metric of each column, so that the first few do not all say the same."""
     gauges = list(gauges)
-    first = {re.sub(r"\.\w+$", "", one.name): one for one in reversed(gauges)}
-    return sorted(gauges, key=lambda one: one not in first.values())
+    first = {re.sub(r"\.\w+$", "", gauge.name): gauge for gauge in reversed(gauges)}
+    return sorted(gauges, key=lambda gauge: gauge not in first.values())
 
 
 def values_in(summary: Summary) -> dict[str, float | None]:

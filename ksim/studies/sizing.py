@@ -105,7 +105,7 @@ class Sizing:
     def _row(self, runs: list[Run]) -> tuple[str, ...]:
         value = runs[0].values[self.path]
         held = sum(run.summary["passed"] for run in runs)
-        verdicts = [(run.seed, one) for run in runs for one in run.summary["expectations"]]
+        verdicts = [(run.seed, verdict) for run in runs for verdict in run.summary["expectations"]]
         seed, verdict = min(verdicts, key=lambda pair: (pair[1]["passed"], _slack(pair[1])))
         mark = "answer" if value == self.value else ""
         return (
@@ -159,9 +159,7 @@ def size(
         rank = bisect_left(range(scale.count), True, key=holds)
         if rank == scale.count:
             holds(0)  # If it holds at this end, the question was asked the wrong way round.
-    value, beyond = (
-        scale[index_of(one)] if 0 <= one < scale.count > rank else None for one in (rank, rank - 1)
-    )
+    value, beyond = (scale[index_of(at)] if 0 <= at < scale.count > rank else None for at in (rank, rank - 1))
     return Sizing(
         path, greatest, value, beyond, Sweep(run for index in sorted(tried) for run in tried[index].runs)
     )

@@ -22,9 +22,13 @@ def gather(*sources: Source | Mapping[str, Source]) -> Sweep:
     """Make one Sweep of runs and sweeps. Where there are several, or they are named, each is a variant."""
     if len(sources) == 1 and not isinstance(sources[0], Mapping):
         return _as_sweep(sources[0])
-    named = {name: one for given in sources if isinstance(given, Mapping) for name, one in given.items()}
-    plain = [one for one in sources if not isinstance(one, Mapping)]
-    paths = [Path(f"#{n}" if isinstance(one, Sweep | Result) else one) for n, one in enumerate(plain, 1)]
+    named = {
+        name: source for given in sources if isinstance(given, Mapping) for name, source in given.items()
+    }
+    plain = [source for source in sources if not isinstance(source, Mapping)]
+    paths = [
+        Path(f"#{n}" if isinstance(source, Sweep | Result) else source) for n, source in enumerate(plain, 1)
+    ]
     named = dict(zip(short_names(paths), plain, strict=True)) | named
     studies = {name: _as_sweep(source) for name, source in named.items()}
     return Sweep(

@@ -170,7 +170,7 @@ def telling_gauges(study: Sweep, metrics: Metrics | None) -> list[Gauge]:
     if metrics:
         return gauges
     rows = [read_gauges(run, gauges) for run in study.runs]
-    differing = [one for one in gauges if len({row[one.name] for row in rows}) > 1]
+    differing = [gauge for gauge in gauges if len({row[gauge.name] for row in rows}) > 1]
     return diverse_first(differing or gauges)[:_USUAL_METRICS]
 
 

@@ -49,10 +49,12 @@ class Plugins:
         given = [sources] if isinstance(sources, str | os.PathLike | type) else list(sources)
         classes = Registry(given).given
         self._held = [
-            one if isinstance(one, type) else _PluginFile(Path(one).absolute(), Path(one).read_bytes())
-            for one in given
+            source
+            if isinstance(source, type)
+            else _PluginFile(Path(source).absolute(), Path(source).read_bytes())
+            for source in given
         ]
-        files = [one.source for one in self._held if isinstance(one, _PluginFile)]
+        files = [file.source for file in self._held if isinstance(file, _PluginFile)]
         installed = list(_installed())
         code = CodePrint([classes, files, *installed])
         self.any = bool(given or installed)
@@ -68,9 +70,9 @@ class Plugins:
 
     def named_files(self, scenario: Scenario) -> dependencies.Stamps:
         """Return the data files that the plugins' code or arguments name."""
-        paths = [one.path for one in self._held if isinstance(one, _PluginFile)]
+        paths = [file.path for file in self._held if isinstance(file, _PluginFile)]
         settings = [scenario.spec.scheduler, *scenario.of(KubeSchedulerConfiguration)] if self.any else []
-        texts = self._texts | CodePrint([one.model_dump(warnings=False) for one in settings]).texts
+        texts = self._texts | CodePrint([section.model_dump(warnings=False) for section in settings]).texts
         code = {str(path) for path in paths} | {str(vars(module).get("__file__")) for module in self._modules}
         found = dependencies.named_files(texts, {Path(path).parent for path in code})
         return {path: stamp for path, stamp in found.items() if not path.endswith(".py")}
@@ -89,7 +91,7 @@ class Plugins:
                 cloudpickle.unregister_pickle_by_value(module)
 
     def sources(self, scratch: Path) -> list[PluginSource]:
-        return [one.place(scratch) if isinstance(one, _PluginFile) else one for one in self._held]
+        return [source.place(scratch) if isinstance(source, _PluginFile) else source for source in self._held]
 
 
 def _installed() -> Iterator[object]:

@@ -23,12 +23,12 @@ def parse_indexes(text: str) -> tuple[range, ...]:
     ranges: list[range] = []
     for part in text.split(",") if text else ():
         match = re.fullmatch(r"(\d{1,10})(?:-(\d{1,10}))?", part.strip(), re.ASCII)
-        one = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not one or (ranges and one.start < ranges[-1].stop) or one.stop > _MOST_INDEXES:
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span or (ranges and span.start < ranges[-1].stop) or span.stop > _MOST_INDEXES:
             raise ValueError(
                 f"{quote(text)} is not a list of indexes. Write rising ones under a million: 1,3-5."
             )
-        ranges.append(one)
+        ranges.append(span)
     return tuple(ranges)
 
 

@@ -85,7 +85,7 @@ class ResourceGroup(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         for index, flavor in enumerate(self.flavors):
-            if sorted(one.name for one in flavor.resources) != sorted(self.covered_resources):
+            if sorted(quota.name for quota in flavor.resources) != sorted(self.covered_resources):
                 message = f"list each of `coveredResources` once: {', '.join(self.covered_resources)}."
                 raise FieldError(("flavors", index, "resources"), message)
         return self

@@ -59,7 +59,9 @@ class NodeStatus(Model):
     conditions: tuple[NodeCondition, ...] = ()
 
     def condition(self, kind: str) -> str | None:
-        return next((one.status.capitalize() for one in self.conditions if one.type == kind), None)
+        return next(
+            (condition.status.capitalize() for condition in self.conditions if condition.type == kind), None
+        )
 
 
 class Node(KubeObject):

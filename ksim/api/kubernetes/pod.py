@@ -205,7 +205,9 @@ class PodSpec(Model):
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise ValueError(f"two containers are named {twice!r}. Rename one.")
-        pairs = [(one.topology_key, one.when_unsatisfiable) for one in self.topology_spread_constraints]
+        pairs = [
+            (spread.topology_key, spread.when_unsatisfiable) for spread in self.topology_spread_constraints
+        ]
         if len(set(pairs)) < len(pairs):
             raise ValueError(
                 "two spread constraints have the same topologyKey and whenUnsatisfiable. Keep one."

@@ -92,7 +92,7 @@ class LabelSelector(Model):
 
     @cached_property
     def selector(self) -> Selector:
-        return Selector.of(self.match_labels) & Selector(one.requirement for one in self.match_expressions)
+        return Selector.of(self.match_labels) & Selector(part.requirement for part in self.match_expressions)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.selector.matches(labels)
@@ -120,11 +120,11 @@ class NodeSelectorTerm(Model):
 
     @cached_property
     def on_labels(self) -> Selector:
-        return Selector(one.requirement for one in self.match_expressions)
+        return Selector(part.requirement for part in self.match_expressions)
 
     @cached_property
     def on_fields(self) -> Selector:
-        return Selector(one.requirement for one in self.match_fields)
+        return Selector(part.requirement for part in self.match_fields)
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         """An empty term matches no node."""

@@ -65,7 +65,7 @@ def _search(fields: str | None, start: float, zone_name: str, *, backwards: bool
     zone, moment = ZoneInfo(zone_name), datetime.fromtimestamp(start, UTC)
     seasons = ((moment + timedelta(days)).astimezone(zone) for days in range(-270, 271, 90))
     offsets = sorted({season.utcoffset() or timedelta() for season in seasons})
-    runs = (CronSim(fields, moment.astimezone(timezone(one)), reverse=backwards) for one in offsets)
+    runs = (CronSim(fields, moment.astimezone(timezone(offset)), reverse=backwards) for offset in offsets)
     times = merge(*runs, reverse=backwards)
     return next((t.timestamp() for t in times if t.astimezone(zone).utcoffset() == t.utcoffset()), never)
 

@@ -41,7 +41,10 @@ def check_sizes(
     bursts = ((scenario, path, _largest_burst(jobs)) for path, jobs in of_traces)
     _total(chain(_pods(scenario, spec, loaded, nodes), bursts), limits.PODS_AT_ONCE, "pods at once")
     arrivals = chain(
-        ((scenario, ("arrivals", i), _arrivals(one, spec.duration)) for i, one in enumerate(spec.arrivals)),
+        (
+            (scenario, ("arrivals", i), _arrivals(stream, spec.duration))
+            for i, stream in enumerate(spec.arrivals)
+        ),
         ((scenario, path, float(jobs.pods.sum())) for path, jobs in of_traces),
     )
     _total(arrivals, limits.ARRIVALS, "arriving pods")
@@ -146,7 +149,7 @@ def _pods(scenario: Document, spec: ScenarioSpec, loaded: Loaded, nodes: float) 
             yield (
                 scenario,
                 ("arrivals", index),
-                max(_pods_at_once(one, nodes) for one in stream.template.samples()),
+                max(_pods_at_once(sample, nodes) for sample in stream.template.samples()),
             )
 
 

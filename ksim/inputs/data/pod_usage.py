@@ -75,7 +75,9 @@ class PodIndex:
                     self._by_name.setdefault((item.kind, item.name), []).append(found)
                     if isinstance(item, Pod) and (maker := item.metadata.controller):
                         self._by_name.setdefault((maker.kind, maker.name), []).append(found)
-                    names = (one.name for one in (*found.spec.init_containers, *found.spec.containers))
+                    names = (
+                        container.name for container in (*found.spec.init_containers, *found.spec.containers)
+                    )
                     self.containers.setdefault(found[:2], set()).update(names)
 
     def find(self, namespace: str | None, kind: str, name: str) -> PodOwner | None:
@@ -84,9 +86,9 @@ class PodIndex:
         if kind == "Pod":
             keys += self._makers(name)
         for key in keys:
-            found = [one for one in self._by_name.get(key, ()) if namespace in (None, one.namespace)]
+            found = [pod for pod in self._by_name.get(key, ()) if namespace in (None, pod.namespace)]
             if found:
-                return found[0] if len({one.namespace for one in found}) == 1 else None
+                return found[0] if len({pod.namespace for pod in found}) == 1 else None
         return None
 
     def _makers(self, pod: str) -> list[tuple[str, str]]:
@@ -158,7 +160,11 @@ def as_usage_table(samples: Iterable[Sample], pods: PodIndex, notes: Notes) -> b
         elif sample.container is None:
             running = [
                 *found.spec.containers,
-                *(one for one in found.spec.init_containers if one.restart_policy == "Always"),
+                *(
+                    container
+                    for container in found.spec.init_containers
+                    if container.restart_policy == "Always"
+                ),
             ]
             shares = _split(sample.cpu, running, CPU), _split(sample.memory, running, MEMORY)
             for container, cpu, memory in zip(running, *shares, strict=True):
@@ -178,7 +184,7 @@ def as_usage_table(samples: Iterable[Sample], pods: PodIndex, notes: Notes) -> b
 
 def _split(total: float, containers: list[Container], resource: str) -> list[float]:
     """Share a pod's use among its containers by request, none past its limit while another has room."""
-    given = [(one.resources.requests, one.resources.limits) for one in containers]
+    given = [(container.resources.requests, container.resources.limits) for container in containers]
     weights = [requests.get(resource, limits.get(resource, 0)) or 1e-3 for requests, limits in given]
     limits = [limits.get(resource) or total for _, limits in given]
     shares, weight_left = [0.0] * len(containers), sum(weights)

@@ -34,7 +34,11 @@ def _key(tree: Any) -> bytes:
 
 
 def _telling(status: Tree) -> Tree:
-    conditions = [one for one in status.get("conditions") or () if one.get("type") not in _STEPS_TO_READY]
+    conditions = [
+        condition
+        for condition in status.get("conditions") or ()
+        if condition.get("type") not in _STEPS_TO_READY
+    ]
     return status | {"conditions": conditions}
 
 
@@ -78,8 +82,8 @@ class PodValidator:
         scratch = [volume.get("name") for volume in volumes if "emptyDir" in volume]
         containers = [
             [
-                [*map(one.get, _CONTAINER_FIELDS), scratch and _mounts(one, scratch)]
-                for one in given.get(name) or ()
+                [*map(container.get, _CONTAINER_FIELDS), scratch and _mounts(container, scratch)]
+                for container in given.get(name) or ()
             ]
             for name in trees.CONTAINER_LISTS
         ]

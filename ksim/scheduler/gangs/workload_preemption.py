@@ -105,7 +105,9 @@ class WorkloadAwarePreemption(DefaultPreemption):
                 victims[pod] = _Victim([pod], native is not None)
             elif gang not in victims:
                 placed = [
-                    one for one in gang.members if (node := one.assumed or one.node) and one in node.held
+                    member
+                    for member in gang.members
+                    if (node := member.assumed or member.node) and member in node.held
                 ]
                 victims[gang] = _Victim(placed or [pod], True)
         charged, allowed = Counter[Budget](), list[_Victim]()

@@ -35,5 +35,5 @@ def _refuse_unknown_fields(parsed: object, given: object, path: FieldPath) -> No
                 raise FieldError(path, str(UnknownField(key, list(names))))
             _refuse_unknown_fields(getattr(parsed, names.get(key) or key), value, (*path, key))
     elif isinstance(parsed, tuple) and isinstance(given, list):
-        for index, (one, value) in enumerate(zip(parsed, given, strict=False)):
-            _refuse_unknown_fields(one, value, (*path, index))
+        for index, (model, value) in enumerate(zip(parsed, given, strict=False)):
+            _refuse_unknown_fields(model, value, (*path, index))

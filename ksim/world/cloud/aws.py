@@ -90,6 +90,6 @@ def _disk(machine: Machine, node_class: EC2NodeClassSpec) -> int:
     mappings, family = node_class.block_device_mappings, node_class.family
     windows = family.startswith("windows")
     device = "/dev/sda1" if windows else "/dev/xvdb" if family == "bottlerocket" else "/dev/xvda"
-    named = mappings[-1:] if family == "custom" else [one for one in mappings if one.device_name == device]
-    sizes = (mapping.ebs.volume_size for mapping in (*(one for one in mappings if one.root_volume), *named))
+    named = mappings[-1:] if family == "custom" else [disk for disk in mappings if disk.device_name == device]
+    sizes = (disk.ebs.volume_size for disk in (*(disk for disk in mappings if disk.root_volume), *named))
     return next(filter(None, sizes), (50 if windows else 20) * _GI)

@@ -129,10 +129,10 @@ class InstanceTypes:
         ]
         if made_up:
             # Its own families have no generation, so a pool that asks for one would get nothing.
-            offerings = [one.without_label(aws.label(group, "generation")) for one in offerings]
+            offerings = [offering.without_label(aws.label(group, "generation")) for offering in offerings]
         elif described:
             priced = {kind for _, kind, _ in self._prices}
-            offerings = [one for one in offerings if self._is_on_sale(one, priced)]
+            offerings = [offering for offering in offerings if self._is_on_sale(offering, priced)]
         facts = (*FACTS, *_OTHER_FACTS) if types else ()
         absent = FACTS if described else [fact for fact in facts if fact.startswith(("gpu-", "accelerator-"))]
         return Catalog(
@@ -156,9 +156,11 @@ class InstanceTypes:
             obj for obj in self._scenario.of(EC2NodeClass) if obj.name == template.spec.node_class_ref.name
         )
         offerings = self.catalog(template.spec.node_class_ref.group, next(classes, None)).offerings
-        places = {(one.zone, one.labels[CAPACITY_TYPE]): one.labels for one in offerings}.values()
+        places = {
+            (offering.zone, offering.labels[CAPACITY_TYPE]): offering.labels for offering in offerings
+        }.values()
         for labels in (
-            *(one.labels for one in offerings),
+            *(offering.labels for offering in offerings),
             *({**place, **pair} for place in places for pair in named),
         ):
             yield Node("", {**labels, **own}, Amounts(), Amounts(), pool=pool.name)
