@@ -1,7 +1,6 @@
 """Room by requests alone, as columns. They are kept only once something asks."""
 
 import math
-from collections import Counter
 
 import numpy as np
 
@@ -88,14 +87,3 @@ def kept_room(snapshot: Snapshot, nominated: Nominated | None) -> Ints:
         return NO_LINES
     sizes = [(row, pod.template.size) for row, pods in nominated.items() for pod in pods]
     return np.array([(row, *column) for row, size in sizes for column in snapshot.columns_of(size)], np.int64)
-
-
-def most_that_fit(snapshot: Snapshot, pods: list[Pod], room: Ints) -> int:
-    """`room` is by resource and row. Pods of different sizes are each given all of it."""
-    count, room = 0, room[:, : len(snapshot.nodes)]  # A spare row may still hold what a removed node had.
-    for columns, alike in Counter(snapshot.columns_of(pod.template.size) for pod in pods).items():
-        slots = room[2]
-        for index, amount in columns[:-1]:
-            slots = np.minimum(slots, room[index] // amount)
-        count += min(alike, int(np.maximum(slots, 0).sum()))
-    return count

@@ -15,11 +15,12 @@ from ksim.cluster.cache.peers import Ints
 from ksim.cluster.records import Node, Pod, Stuck, Subject
 from ksim.cluster.rules import Rules
 from ksim.engine.clock import Hold
-from ksim.scheduler.fit.room import most_that_fit, room_below
+from ksim.engine.transient import Cache
 from ksim.scheduler.framework.builtin import BuiltIn, ClusterEvent, On
 from ksim.scheduler.framework.interface import Answer, Only, PluginArgs, Preemption, Reads, Wait
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
 from ksim.scheduler.gangs.backlog import GangBacklog
+from ksim.scheduler.gangs.capacity import Capacity, Demand, count_room
 from ksim.scheduler.gangs.placement import Placement, in_free_room, with_preemption
 from ksim.scheduler.gangs.pod_groups import Gang, PodGroups, is_in_gang
 from ksim.scheduler.gangs.workload_preemption import WorkloadAwarePreemption
@@ -69,6 +70,7 @@ class GangScheduling(BuiltIn):
         self._joining: dict[Pod, Node] = {}
         """The pods that are taking their room in this cycle."""
         self._trying = False
+        self._layout, self._capacities = -1, Cache[int | None, Capacity]()
 
     @cached_property
     def _backlog(self) -> GangBacklog:
@@ -200,12 +202,14 @@ class GangScheduling(BuiltIn):
 
     def _may_fit(self, waiting: list[Pod], needed: int) -> bool:
         """False only if requests alone rule it out, even with every pod that it could evict gone."""
-        if not self._by_requests(waiting[0]):
-            return True
-        snapshot = self.snapshot
-        priorities = [pod.priority for pod in waiting if pod.template.rules.may_preempt]
-        room = room_below(snapshot, max(priorities)) if priorities else snapshot.free
-        return most_that_fit(snapshot, waiting, room) >= needed
+        return not self._by_requests(waiting[0]) or self._has_room(Demand.of(self.snapshot, waiting), needed)
+
+    def _has_room(self, demand: Demand, needed: int) -> bool:
+        if self._layout != self.snapshot.layout:
+            self._layout, self._capacities = self.snapshot.layout, Cache()
+        if (capacity := self._capacities.get(demand.priority)) is None:
+            capacity = self._capacities[demand.priority] = Capacity(self.snapshot, demand.priority)
+        return capacity.most_that_fit(demand) >= needed
 
     def _by_requests(self, pod: Pod) -> bool:
         filters = self.cycle.fit.plugins_for(pod).filters
@@ -291,6 +295,8 @@ class GangScheduling(BuiltIn):
             return False
         if event.pod in gang.members and not event.pod.node_name:
             return False
+        if (place := self._backlog.places.get(gang)) and not gang.victims:
+            return pod is place.pods[0] and self._has_room(place.demand, place.needed)
         if pod is not gang.first_waiting(self.cycle.queue.gated):
             return False
         waiting = self._waiting(gang, pod)
@@ -316,7 +322,8 @@ class GangScheduling(BuiltIn):
             return None
         pods = [*gang.placed, *waiting]
         needed = gang.missing(len(waiting)) + len(gang.placed)
-        if len(pods) < needed or (most := most_that_fit(self.snapshot, pods, room)) >= needed:
+        most = sum(min(alike, count_room(size, room)) for size, alike in Demand.of(self.snapshot, pods).sizes)
+        if len(pods) < needed or most >= needed:
             return None
         return f"it can never fit: it needs {needed} pods at once, and even empty the nodes hold only {most}"
 

@@ -14,7 +14,7 @@ from ksim.cluster.template import Template
 from ksim.engine.kernel import Kernel
 from ksim.scheduler.fit.checker import FitChecker
 from ksim.scheduler.fit.room import room_below
-from ksim.scheduler.framework.builtin import On
+from ksim.scheduler.framework.builtin import ClusterEvent, On
 from ksim.scheduler.queue.retry_when import FitError
 
 _NEVER = 2**62
@@ -36,8 +36,10 @@ class EquivalenceGroup:
     """Its place in the batch's table."""
 
     def any_pod(self) -> Pod | None:
-        pods = (pod for _, pod in self.members)
-        return next((pod for pod in pods if is_queued(pod) and pod.template is self.template), None)
+        for _, pod in self.members:
+            if pod.template is self.template and is_queued(pod):
+                return pod
+        return None
 
     def head(self) -> Pod | None:
         """Return the first pod, dropping those that have left the queue."""
@@ -111,6 +113,16 @@ class Batch:
         """Whether the same events would wake a pod that failed so, and its like in this batch."""
         group = self.groups.get(template)
         return group is None or group.error.retry_when.plugins == error.retry_when.plugins
+
+    def woken_by(self, events: list[ClusterEvent]) -> list[EquivalenceGroup]:
+        woken = []
+        for group in self.groups.values():
+            if (pod := group.any_pod()) is not None:
+                for event in events:
+                    if self.sequence > event.since and group.error.retry_when.is_woken_by(pod, event):
+                        woken.append(group)
+                        break
+        return woken
 
     def can_join(self, other: "Batch") -> bool:
         few, many = (self, other) if len(self.groups) < len(other.groups) else (other, self)

@@ -43,9 +43,10 @@ class RetryWhen:
 
     def is_woken_by(self, pod: Pod, event: ClusterEvent) -> bool:
         """Upstream's isPodWorthRequeuing."""
-        return bool(self.wakes_on & event.kind) or any(
-            plugin.hints_on & event.kind and plugin.hint(pod, event) for plugin in self.plugins
-        )
+        for plugin in () if self.wakes_on & event.kind else self.plugins:
+            if plugin.hints_on & event.kind and plugin.hint(pod, event):
+                return True
+        return bool(self.wakes_on & event.kind)
 
     def is_due(self, pod: Pod, fit: FitChecker, now: float) -> bool:
         """False only if the pod is sure to fail as it did."""

@@ -2,7 +2,6 @@
 
 import math
 from heapq import heappop, heappush
-from itertools import chain
 from typing import Any
 
 from ksim.api.kubernetes.scheduler_config import KubeSchedulerConfiguration
@@ -230,23 +229,15 @@ class SchedulingQueue:
     # Waking
 
     def _move_all_to_active_or_backoff_queue(self, events: list[ClusterEvent]) -> None:
-        by_kind: dict[int, list[ClusterEvent]] = {}
         for_all = 0
         for event in events:
-            by_kind.setdefault(event.kind, []).append(event)
             for_all |= event.kind if event.since < 0 else 0
+        awaited_by: dict[int, list[ClusterEvent]] = {}
         for batch in list(self.unschedulable):
             if not batch.wakes_on & for_all:
-                awaited = [alike for kind, alike in by_kind.items() if batch.awaited & kind]
-                woken = [
-                    group
-                    for group in (batch.groups.values() if awaited else ())
-                    if (pod := group.any_pod())
-                    and any(
-                        batch.sequence > event.since and group.error.retry_when.is_woken_by(pod, event)
-                        for event in chain.from_iterable(awaited)
-                    )
-                ]
+                if (awaited := awaited_by.get(batch.awaited)) is None:
+                    awaited = awaited_by[batch.awaited] = [e for e in events if e.kind & batch.awaited]
+                woken = batch.woken_by(awaited) if awaited else None
                 if not woken:
                     continue
                 if len(woken) < len(batch.groups):
