@@ -108,10 +108,13 @@ class Simulation:
         with _rare_collections():
             data = forking.dumps(self._state(), shared)
         while True:
-            copy = object.__new__(type(self))
-            with _rare_collections():
-                vars(copy).update(forking.loads(data, shared))
-            yield copy
+            yield self._made_from(data, shared)
+
+    def _made_from(self, data: bytes, shared: list[object]) -> Self:
+        copy = object.__new__(type(self))
+        with _rare_collections():
+            vars(copy).update(forking.loads(data, shared))
+        return copy
 
     def __getstate__(self) -> bytes:
         with _rare_collections():

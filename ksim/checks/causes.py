@@ -6,7 +6,7 @@ from ksim.api.kubernetes.node import BETA_ZONE, HOSTNAME, ZONE
 from ksim.api.phrases import counted, some_of
 from ksim.api.values.quantity import format_amount
 from ksim.checks.findings import Cause, Reason, TrialName
-from ksim.checks.watch import Watch, is_up, wanted
+from ksim.checks.watch import Watch, is_daemon, is_up, wanted
 from ksim.cluster import volumes
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.eviction import Refusal
@@ -14,6 +14,7 @@ from ksim.cluster.records import Node, Pod, TopOwner
 
 NO_CONTROLLER = Cause(Reason.NO_CONTROLLER, "a bare pod, which no controller brings back")
 _ROOM = "NodeResourcesFit"
+_REPLACE_AT_ONCE = ("ReplicaSet", "ReplicationController")
 
 
 def why_down(watch: Watch, top: TopOwner, trial: TrialName, before: Sequence[Pod]) -> Cause:
@@ -64,7 +65,13 @@ def why_waiting(watch: Watch, top: TopOwner, said: str | None) -> Cause:
         return Cause(Reason.ATTACHED, "its volume stays attached to the old node")
     if said and "forbidden" in said.lower():
         return Cause(Reason.QUOTA, f"its pods are refused: {said.partition('orbidden: ')[2] or said}")
-    if lost := [pod for pod in pods if not is_up(pod.node)]:
+    if not any(map(is_up, watch.cluster.nodes.values())):
+        return Cause(Reason.NO_NODE, "no other node is left")
+    # A ReplicaSet does not wait for a Terminating pod to go, and a daemon goes with its node.
+    awaited = (
+        pod for pod in pods if pod.active or pod.owner is None or pod.owner.kind not in _REPLACE_AT_ONCE
+    )
+    if lost := [pod for pod in awaited if not is_up(pod.node) and not is_daemon(pod)]:
         if lost[0].terminating is None:
             return Cause(Reason.DEAD_NODE, "its pod is never evicted from the dead node")
         return Cause(Reason.DEAD_NODE, "its pod is not replaced while it is Terminating on the dead node")
@@ -119,6 +126,8 @@ def _why_pending(watch: Watch, pending: Sequence[Pod]) -> Cause:
     for exclusion in answer.excluded:
         if nodes := usable.intersection(exclusion.nodes):
             excluded.setdefault(exclusion.plugin, set()).update(nodes)
+    if len(volumes.claims_of(cluster.store, pod)) < len(set(pod.template.rules.claims)):
+        return Cause(Reason.NOT_READY, "it names a PersistentVolumeClaim that the input does not have")
     if not usable:
         return Cause(Reason.NO_NODE, "no node is left that suits its selector, affinity and tolerations")
     full = excluded.get(_ROOM, set())

@@ -41,6 +41,7 @@ class Reason(StrEnum):
     QUOTA = "refused"
     DEAD_NODE = "dead-node"
     NOT_READY = "not-ready"
+    OUT_OF_MEMORY = "out-of-memory"
     OVERLOADED = "overloaded"
 
 

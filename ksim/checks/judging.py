@@ -41,15 +41,21 @@ class Judge:
         return Hit(finding, remedy)
 
     def _why_waiting(self, top: TopOwner) -> Cause:
-        return causes.why_waiting(self._watch, top, self._waits.get(top))
+        cause, crashed = (
+            causes.why_waiting(self._watch, top, self._waits.get(top)),
+            self._watch.crashed.get(top),
+        )
+        return (
+            _crashing(crashed, self._waits.get(top))
+            if crashed and cause.reason is Reason.NOT_READY
+            else cause
+        )
 
     def as_it_is(self) -> Iterator[Hit]:
         """What is Pending, crashing or stuck with no fault at all."""
         watch = self._watch
         for top in watch.unrecovered:
             cause = self._why_waiting(top)
-            if top in watch.crashed and cause.reason is Reason.NOT_READY:
-                cause = _crashing(watch.crashed[top], self._waits.get(top))
             if any(refusal_of(watch.cluster, pod) for pod in watch.pods_of(top)):
                 cause = Cause(cause.reason, f"{cause.text}; meanwhile its budget would block a drain")
             yield self.hit(top, "stuck" if watch.serving[top] else "down", cause, watch.now)
@@ -118,5 +124,5 @@ class Judge:
 
 
 def _crashing(pod: Pod, said: str | None) -> Cause:
-    killed = ", out of memory" if pod.oom_kills else ""
-    return Cause(Reason.NOT_READY, f"crashing{killed}" + (f": {said}" if said else ""))
+    reason, killed = (Reason.OUT_OF_MEMORY, ", out of memory") if pod.oom_kills else (Reason.NOT_READY, "")
+    return Cause(reason, f"crashing{killed}" + (f": {said}" if said else ""))

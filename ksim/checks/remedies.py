@@ -28,8 +28,9 @@ _NO_SAFE_CHANGE = {
     Reason.ANTI_AFFINITY: "make the rule a preference, or give it somewhere else to go",
     Reason.NO_ROOM: "no node of the cluster's kinds could hold it, so lower its requests",
     Reason.NO_NODE: "loosen its placement rules, or add nodes that suit them",
-    Reason.QUOTA: "raise the quota or limit that refuses it",
+    Reason.QUOTA: "raise the quota or limit that refuses it, or create what it lacks",
     Reason.DEAD_NODE: "delete a dead node, or taint it out-of-service, once it is surely off",
+    Reason.OUT_OF_MEMORY: "raise its memory request and limit to what it uses, and its neighbours' too",
     Reason.OVERLOADED: "raise its maxReplicas, replicas or CPU limit",
 }
 
@@ -77,6 +78,7 @@ class Remedies:
         claims = volumes.claims_of(store, pod) if pod else []
         self._has_own_volume = any("ReadWriteMany" not in claim.spec.access_modes for claim in claims)
         self._is_deployment = self._record is not None and self._record.kind in ("Deployment", "Rollout")
+        self._is_daemon_set = self._record is not None and self._record.kind == "DaemonSet"
         self._may_copy = self._is_deployment and not self._has_own_volume
 
     @property
@@ -97,8 +99,13 @@ class Remedies:
             remedy.edits = [*self._second_replica(), *self._spread(), *self._budget()]
         elif reason is Reason.STRATEGY and self._may_copy and self._rolls:
             remedy.edits = [self._strategy(surge=1, unavailable=0)]
+        elif trial == "rollout" and self._is_daemon_set and reason is Reason.NO_ROOM:
+            remedy.advice = "give it a priority at which it can preempt the pods that take its room"
+        elif trial == "rollout" and self._is_daemon_set and reason in (Reason.STRATEGY, Reason.ANTI_AFFINITY):
+            remedy.edits = [self._strategy(surge=0, unavailable=1)]
         elif reason is Reason.SPREAD:
-            remedy.edits, remedy.advice = list(self._honor_taints()), "set nodeTaintsPolicy: Honor"
+            remedy.edits = list(self._honor_taints())
+            remedy.advice = "give its spread nodeTaintsPolicy: Honor and no minDomains, or ScheduleAnyway"
         elif reason in (Reason.NO_ROOM, Reason.ANTI_AFFINITY, Reason.QUOTA):
             if trial == "rollout" and self._rolls and wanted(self._top) > 1:
                 remedy.edits = [self._strategy(surge=0, unavailable=1)]
@@ -188,7 +195,7 @@ class Remedies:
         )
         return Edit(
             f"a rollout with maxSurge: {surge} and maxUnavailable: {unavailable}",
-            _patch(self._record.obj, {"strategy": strategy}),
+            _patch(self._record.obj, {"updateStrategy" if self._is_daemon_set else "strategy": strategy}),
         )
 
     def _suitable_nodes(self) -> list[Node]:

@@ -51,14 +51,9 @@ class Played:
 def play_share(setting: Setting, share: int, shares: int, peak: bool, simulation: Simulation) -> Played:
     trials = Trials(simulation, setting)
     trials.settle()
-    # Each fork ends as garbage. Left to itself, the collector would spend a third of the time on all else.
-    gc.freeze()
-    try:
-        with collector_paused():
-            for play in list(trials.all(peak=peak))[share::shares]:
-                play()
-    finally:
-        gc.unfreeze()
+    with collector_paused():
+        for play in list(trials.all(peak=peak))[share::shares]:
+            play()
     return trials.played
 
 
@@ -146,7 +141,7 @@ class Trials:
     # Playing
 
     def _play(self, events: list[Tree], followed: Iterable[TopOwner] = (), rollouts: bool = False) -> Watch:
-        gc.collect()
+        gc.collect(0)  # The last fork is garbage, and all of it is young.
         watch = Watch(next(self._forks), rollouts=rollouts)
         watch.schedule(events)
         watch.simulation.run(until=max(event.get("at", 0) for event in events))
@@ -157,7 +152,8 @@ class Trials:
     def _is_new(self, finding: Finding) -> bool:
         """A workload that is short already can still go down. All else of it is old trouble."""
         old = self._troubled.get(finding.workload)
-        return old is None or (finding.effect == "down" != old.effect and old.reason is not Reason.NOT_READY)
+        crashes = (Reason.NOT_READY, Reason.OUT_OF_MEMORY)
+        return old is None or (finding.effect == "down" != old.effect and old.reason not in crashes)
 
     def _keep(self, watch: Watch, hits: Iterable[Hit], events: list[Tree], where: Sequence[str] = ()) -> None:
         seed = self._cluster.seed
@@ -262,13 +258,14 @@ class Trials:
             return
         hurt = {top.id for top in (*watch.unrecovered, *watch.lacked_a_node)}
         preempted = any(top.id in self._pods for top in watch.preempted_by)
-        for record in records:
-            if record.top.id in hurt or preempted:
-                self._restart([record], counted=False)
-            else:
-                own = (record.top.namespace, record.top.label)
-                its_events = [event for event in events if event["target"] == str(record)]
-                self._keep(watch, [hit for hit in hits if hit.finding.workload == own], its_events)
+        again = [record for record in records if record.top.id in hurt or preempted]
+        for record in (record for record in records if record not in again):
+            own = (record.top.namespace, record.top.label)
+            its_events = [event for event in events if event["target"] == str(record)]
+            self._keep(watch, [hit for hit in hits if hit.finding.workload == own], its_events)
+        del watch
+        for record in again:
+            self._restart([record], counted=False)
 
     # Peaks
 

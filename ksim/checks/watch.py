@@ -124,6 +124,11 @@ class Watch:
     def _on_restarted(self, pod: Pod) -> None:
         if is_service(pod):
             self.crashed[pod.top] = pod
+            if pod.oom_kills and pod.top not in self.unrecovered and self._has_new_neighbour(pod):
+                self.follow([pod.top])
+
+    def _has_new_neighbour(self, pod: Pod) -> bool:
+        return any((other.scheduled or 0) > self.started for other in (pod.node.pods if pod.node else ()))
 
     def _on_unschedulable(self, pod: Pod) -> None:
         self.lacked_a_node.add(pod.top)
@@ -176,7 +181,9 @@ class Watch:
         )
 
     def _may_yet_recover(self, top: TopOwner) -> bool:
-        if self.now - self.unrecovered[top] < _PATIENCE:
+        specs = (record.obj.spec for record in self.records.get(top, ()) if not record.stand_in)
+        soak = max((getattr(spec, "min_ready_seconds", 0) for spec in specs), default=0)
+        if self.now - self.unrecovered[top] < _PATIENCE + soak:
             return True
         for pod in self.pods_of(top):
             if not is_up(pod.node):

@@ -9,7 +9,17 @@ import yaml
 import ksim
 from ksim.checks import trials
 from ksim.cli import main
-from tests.build import budget, container, deployment, node, pool, priority_class, scenario, template
+from tests.build import (
+    budget,
+    container,
+    deployment,
+    node,
+    pool,
+    priority_class,
+    scenario,
+    template,
+    workload,
+)
 from tests.checks import planted
 from tests.checks.planted import ZONE, ZONES, guarded, hpa, spread
 from tests.cluster import dumps
@@ -97,6 +107,41 @@ def test_a_replica_that_waits_for_its_own_node_is_only_degraded():
 
     assert effects(answer) == {("StatefulSet/db", "node"): "degraded", ("StatefulSet/db", "zone"): "degraded"}
     assert answer.passed
+
+
+def test_a_long_min_ready_seconds_is_no_stuck_rollout():
+    soaked = deployment("web", 3, spread("web"), minReadySeconds=1200, progressDeadlineSeconds=3600)
+
+    assert check(SIX_NODES, *guarded(soaked)).findings == []
+
+
+@pytest.mark.parametrize("victim", ["web", "agent"])
+def test_pods_that_fit_by_request_and_not_by_use_are_found_to_run_out_of_memory(victim):
+    """A node of 16Gi holds two pods of 5Gi and an agent of 4Gi, and no third. BestEffort is killed first."""
+    requests = {name: None if name == victim else "3Gi" for name in ("web", "agent")}
+    uses = [{"memory": "5Gi"}, {"match": {"owner": "DaemonSet/agent"}, "memory": "4Gi"}]
+    objects = [
+        *guarded(deployment("web", 6, spread("web", None, memory=requests["web"]))),
+        workload("DaemonSet", "agent", template(None, requests["agent"])),
+    ]
+
+    found = serious(check(scenario(nodePools=[pool(count=3, zones=ZONES)], behaviors=uses), *objects))
+
+    assert (found[victim, "node"].effect, found[victim, "node"].reason) == ("stuck", "out-of-memory")
+    assert "now" not in [trial for _, trial in found]
+
+
+@pytest.mark.parametrize(
+    ("rolling", "effect"),
+    [({"maxUnavailable": "100%"}, "down"), ({"maxSurge": 1, "maxUnavailable": 0}, "stuck")],
+)
+def test_the_rollout_of_a_daemon_set_is_mended(rolling, effect, tmp_path):
+    pods = template(containers=[container(cpu="10m", ports=[{"containerPort": 80, "hostPort": 80}])])
+    ingress = workload("DaemonSet", "ingress", pods, updateStrategy={"rollingUpdate": rolling})
+
+    (finding,) = check(SIX_NODES, ingress, out=tmp_path).findings
+
+    assert (finding.trial, finding.effect, finding.proved) == ("rollout", effect, True)
 
 
 def test_blockers_of_a_drain_take_no_room_from_the_others():
