@@ -37,16 +37,6 @@ def assert_same(one, other):
         assert_frame_equal(*tables, check_exact=True)
 
 
-def count_calls(patch, seen, owner, name):
-    original = getattr(owner, name)
-
-    def counted(*arguments):
-        seen[name] += 1
-        return original(*arguments)
-
-    patch.setattr(owner, name, counted)
-
-
 def take_the_long_way(patch):
     """Switch off each short cut of the scheduler and the periodic loops."""
     is_due, filter_out_unremovable = RetryWhen.is_due, Eligibility.filter_out_unremovable

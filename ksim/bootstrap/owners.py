@@ -34,6 +34,8 @@ def _key_of(obj: KubeObject) -> _Key:
 
 
 class Owners:
+    """The input's objects other than pods, and the record that owns each of its pods."""
+
     def __init__(self, cluster: Cluster, objects: list[KubeObject], pods: list[Pod]) -> None:
         self._cluster = cluster
         self._objects = objects

@@ -55,6 +55,8 @@ def is_active(pod: Pod) -> bool:
 
 
 class StandIns:
+    """Makes up the owners that a dump's pods name and the input lacks."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._guessed: dict[str, None] = {}

@@ -8,6 +8,8 @@ import typer
 
 
 class Status(IntEnum):
+    """The exit statuses other than 0."""
+
     EXPECTATION_FAILED = 1
     BAD_INPUT = 2
     CRASH = 3

@@ -32,6 +32,8 @@ _SHARED_MODES = ("ReadWriteMany", "ReadOnlyMany")
 
 
 class PersistentVolumeController:
+    """Binds claims to volumes, and provisions those that a class allows."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._store = cluster, cluster.store
         self._delay = cluster.scenario.spec.controllers.volume_provision_time

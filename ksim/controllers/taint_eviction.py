@@ -16,6 +16,8 @@ _SHORTEST_STAY = 1.0
 
 
 class TaintEvictionController:
+    """Deletes the pods that do not tolerate a NoExecute taint, or no longer do."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._taints: dict[Node, list[Taint]] = {}

@@ -19,6 +19,8 @@ class _Replica:
 
 
 class VolcanoJobManager(Manager[VolcanoJob]):
+    """Looks after one Volcano Job."""
+
     def __init__(self, cluster: Cluster, record: Record[VolcanoJob], queue: Queue) -> None:
         super().__init__(cluster, record, queue)
         self._open: dict[str, _Replica] = {}

@@ -15,12 +15,16 @@ LEVELS: tuple[Level, ...] = ("bad", "warning", "good", "note")
 
 
 class KeyFigure(NamedTuple):
+    """A number in large type at the top of a page."""
+
     label: str
     value: str
     note: str = ""
 
 
 class Finding(NamedTuple):
+    """One row of a page's table of what happened."""
+
     level: Level
     label: str
     """A word or two, such as `Down`."""
@@ -77,6 +81,8 @@ class Detail(NamedTuple):
 
 @dataclass(frozen=True)
 class Page:
+    """All that the template shows."""
+
     context: str
     """What kind of report it is, and of how much."""
     title: str

@@ -25,6 +25,8 @@ class _Held:
 
 
 class AvailabilityLog:
+    """Notes these during the run, and adds them to the summary's workloads."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._held: dict[TopOwner, list[_Held]] = defaultdict(list)

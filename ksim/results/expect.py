@@ -15,6 +15,8 @@ from ksim.results.words import moment, of_metric
 
 
 class Verdict(TypedDict):
+    """What became of one expectation."""
+
     name: str
     metric: str
     scope: str

@@ -111,6 +111,8 @@ def _left(node: Node) -> float:
 
 
 class NodeHistory:
+    """The states that the nodes went through, as series and as tables."""
+
     def __init__(self, cluster: Cluster, meter: Meter, states: list[_State], told: pl.Series) -> None:
         """`told` is the column `states`."""
         self._cluster, self._meter, self._told = cluster, meter, told

@@ -29,6 +29,8 @@ ORDER = {
 
 @dataclass
 class Tables:
+    """Gives each table by its name, lazily. `end` is the time that the run reached."""
+
     sources: dict[str, pl.LazyFrame | Packed | Callable[[], pl.LazyFrame]] = field(repr=False)
     end: float
     partial: bool

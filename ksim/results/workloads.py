@@ -18,6 +18,8 @@ _CPU = ("cpu_wanted", "cpu_served", "cpu_wanted_slope", "cpu_served_slope")
 
 
 class _Tally:
+    """The counts of one owner, now and so far."""
+
     __slots__ = ("dips", "history", "ready", "serving")
 
     def __init__(self) -> None:
@@ -31,6 +33,8 @@ class _Tally:
 
 
 class WorkloadLog:
+    """Notes each change in an owner's desired, ready and serving replicas."""
+
     def __init__(self, cluster: Cluster, meter: Meter) -> None:
         self._cluster, self._meter = cluster, meter
         self._tallies: dict[TopOwner, _Tally] = defaultdict(_Tally)

@@ -13,6 +13,8 @@ Conclusion = Literal["higher", "lower", "same", "within noise", "one seed", "no 
 
 
 class Difference(NamedTuple):
+    """One metric of one case, against its baseline."""
+
     case: str
     baseline: str
     gauge: Gauge

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Sheet(NamedTuple):
+    """A table whose cells are already text."""
+
     title: str
     heads: Sequence[str]
     rows: Sequence[Sequence[str]]

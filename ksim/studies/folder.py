@@ -23,6 +23,8 @@ _UNFINISHED = ".unfinished"
 
 
 class Entry(BaseModel):
+    """One run, as the manifest lists it."""
+
     values: dict[str, Value]
     seed: int
     folder: str = Field(pattern=r"^\w[\w.-]*$")
@@ -30,6 +32,8 @@ class Entry(BaseModel):
 
 
 class Manifest(BaseModel):
+    """What `sweep.json` holds."""
+
     format: int
     runs: list[Entry] = Field(min_length=1)
 

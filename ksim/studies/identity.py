@@ -20,7 +20,7 @@ import cloudpickle
 from pydantic import BaseModel
 
 _PACKAGE = Path(__file__).parents[1]
-_BYSTANDERS = ("cli", "figures", "studies")
+_NO_BEARING_ON_A_RUN = ("cli", "figures", "studies")
 _INSTALLED = (
     sysconfig.get_path("stdlib"),
     site.getusersitepackages(),
@@ -43,7 +43,7 @@ def code_digest() -> str:
     """Digest the simulator's source as it is on disk, since an editable install changes under one version."""
     digest = hashlib.sha256(metadata.version("numpy").encode())
     for name, path in sorted((path.relative_to(_PACKAGE).parts, path) for path in _PACKAGE.rglob("*.py")):
-        if name[0] not in _BYSTANDERS:
+        if name[0] not in _NO_BEARING_ON_A_RUN:
             digest.update(repr((name, path.read_text(encoding="utf-8"))).encode())
     return digest.hexdigest()
 
@@ -51,7 +51,7 @@ def code_digest() -> str:
 LOADED_CODE = code_digest()
 
 
-class CodePrint:
+class CodeDigest:
     """Digests classes with all of the user's code and data that they reach. A notebook's have no source."""
 
     def __init__(self, root: object) -> None:

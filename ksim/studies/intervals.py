@@ -11,6 +11,8 @@ CONFIDENCE = 0.95
 
 
 class Estimate(NamedTuple):
+    """A mean with its confidence interval."""
+
     mean: float
     margin: float | None
     """Half the width of the interval. One sample gives none."""

@@ -23,7 +23,7 @@ from ksim.studies.task import Outcome, Plugins, Setup, Task
 from ksim.studies.workers import Workers
 
 
-class Home:
+class StudyFolder:
     """A study's folder. A temporary one lasts as long as any of its runs is referred to."""
 
     def __init__(self, out: str | Path | None) -> None:
@@ -34,7 +34,7 @@ class Home:
 
 
 @dataclass
-class Slot:
+class PlannedRun:
     """A run that is wanted, and how far it has come."""
 
     case: Case
@@ -46,41 +46,43 @@ class Slot:
 
 
 class Runner:
-    def __init__(self, home: Home, workers: Workers, plugins: Plugins) -> None:
+    """Plans, checks and plays the runs of one study, less those that its folder holds."""
+
+    def __init__(self, home: StudyFolder, workers: Workers, plugins: Plugins) -> None:
         self._home = home
         self._workers = workers
         self._plugins = plugins
 
-    def plan(self, cases: Sequence[Case], seeds: Sequence[int]) -> list[Slot]:
-        slots = []
+    def plan(self, cases: Sequence[Case], seeds: Sequence[int]) -> list[PlannedRun]:
+        planned = []
         for case in cases:
             setup = Setup(case.scenario, self._plugins)
             digests = fingerprint(case.scenario), self._plugins.digest, self._workers.code
             for seed in seeds:
                 name = folder.run_name(case.values, seed, *digests)
-                slots.append(Slot(case, Task(setup, seed), inside(self._home.path, f"{folder.RUNS}/{name}")))
-                self._reuse(slots[-1])
-        return slots
+                planned.append(
+                    PlannedRun(case, Task(setup, seed), inside(self._home.path, f"{folder.RUNS}/{name}"))
+                )
+                self._reuse(planned[-1])
+        return planned
 
-    def _reuse(self, slot: Slot) -> None:
+    def _reuse(self, run: PlannedRun) -> None:
         """Mark it as done if its folder holds a whole run, and what the plugins read then is unchanged."""
         with suppress(InputError, OSError, ValidationError):
-            if Result.open(slot.folder).summary["partial"]:
+            if Result.open(run.folder).summary["partial"]:
                 return
             if self._plugins.any:
-                saved = inside(slot.folder, dependencies.NAME).read_bytes()
+                saved = inside(run.folder, dependencies.NAME).read_bytes()
                 read = dependencies.Dependencies.model_validate_json(saved)
-                slot.changed_files = read.changed_files()
-                if slot.changed_files or read.fingerprint != _fingerprint(
-                    slot.case.scenario, read.annotations
-                ):
+                run.changed_files = read.changed_files()
+                if run.changed_files or read.fingerprint != _fingerprint(run.case.scenario, read.annotations):
                     return
-            slot.error = None
+            run.error = None
 
-    def check(self, slots: Sequence[Slot]) -> None:
+    def check(self, planned: Sequence[PlannedRun]) -> None:
         """Build each case once. Some mistakes, such as an unknown policy, show only then."""
-        one_each = {slot.task.setup: slot for slot in slots if slot.error}
-        trials = [Task(setup, slot.task.seed, trial=True) for setup, slot in one_each.items()]
+        one_each = {run.task.setup: run for run in planned if run.error}
+        trials = [Task(setup, run.task.seed, trial=True) for setup, run in one_each.items()]
         with progress("Checking", len(trials)) as advance:
             for task, outcome in self._workers.play(trials):
                 if outcome.refused:
@@ -88,31 +90,31 @@ class Runner:
                     raise InputError(f"{label_of(values)}: {outcome.error}" if values else outcome.error)
                 advance()
 
-    def play(self, slots: Sequence[Slot], title: str) -> None:
+    def play(self, planned: Sequence[PlannedRun], title: str) -> None:
         # Seed by seed, so that a sweep that is stopped early has all of its cases to compare.
-        waiting = {slot.task: slot for slot in sorted(slots, key=lambda slot: slot.task.seed) if slot.error}
+        waiting = {run.task: run for run in sorted(planned, key=lambda run: run.task.seed) if run.error}
         named = {task.setup: self._plugins.named_files(task.setup.scenario) for task in waiting}
-        with progress(title, len(slots), done=len(slots) - len(waiting)) as advance:
+        with progress(title, len(planned), done=len(planned) - len(waiting)) as advance:
             for task, outcome in self._workers.play(list(waiting)):
                 if outcome.error is None:
                     self._keep(waiting[task], outcome, named[task.setup])
                 waiting[task].error = outcome.error
                 advance()
 
-    def _keep(self, slot: Slot, outcome: Outcome, named: dependencies.Stamps) -> None:
+    def _keep(self, run: PlannedRun, outcome: Outcome, named: dependencies.Stamps) -> None:
         files = dict(outcome.files)
         if self._plugins.any:
             read = dependencies.Dependencies(
                 files=outcome.opened | named,
                 annotations=outcome.annotations,
-                fingerprint=_fingerprint(slot.case.scenario, outcome.annotations),
+                fingerprint=_fingerprint(run.case.scenario, outcome.annotations),
             )
             files[dependencies.NAME] = read.model_dump_json().encode()
-        folder.write_run(slot.folder, files)
+        folder.write_run(run.folder, files)
 
-    def study(self, slots: Sequence[Slot]) -> Sweep:
+    def study(self, planned: Sequence[PlannedRun]) -> Sweep:
         return Sweep(
-            Run(slot.case.values, slot.task.seed, slot.folder, slot.error, self._home) for slot in slots
+            Run(run.case.values, run.task.seed, run.folder, run.error, self._home) for run in planned
         )
 
 

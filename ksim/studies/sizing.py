@@ -13,7 +13,7 @@ from ksim.results.words import plural
 from ksim.scheduler import PluginSource
 from ksim.studies.display import Sheet, View
 from ksim.studies.grid import Seeds, Value, case_of, seeds_of, split_unit
-from ksim.studies.runner import Home, Runner
+from ksim.studies.runner import Runner, StudyFolder
 from ksim.studies.study import Run, Sweep, all_passed
 from ksim.studies.task import Plugins
 from ksim.studies.workers import open_workers
@@ -146,7 +146,7 @@ def size(
         return scale.count - 1 - rank if greatest else rank
 
     with open_workers(jobs, cluster) as workers:
-        runner = Runner(Home(None), workers, held)
+        runner = Runner(StudyFolder(None), workers, held)
         ends = [{path: scale[end]} for end in (0, scale.count - 1)]
         runner.check(runner.plan([case_of(scenario, point, point) for point in ends], seeds))
 
@@ -173,9 +173,9 @@ def _range(vary: Mapping[str, tuple[Bound, Bound]]) -> tuple[str, _Scale]:
 
 
 def _try(runner: Runner, scenario: Scenario, point: Mapping[str, Value], seeds: list[int]) -> Sweep:
-    slots = runner.plan([case_of(scenario, point, point)], seeds)
-    runner.play(slots, "Trying {}={}".format(*next(iter(point.items()))))
-    study = runner.study(slots)
+    planned = runner.plan([case_of(scenario, point, point)], seeds)
+    runner.play(planned, "Trying {}={}".format(*next(iter(point.items()))))
+    study = runner.study(planned)
     if study.failures:
         # A crash says nothing of whether `expect` holds, and the search would go the wrong way.
         run = study.failures[0]

@@ -14,7 +14,7 @@ from ksim.studies import folder
 from ksim.studies.display import some
 from ksim.studies.grid import Seeds, Variants, cases_of, seeds_of
 from ksim.studies.progress import tell
-from ksim.studies.runner import Home, Runner, Slot
+from ksim.studies.runner import PlannedRun, Runner, StudyFolder
 from ksim.studies.study import Sweep
 from ksim.studies.task import Plugins
 from ksim.studies.workers import open_workers
@@ -40,35 +40,35 @@ def sweep(
     """
     seeds = seeds_of(scenario, seeds)
     cases = cases_of(scenario, vary or {}, variants, len(seeds))
-    home, held = Home(out), Plugins(plugins)
+    home, held = StudyFolder(out), Plugins(plugins)
     with open_workers(jobs, cluster) as workers:
         runner = Runner(home, workers, held)
-        slots = runner.plan(cases, seeds)
-        runner.check(slots)
+        planned = runner.plan(cases, seeds)
+        runner.check(planned)
         with locked(home.path):
-            _tell_of_reuse(slots)
-            _write_index(slots, runner.study(slots), home.path)
+            _tell_of_reuse(planned)
+            _write_index(planned, runner.study(planned), home.path)
             try:
-                runner.play(slots, "Running")
+                runner.play(planned, "Running")
             finally:
-                study = runner.study(slots)
-                _write_index(slots, study, home.path)
+                study = runner.study(planned)
+                _write_index(planned, study, home.path)
     return study
 
 
-def _tell_of_reuse(slots: Sequence[Slot]) -> None:
-    if reused := sum(slot.error is None for slot in slots):
-        tell(f"Reusing {reused:,} of {plural(len(slots), 'run')}, which the folder already holds.")
-    if changed := sorted({path for slot in slots for path in slot.changed_files}):
+def _tell_of_reuse(planned: Sequence[PlannedRun]) -> None:
+    if reused := sum(run.error is None for run in planned):
+        tell(f"Reusing {reused:,} of {plural(len(planned), 'run')}, which the folder already holds.")
+    if changed := sorted({path for run in planned for path in run.changed_files}):
         tell(f"Running again, since a plugin reads {some(changed)}, which changed.")
 
 
-def _write_index(slots: Sequence[Slot], study: Sweep, root: Path) -> None:
+def _write_index(planned: Sequence[PlannedRun], study: Sweep, root: Path) -> None:
     entries = [
         folder.Entry(
-            values=dict(slot.case.values), seed=slot.task.seed, folder=slot.folder.name, error=slot.error
+            values=dict(run.case.values), seed=run.task.seed, folder=run.folder.name, error=run.error
         )
-        for slot in slots
+        for run in planned
     ]
     table = io.BytesIO()
     study.table.write_parquet(table)
@@ -80,7 +80,7 @@ def _write_index(slots: Sequence[Slot], study: Sweep, root: Path) -> None:
         "table.csv": _for_spreadsheets(study.table).write_csv().encode(),
     }
     before = root / folder.MANIFEST
-    if any(slot.error for slot in slots) or not before.exists() or before.read_bytes() != files[before.name]:
+    if any(run.error for run in planned) or not before.exists() or before.read_bytes() != files[before.name]:
         _remove_report_and_figures(root)
     for name, content in files.items():
         write_file(root / name, content)

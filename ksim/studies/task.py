@@ -22,13 +22,15 @@ from ksim.results.files import files_in
 from ksim.scheduler import PluginSource, Registry
 from ksim.simulation import Simulation
 from ksim.studies import dependencies
-from ksim.studies.identity import LOADED_CODE, CodePrint
+from ksim.studies.identity import LOADED_CODE, CodeDigest
 
 _CACHED = type(functools.cache(len))
 
 
 @dataclass(frozen=True)
 class _PluginFile:
+    """A plugin's file with its bytes."""
+
     path: Path
     source: bytes
 
@@ -56,7 +58,7 @@ class Plugins:
         ]
         files = [file.source for file in self._held if isinstance(file, _PluginFile)]
         installed = list(_installed())
-        code = CodePrint([classes, files, *installed])
+        code = CodeDigest([classes, files, *installed])
         self.any = bool(given or installed)
         self._texts = code.texts
         self.digest = code.digest
@@ -72,7 +74,7 @@ class Plugins:
         """Return the data files that the plugins' code or arguments name."""
         paths = [file.path for file in self._held if isinstance(file, _PluginFile)]
         settings = [scenario.spec.scheduler, *scenario.of(KubeSchedulerConfiguration)] if self.any else []
-        texts = self._texts | CodePrint([section.model_dump(warnings=False) for section in settings]).texts
+        texts = self._texts | CodeDigest([section.model_dump(warnings=False) for section in settings]).texts
         code = {str(path) for path in paths} | {str(vars(module).get("__file__")) for module in self._modules}
         found = dependencies.named_files(texts, {Path(path).parent for path in code})
         return {path: stamp for path, stamp in found.items() if not path.endswith(".py")}
@@ -138,6 +140,8 @@ class Setup:
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """One case with one seed."""
+
     setup: Setup
     seed: int
     trial: bool = False
@@ -148,6 +152,8 @@ class Task:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a worker sends back."""
+
     files: Mapping[str, bytes] = field(default_factory=dict)
     """The saved result."""
     error: str | None = None

@@ -29,6 +29,8 @@ _FIRST_WORKER_SECONDS = 60
 
 
 class Workers(Protocol):
+    """What plays tasks."""
+
     code: str
     """The digest of the ksim that they run."""
 
@@ -58,6 +60,8 @@ def open_workers(jobs: int | None, cluster: str | None) -> Iterator[Workers]:
 
 
 class _ThisProcess:
+    """Plays one task after another."""
+
     code = LOADED_CODE
 
     def play(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
@@ -145,6 +149,8 @@ def _follow_parent(parent: int) -> None:
 
 
 class _Dask:
+    """Sends a cluster only what the runs read of the input."""
+
     code = LOADED_CODE
 
     def __init__(self, address: str) -> None:

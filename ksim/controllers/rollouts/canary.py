@@ -7,6 +7,8 @@ from ksim.api.kubernetes.rollouts import CanaryStep, CanaryStrategy
 
 
 class Counts(NamedTuple):
+    """The replicas of the new ReplicaSet and of the stable one."""
+
     new: int
     stable: int
 

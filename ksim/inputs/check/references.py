@@ -36,6 +36,8 @@ _ANY = "*"
 
 
 class _PodMaker(NamedTuple):
+    """A pod, or an object or a stream that will make pods."""
+
     owner: str
     namespace: str
     tree: Tree

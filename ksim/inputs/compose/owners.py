@@ -11,6 +11,8 @@ _LONGEST_CHAIN = 10
 
 
 class Owners:
+    """Follows the controller references of the input's objects."""
+
     def __init__(self, objects: Iterable[KubeObject]) -> None:
         self._objects = {
             (item.kind, item.namespace, item.name): item for item in objects if type(item) is not Pod

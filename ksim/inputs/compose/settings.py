@@ -30,6 +30,8 @@ _OBJECT_PATH = re.compile(r"[A-Z]\w*/")
 
 
 class Setting(NamedTuple):
+    """One `--set`, with its value not yet parsed."""
+
     path: str
     value: Source
 

@@ -17,6 +17,8 @@ _NO_EDITS: Mapping[FieldPath, "Place"] = MappingProxyType({})
 
 
 class Place(NamedTuple):
+    """Where in an input something is written."""
+
     source: Source
     address: FieldPath
     """From the index of a document in the source."""
@@ -30,6 +32,8 @@ class Place(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Document:
+    """One object or Scenario as a tree, with where each part of it came from."""
+
     tree: Tree
     place: Place
     edits: dict[FieldPath, Place] | None = field(default=None, repr=False)

@@ -28,5 +28,7 @@ class Clash(NamedTuple):
 
 @dataclass
 class Stream:
+    """The documents of one text."""
+
     documents: list[object] = field(default_factory=list)
     clashes: list[Clash] = field(default_factory=list)

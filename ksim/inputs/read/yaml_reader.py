@@ -55,6 +55,8 @@ class _Open:
 
 
 class _Builder:
+    """Builds trees from the parser's events, and notes lines down to `depth_of_lines`."""
+
     def __init__(self, depth_of_lines: int = 0) -> None:
         self.stream = Stream()
         self.lines: dict[FieldPath, int] = {}
@@ -171,6 +173,8 @@ def read_yaml(text: str) -> Stream:
 
 
 class YamlLines:
+    """Finds the line of a field, by parsing the text again."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._depth = 0
