@@ -3,7 +3,7 @@
 python experiments/rlscheduler.py TRACES_DIR
 
 The folder has lublin-1.swf.gz and lublin-2.swf.gz: data/lublin_256.swf and data/lublin_256_new2 of
-github.com/DIR-LAB/deep-batch-scheduler, compressed.
+github.com/DIR-LAB/deep-batch-scheduler, compressed. They and the published table are those of cd433e3.
 """
 
 import argparse
