@@ -1,6 +1,6 @@
 """Checks that names in one part of the input mean something in another."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from ksim.api.base import as_written
@@ -89,10 +89,19 @@ def check_references(
     matches = [(path, match) for path, match in _matches(spec, loaded) if match.model_fields_set]
     if matches or usage:
         makers = list(_pod_makers(spec, loaded, traces))
+        by_owner: dict[str, list[_PodMaker]] = {}
+        for maker in makers:
+            by_owner.setdefault(maker.owner, []).append(maker)
+        generated = [maker for maker in makers if maker.generated]
+
+        def near(owner: ObjectRef | None) -> list[_PodMaker]:
+            """Spare each of thousands of behaviours a search. With no such owner, all give the advice."""
+            return [*by_owner[owner.owner], *generated] if owner and owner.owner in by_owner else makers
+
         for path, match in matches:
             with scenario.blamed(*path):
-                _check_match(match, makers, classes)
-        _check_usage(usage, makers)
+                _check_match(match, near(match.owner), classes)
+        _check_usage(usage, near)
     for index, expectation in enumerate(spec.expect):
         with scenario.blamed("expect", index, "match"):
             _check_reason(expectation, loaded)
@@ -250,15 +259,10 @@ def _check_match(match: Match, makers: list[_PodMaker], classes: set[str]) -> No
         raise FieldError(("priorityClass",), _no_class(match.priority_class, classes))
 
 
-def _check_usage(usage: list[tuple[UsageSeries, str]], makers: list[_PodMaker]) -> None:
-    by_owner: dict[str, list[_PodMaker]] = {}
-    for maker in makers if usage else ():
-        by_owner.setdefault(maker.owner, []).append(maker)
+def _check_usage(usage: list[tuple[UsageSeries, str]], near: Callable[[ObjectRef], list[_PodMaker]]) -> None:
     for series, where in usage:
         kind, _, name = series.owner.partition("/")
         try:
-            _narrow(
-                by_owner.get(series.owner, makers), ObjectRef(kind, name), series.namespace, series.container
-            )
+            _narrow(near(owner := ObjectRef(kind, name)), owner, series.namespace, series.container)
         except FieldError as error:
             raise InputError(f"{where}: column {error.path[0]}: {error}") from None
