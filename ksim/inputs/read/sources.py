@@ -18,7 +18,7 @@ from ksim.api.errors import InputError, suggest
 from ksim.api.fields import FieldPath
 from ksim.inputs import limits
 from ksim.inputs.read import archives
-from ksim.inputs.read.json_reader import JsonLines, is_json, read_json
+from ksim.inputs.read.json_reader import JsonLines, is_json, read_json, read_large_json
 from ksim.inputs.read.printouts import objects_only
 from ksim.inputs.read.syntax import Malformed, Stream
 from ksim.inputs.read.yaml_reader import YamlLines, read_yaml
@@ -62,6 +62,9 @@ class Source:
         return _suffix(self.name)
 
     def parse(self) -> Stream:
+        if not self.is_yaml and (stream := read_large_json(self.data)):
+            self.is_yaml = False
+            return stream
         text = self.text()
         if self.is_yaml is None:
             self.is_yaml = self.suffix != ".json" and not is_json(text)
