@@ -10,7 +10,7 @@ from ksim.api.scenario.loaded import Scenario
 from ksim.api.values.quantity import CPU
 from ksim.cluster.size import Size
 from ksim.studies.rightsizing.manifests import Plan
-from ksim.studies.rightsizing.plays import Outcome, Play, Player, Stretch
+from ksim.studies.rightsizing.plays import Placement, Play, Player, Stretch
 from ksim.studies.rightsizing.pools import Pool
 from ksim.studies.rightsizing.workloads import RESOURCES
 
@@ -49,6 +49,7 @@ class NodeSearch:
         self._pools = {pool.name: pool for pool in dearest_first}
         self._today = {name: pool.size for name, pool in self._pools.items()}
         self._stretch = Stretch(moment, moment + _TO_RECOVER, _TO_SETTLE, growth, frozen=True)
+        self._played: dict[tuple[int, ...], dict[str | None, Placement]] = {}
 
     def fewest(self) -> Counts:
         """Each pool shrinks as far as it can while the cheaper ones are whole."""
@@ -72,11 +73,12 @@ class NodeSearch:
     def _holds_all_but_one(self, counts: Counts, pool: str, count: int) -> bool:
         """This bounds the count from below with a single play. Which node is lost matters too."""
         (outcome,) = self._play({**counts, pool: count - 1}, [None])
-        return outcome.pending_at_end <= max(self._tolerated.values())
+        return not outcome.pending or outcome.pending <= max(self._tolerated.values())
 
     def _short_pool(self, counts: Counts) -> str | None:
         """Return a pool that cannot lose a node, or "" if the pods do not even fit on all nodes."""
-        too_many = (pool for pool, pending in self._losses(counts) if pending > self._tolerated.get(pool, 0))
+        left = ((pool, pending) for pool, pending in self._losses(counts) if pending)
+        too_many = (pool for pool, pending in left if pending > self._tolerated.get(pool, 0))
         return next(too_many, None)
 
     @cached_property
@@ -87,11 +89,14 @@ class NodeSearch:
     def _losses(self, counts: Counts) -> Iterator[tuple[str, int]]:
         """Yield the pods left Pending with all nodes, and then without each that is hard to lose, by pool."""
         (whole,) = self._play(counts, [None])
-        yield "", whole.pending_at_end
+        yield "", whole.pending
         for name in self._pools:
             nodes = [node for node, pool in whole.hardest_to_lose.items() if pool == name]
-            yield from ((name, outcome.pending_at_end) for outcome in self._play(counts, nodes))
+            yield from ((name, outcome.pending) for outcome in self._play(counts, nodes))
 
-    def _play(self, counts: Counts, lost: Sequence[str | None]) -> list[Outcome]:
-        plays = [Play(self._scenario, counts, self._stretch, node) for node in lost]
-        return self._player.play("Counting nodes", plays)
+    def _play(self, counts: Counts, lost: Sequence[str | None]) -> list[Placement]:
+        known = self._played.setdefault(tuple(counts[name] for name in self._pools), {})
+        new = [node for node in lost if node not in known]
+        plays = [Play(self._scenario, counts, self._stretch, node) for node in new]
+        known.update(zip(new, self._player.place(plays), strict=True))
+        return [known[node] for node in lost]

@@ -1,10 +1,10 @@
 """Plays a stretch of the measured period under some settings, and counts its cost and its harm."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -26,6 +26,8 @@ from ksim.studies.progress import progress
 from ksim.studies.rightsizing.workloads import RESOURCES, Key
 from ksim.studies.task import Plugins, Setup, Task
 from ksim.studies.workers import Workers
+
+T = TypeVar("T")
 
 OOM_KILLS, EVICTIONS, UNSERVED, PENDING, REFUSED = "oom_kills", "evictions", "unserved", "pending", "refused"
 
@@ -63,11 +65,8 @@ class Outcome:
     risks: dict[str, dict[Key, float]]
     """By kind and owner: a count, or the share of CPU that was not served. Refusals are by namespace."""
     unserved_share: float
-    pending_at_end: int
     held: dict[tuple[Key, str], tuple[float, float]]
     """By owner and pool: the mean cores and bytes that were requested."""
-    hardest_to_lose: dict[str, str]
-    """The nodes with the largest pods, and the fullest, with their pools."""
     warnings: list[str]
     assumed: list[Assumption]
 
@@ -82,6 +81,14 @@ class Outcome:
         ]
 
 
+class Placement(NamedTuple):
+    """How the pods stand at the end of a play."""
+
+    pending: int
+    hardest_to_lose: dict[str, str]
+    """The nodes with the largest pods, and the fullest, with their pools."""
+
+
 class Player:
     """Plays several at once. The Scenarios that it is given have no `usage`: it cuts them their part."""
 
@@ -94,17 +101,24 @@ class Player:
         ]
 
     def play(self, title: str, plays: Sequence[Play]) -> list[Outcome]:
-        tasks = list(map(self._task, plays))
-        outcomes = {}
+        return self._each(title, plays, _play)
+
+    def place(self, plays: Sequence[Play]) -> list[Placement]:
+        """This makes no tables, which would take longer than the play."""
+        return self._each("Counting nodes", plays, _place)
+
+    def _each(self, title: str, plays: Sequence[Play], read: Callable[[Simulation], T]) -> list[T]:
+        tasks = [self._task(play, read) for play in plays]
+        outcomes: dict[Task, Any] = {}
         with progress(title, len(tasks)) as advance:
             for task, done in self._workers.play(tasks):
-                if not isinstance(done.value, Outcome):
+                if done.value is None:
                     raise (InputError if done.refused else SimulationError)(done.error)
                 outcomes[task] = done.value
                 advance()
         return [outcomes[task] for task in tasks]
 
-    def _task(self, play: Play) -> Task:
+    def _task(self, play: Play, read: Callable[[Simulation], object]) -> Task:
         scenario, stretch = play.scenario, play.stretch
         events = [{"at": stretch.warm_up, "do": "remove", "nodes": play.lose}] if play.lose else []
         fields = {
@@ -128,8 +142,7 @@ class Player:
         # No result of it is saved, so it needs none of its files.
         recipe = replace(recipe_of(scenario), disk=Disk())
         cut = replace(scenario, spec=scenario.spec.model_copy(update=update), usage=usage, provenance=recipe)
-        patience = _PATIENCE[bool(scenario.of(NodePool)) or any(pool.autoscale for pool in pools)]
-        return Task(Setup(cut, self._plugins), cut.spec.seed, play=partial(_play, stretch, patience))
+        return Task(Setup(cut, self._plugins), cut.spec.seed, play=read)
 
 
 def _cut(samples: Samples, stretch: Stretch) -> Curve:
@@ -142,13 +155,13 @@ def _cut(samples: Samples, stretch: Stretch) -> Curve:
     return Samples(moved.times[:after], moved.values[:after] * stretch.growth).curve()
 
 
-def _play(stretch: Stretch, patience: float, simulation: Simulation) -> Outcome:
-    earlier_kills = Counter[Key]()
-    if not stretch.frozen:  # Of those, only the Pending pods are read.
-        simulation.run(until=stretch.warm_up)
-        earlier_kills = _by_owner(simulation.result().pods, pl.col("oom_kills"))
+def _play(simulation: Simulation) -> Outcome:
+    scenario = simulation._cluster.scenario
+    simulation.run(until=scenario.spec.measure.from_)
+    earlier_kills = _by_owner(simulation.result().pods, pl.col("oom_kills"))
     simulation.run()
-    return _outcome(simulation.result(), earlier_kills, patience)
+    scaled = bool(scenario.of(NodePool)) or any(pool.autoscale for pool in scenario.spec.node_pools)
+    return _outcome(simulation.result(), earlier_kills, _PATIENCE[scaled])
 
 
 def _by_owner(pods: pl.DataFrame, amount: pl.Expr) -> Counter[Key]:
@@ -186,23 +199,25 @@ def _outcome(result: Result, earlier_kills: Counter[Key], patience: float) -> Ou
         pools=summary["cost"]["pools"],
         risks={kind: dict(owners) for kind, owners in risks.items()},
         unserved_share=unserved / wanted if wanted else 0.0,
-        pending_at_end=pods.filter(pl.col("scheduled").is_null(), pl.col("ended").is_null()).height,
         held={
             ((namespace, owner), pool): (cpu, memory)
             for namespace, owner, pool, cpu, memory in held.iter_rows()
         },
-        hardest_to_lose=_hardest_to_lose(bound.filter(pl.col("ended").is_null())),
         warnings=summary["warnings"],
         assumed=summary.get("assumed", []),
     )
 
 
-def _hardest_to_lose(running: pl.DataFrame) -> dict[str, str]:
-    hardest: dict[str, str] = {}
+def _place(simulation: Simulation) -> Placement:
+    simulation.run()
+    cluster, hardest = simulation._cluster, dict[str, str]()
     for resource in RESOURCES:
-        request = pl.col(f"{resource}_request")
-        nodes = running.group_by("node", "pool").agg(largest=request.max(), total=request.sum())
-        for order in (("largest", "total"), ("total", "largest")):
-            last = nodes.sort(*order, "node").unique("pool", keep="last", maintain_order=True)
-            hardest.update(last.select("node", "pool").iter_rows())
-    return hardest
+        nodes = [
+            (max(requests), sum(requests), node.name, node.pool)
+            for node in cluster.nodes.values()
+            if node.pool and (requests := [pod.requests[resource] for pod in node.pods if pod.ended is None])
+        ]
+        for order in (itemgetter(0, 1, 2), itemgetter(1, 0, 2)):
+            last = {pool: name for _, _, name, pool in sorted(nodes, key=order)}
+            hardest.update((name, pool) for pool, name in last.items())
+    return Placement(sum(not pod.node_name and pod.ended is None for pod in cluster.pods.values()), hardest)
