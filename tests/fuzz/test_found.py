@@ -26,3 +26,14 @@ def test_a_list_of_nodes_is_found_by_its_own_headers(text, tmp_path):
 def test_a_list_whose_kind_has_a_slip_keeps_its_items():
     scenario = ksim.load({"apiVersion": "v1", "kind": "Lsit", "items": [build.node("a")]})
     assert [obj.name for obj in scenario.objects] == ["a"]
+
+
+def test_a_job_policy_keeps_its_name_under_new_arguments_and_another_drops_them():
+    first = build.scenario(scheduler={"jobPolicy": "Tiresias"})
+    tuned = build.scenario(scheduler={"jobPolicy": {"args": {"thresholds": [60]}}})
+    other = build.scenario(scheduler={"jobPolicy": {"name": "FCFS"}})
+    policies = [ksim.load(first, tuned, *more).spec.scheduler.job_policy for more in ([], [other])]
+    assert [(policy.name, policy.args) for policy in policies] == [
+        ("Tiresias", {"thresholds": [60]}),
+        ("FCFS", {}),
+    ]

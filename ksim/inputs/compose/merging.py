@@ -8,7 +8,9 @@ from ksim.api.values.distributions import is_distribution
 from ksim.inputs.read import trees
 from ksim.inputs.read.documents import Document, Place
 
-_NAMED_PLUGINS: tuple[FieldPath, ...] = (("scheduler", "preemption"), ("scheduler", "queueSort"))
+_NAMED_PLUGINS: tuple[FieldPath, ...] = tuple(
+    ("scheduler", field) for field in ("preemption", "queueSort", "jobPolicy")
+)
 
 
 def merge(merged: Document, later: Document) -> None:
