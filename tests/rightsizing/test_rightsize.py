@@ -109,6 +109,31 @@ def test_a_fixed_pool_keeps_room_to_lose_a_node(measured, tmp_path):
     assert played.summary["workloads"][0]["serving"] == 9
 
 
+def test_nodes_that_could_go_anyway_are_no_saving_of_a_change(measured):
+    # Two pods that fill a node each need three of the ten. At a core each, they need two.
+    loaded = measured(web(cpu=4), pools=[pool(count=10, hourlyCost=1)], web=(1, 500))
+
+    found = advise(loaded)
+
+    assert (found["spare_nodes"], found["after"]["nodes"]) == (7, 2)
+    assert (found["changes"][0]["nodes_saved"], found["changes"][0]["monthly_saving"]) == (1, 730)
+
+
+def test_a_node_that_a_selector_needs_keeps_no_other_from_going(measured):
+    nodes = [node(f"n{number}", labels={"role": "db"} if number > 3 else None) for number in range(6)]
+    db = deployment("db", 1, template(1, nodeSelector={"role": "db"}))
+
+    found = advise(measured(*nodes, web(), db, pools=[], web=(0.2, 500)))
+
+    assert found["after"]["pools"] == {"db": 2, "nodes": 2}
+
+
+def test_memory_that_grows_each_day_is_not_lowered(measured):
+    loaded = measured(web(limits=amounts(2, "4Gi")), hours=96, web=(0.2, lambda hour: 1000 + 2 * hour))
+
+    assert new(advise(loaded))["limits"] == amounts("220m", "4Gi")
+
+
 def test_nodes_that_anti_affinity_needs_stay(measured):
     term = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"}
     apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired
 
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
@@ -72,6 +72,8 @@ class Findings(TypedDict):
     before: Figures
     after: Figures
     first_try: Figures | None
+    spare_nodes: NotRequired[int | None]
+    """Those of fixed pools that could go with no change. None if no such pool shrinks."""
     top: int
     top_alone: Figures | None
     changes: list[Change]
@@ -196,9 +198,13 @@ class Advice:
             yield f"Chosen on the first {chosen}. The figures are for the {later} after."
         else:
             yield f"Chosen and played on the same {chosen}. With three days, the last is kept as a test."
+        if (spare := findings.get("spare_nodes")) is not None:
+            yield "That leaves room to lose one node. For a zone, try changes.yaml in `ksim check`."
+        if spare:
+            yield f"{plural(spare, 'node')} could go with today's requests, so no change gets that credit."
         if alone := findings["top_alone"]:
-            fewer = plural(round(before["nodes"] - alone["nodes"], 1), "node")
-            yield f"Each change has a share of that saving. Alone, the top {findings['top']} save {fewer}."
+            fewer = plural(round(before["nodes"] - (spare or 0) - alone["nodes"], 1), "node")
+            yield f"Each change has a share of the saving. Alone, the top {findings['top']} save {fewer}."
         if costs[0] is None:
             yield "Give the pools an `hourlyCost` to see money."
 

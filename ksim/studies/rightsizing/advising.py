@@ -143,11 +143,13 @@ class _Advising:
         figures, alone = [_figures(before), _figures(after)], None
         if 0 < top < len(plan):
             alone, files[advice.TOP] = self._alone(search.plan, list(plan)[:top])
-        changes = []
+        spare, changes = self._spare(search), []
+        nodes, money = _saving(figures, spare, sum(shares.values()))
         for rank, (workload, settings) in enumerate(plan.items(), 1):
             patches = ground.manifests.patches(rank, workload, settings)
             files |= {f"{advice.PATCHES}/{name}": as_yaml(patch) for name, patch in patches.items()}
-            changes.append(_change(workload, settings, shares[workload.key], figures, list(patches)))
+            share = shares[workload.key]
+            changes.append(_change(workload, settings, share * nodes, money and share * money, list(patches)))
         component = {"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component"}
         listed = [{"path": name} for change in changes for name in change["patches"]]
         files[f"{advice.PATCHES}/kustomization.yaml"] = as_yaml(component | {"patches": listed})
@@ -161,6 +163,7 @@ class _Advising:
             before=figures[0],
             after=figures[1],
             first_try=None if after is first else _figures(first),
+            spare_nodes=sum(count for _, count in spare) if spare else None,
             top=top if alone else 0,
             top_alone=alone,
             changes=changes,
@@ -180,6 +183,14 @@ class _Advising:
             play = Play(search.scenario, search.counts, self._window)
             (after,) = self._ground.player.play("Playing the advice again", [play])
         return after
+
+    def _spare(self, search: Search) -> list[tuple[Pool, int]]:
+        """Return the nodes that could go with today's requests."""
+        ground, plan = self._ground, {workload: workload.today for workload in search.plan}
+        if not ground.shrunk(search.counts):
+            return []
+        counts = ground.fewest_nodes(plan, ground.under(plan))
+        return [(pool, pool.size - counts[pool.name]) for pool in ground.pools if pool.name in counts]
 
     def _overlay(self, plan: Plan, counts: Counts) -> bytes:
         return as_yaml(*self._ground.manifests.overlay(plan, self._ground.shrunk(counts)))
@@ -265,18 +276,26 @@ def _figures(outcome: Outcome) -> Figures:
     )
 
 
-def _change(
-    workload: Workload, settings: Settings, share: float, figures: Sequence[Figures], patches: list[str]
-) -> Change:
+def _saving(
+    figures: Sequence[Figures], spare: Sequence[tuple[Pool, int]], sign: float
+) -> tuple[float, float | None]:
+    """Return the nodes and the money that the changes share. With a negative `sign`, it is what they cost."""
     before, after = figures
-    costs = before["monthly_cost"], after["monthly_cost"]
+    nodes = max(sign * (before["nodes"] - after["nodes"] - sum(count for _, count in spare)), 0)
+    if before["monthly_cost"] is None or after["monthly_cost"] is None:
+        return nodes, None
+    unused = sum((pool.hourly_cost or 0) * count for pool, count in spare) * _HOURS_A_MONTH
+    return nodes, max(sign * (before["monthly_cost"] - after["monthly_cost"] - unused), 0)
+
+
+def _change(
+    workload: Workload, settings: Settings, nodes: float, money: float | None, patches: list[str]
+) -> Change:
     return Change(
         namespace=workload.key[0],
         owner=workload.key[1],
-        nodes_saved=round(share * abs(before["nodes"] - after["nodes"]), 3) + 0.0,
-        monthly_saving=None
-        if costs[0] is None or costs[1] is None
-        else round(share * abs(costs[0] - costs[1]), 2) + 0.0,
+        nodes_saved=round(nodes, 3) + 0.0,
+        monthly_saving=None if money is None else round(money, 2) + 0.0,
         containers=[
             {"name": new.name, "before": resources_of(old), "after": resources_of(new)}
             for old, new in changed_containers(workload, settings)

@@ -7,6 +7,7 @@ import polars as pl
 
 from ksim.api.kubernetes.karpenter import NodePool
 from ksim.api.kubernetes.node import Node
+from ksim.api.kubernetes.workloads import Workload
 from ksim.api.scenario.loaded import Scenario
 from ksim.api.scenario.templates import Tree
 from ksim.api.values.quantity import CPU, MEMORY
@@ -49,7 +50,7 @@ def adopting_the_rest(scenario: Scenario, start: Result) -> list[Tree]:
     }
     selectors = [{label: value} for _, label, value in sorted(filter(None, groups))]
     if None in groups and not scenario.of(NodePool):  # It would take Karpenter's nodes too.
-        selectors.append({})
+        selectors += [*_selected_among(scenario, loose), {}]
     taken, pools = {pool.name for pool in scenario.spec.node_pools}, []
     for selector in selectors:
         name = "control-plane" if _CONTROL_PLANE in selector else next(iter(selector.values()), "") or "nodes"
@@ -58,6 +59,18 @@ def adopting_the_rest(scenario: Scenario, start: Result) -> list[Tree]:
         taken.add(name)
         pools.append({"name": name, "adopt": selector})
     return pools
+
+
+def _selected_among(scenario: Scenario, loose: set[str]) -> list[dict[str, str]]:
+    """A pool loses its last nodes first, so those that a `nodeSelector` singles out need one of their own."""
+    nodes = [node.metadata.labels for node in scenario.of(Node) if node.name in loose]
+    left, selectors = [labels for labels in nodes if labels.keys().isdisjoint(_GROUP_LABELS)], []
+    specs = (obj.spec.template.spec for obj in scenario.objects if isinstance(obj, Workload))
+    for key, value in sorted({pair for spec in specs for pair in spec.node_selector.items()}):
+        if 0 < len(others := [labels for labels in left if labels.get(key) != value]) < len(left):
+            left = others
+            selectors.append({key: value})
+    return selectors
 
 
 def pools_of(scenario: Scenario, start: Result) -> list[Pool]:

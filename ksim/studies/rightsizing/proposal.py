@@ -21,6 +21,7 @@ _QUANTILES = (0.9, 0.99, 1.0, 1.0)
 MOST_STEPS_BACK = len(_QUANTILES) - 1
 _STEP_BACK = 1.15
 _AT_LIMIT = 0.95
+_DAILY_RISE = 1.01
 _HIDDEN = {CPU: 2.0, MEMORY: 1.25}
 """A limit hides what was wanted beyond it. This is the guess, as a multiple of what was measured."""
 _CPU_BURST = 2.0
@@ -95,6 +96,9 @@ class Proposal:
             days = np.flatnonzero(np.diff(use.sampled * use.step // DAY, prepend=-1))
             daily_peaks = np.maximum.reduceat(use.highest[use.sampled], days)
             request = np.quantile(daily_peaks, quantile) * self._growth
+            if len(daily_peaks) >= 3 and (daily_peaks[1:] > _DAILY_RISE * daily_peaks[:-1]).all():
+                self._notes.append(f"{container.name} used more memory each day, so that is not lowered")
+                request = max(request, container.requests.get(MEMORY, 0))
         else:
             samples = [np.concatenate([values for _, values in use.pods]), *[each] * shared]
             if self._guaranteed:  # Its request is its limit, so it cannot borrow.
