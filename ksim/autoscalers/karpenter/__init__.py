@@ -3,9 +3,11 @@
 from ksim.api.kubernetes import karpenter as api
 from ksim.autoscalers.karpenter.disruption.controller import DisruptionController
 from ksim.autoscalers.karpenter.disruption.queue import Queue
+from ksim.autoscalers.karpenter.disruption.ranking import Ranking
 from ksim.autoscalers.karpenter.explain import Explainer
 from ksim.autoscalers.karpenter.lifecycle import Lifecycle
 from ksim.autoscalers.karpenter.provisioner import Provisioner
+from ksim.autoscalers.karpenter.scheduling.scheduler import Simulator
 from ksim.autoscalers.karpenter.state import ClusterState
 from ksim.autoscalers.karpenter.static import StaticPools
 from ksim.autoscalers.karpenter.termination import Terminator
@@ -27,8 +29,9 @@ class Karpenter:
             state = ClusterState(cluster, cloud)
             terminator = Terminator(state, self._always)
             cloud.owner = lifecycle = Lifecycle(state, terminator)
-            Provisioner(state, lifecycle, self._always)
+            simulator, ranking = Simulator(state), Ranking(state)
+            Provisioner(simulator, lifecycle, self._always)
             StaticPools(state, lifecycle, terminator)
             if state.settings.disruption_enabled:
-                DisruptionController(state, Queue(state, lifecycle, terminator), self._always)
-            Explainer(state, terminator)
+                DisruptionController(simulator, ranking, Queue(state, lifecycle, terminator), self._always)
+            Explainer(state, ranking, terminator)

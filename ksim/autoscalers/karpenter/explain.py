@@ -8,6 +8,7 @@ from ksim.api.values.units import format_duration
 from ksim.autoscalers.karpenter.catalog import lowest
 from ksim.autoscalers.karpenter.disruption.candidates import Candidates
 from ksim.autoscalers.karpenter.disruption.consolidation import compute_consolidation
+from ksim.autoscalers.karpenter.disruption.ranking import Ranking
 from ksim.autoscalers.karpenter.scheduling.new_claim import NewClaim
 from ksim.autoscalers.karpenter.scheduling.scheduler import Simulator, why_ignored
 from ksim.autoscalers.karpenter.state import ClusterState, NodeClaim
@@ -19,8 +20,8 @@ from ksim.cluster.records import Node, Pod, Stuck, Subject
 class Explainer:
     """Each answer comes from a simulation of its own, which changes nothing."""
 
-    def __init__(self, state: ClusterState, terminator: Terminator) -> None:
-        self._state, self._terminator = state, terminator
+    def __init__(self, state: ClusterState, ranking: Ranking, terminator: Terminator) -> None:
+        self._state, self._ranking, self._terminator = state, ranking, terminator
         state.cluster.on.notes.append(self._notes)
         state.cluster.on.stuck.append(self._stuck)
 
@@ -75,7 +76,7 @@ class Explainer:
             return f"Karpenter will drain it once its replacement is initialized ({claim.marked})."
         if not self._state.settings.disruption_enabled:
             return "Karpenter keeps it: `disruptionEnabled` is false."
-        candidates = Candidates(self._state)
+        candidates = Candidates(self._state, self._ranking)
         if claim.drifted is not None:
             why = candidates.node_veto(claim) or self._why_not_replaced(claim, candidates)
             return f"It has drifted ({claim.drift_reason}), " + (

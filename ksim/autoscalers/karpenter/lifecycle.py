@@ -334,6 +334,7 @@ class Lifecycle:
             claim.drift_reason = "" if pool.own_requirements.admits(claim.labels) else "RequirementsDrifted"
         since = self._clock.now if claim.drifted is None else claim.drifted
         claim.drifted = since if claim.drift_reason else None
+        self._state.changed[claim] = None
         self._state.touch()
 
 

@@ -1,5 +1,6 @@
 """A pod as Karpenter's scheduler reads it. Preferences count as requirements until they are relaxed."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
@@ -39,6 +40,16 @@ class TopologyRule:
     node_filter: NodeFilter = _ALL_NODES
     carried: Term | None = None
     """Makes it an inverse group: it counts the pods that have this term, and binds those that it selects."""
+
+    @cached_property
+    def anchor(self) -> Hashable:
+        """It is among the `anchors` of every pod that counts."""
+        needed = (
+            (key, values[0])
+            for key, operator, values in self.query.selector
+            if (operator, len(values)) == ("In", 1)
+        )
+        return self.carried or next(needed, None)
 
 
 topology_rule = lru_cache(2**14)(TopologyRule)
@@ -83,6 +94,11 @@ class PodData(Transient):
     @cached_property
     def selected_by(self) -> dict[TopologyRule, bool]:
         return {}
+
+    @cached_property
+    def anchors(self) -> frozenset[Hashable]:
+        required = (term for term in self.rules.terms if term.weight is None)
+        return frozenset((None, *self.rules.labels.items(), *required))
 
     @cached_property
     def requirements(self) -> Requirements:
@@ -144,7 +160,7 @@ class PodReader:
         return known
 
     def counts(self, rule: TopologyRule, data: PodData) -> bool:
-        return self.selects(rule, data) if rule.carried is None else rule.carried in data.rules.terms
+        return rule.anchor in data.anchors and (rule.carried is not None or self.selects(rule, data))
 
 
 def _is_hard(spread: Spread) -> bool:

@@ -5,8 +5,8 @@ from math import inf
 from ksim.api.kubernetes.karpenter import DISRUPTED
 from ksim.autoscalers.karpenter.lifecycle import Lifecycle
 from ksim.autoscalers.karpenter.pods import is_provisionable
+from ksim.autoscalers.karpenter.scheduling.existing_nodes import ExistingNodes
 from ksim.autoscalers.karpenter.scheduling.scheduler import Simulator
-from ksim.autoscalers.karpenter.state import ClusterState
 from ksim.cluster.records import Node, Pod, Subject
 from ksim.engine.clock import Hold, Phase, Timer, rounded
 
@@ -16,9 +16,10 @@ _REQUEUE = 10.0
 class Provisioner:
     """A pod that waits, or a node that is disrupted, triggers when it changes and again every 10 s."""
 
-    def __init__(self, state: ClusterState, lifecycle: Lifecycle, always_tick: bool) -> None:
+    def __init__(self, simulator: Simulator, lifecycle: Lifecycle, always_tick: bool) -> None:
+        self._simulator, state = simulator, simulator.state
         self._state, self._clock, self._lifecycle, self._always = state, state.clock, lifecycle, always_tick
-        self._simulator = Simulator(state)
+        self._last_seen: ExistingNodes | None = None
         self._due: dict[Pod | Node, float] = {}
         """When each triggers next, the earliest first."""
         self._messages: dict[Pod, object] = {}
@@ -104,8 +105,9 @@ class Provisioner:
     def _schedule(self) -> None:
         """If nothing has changed, this pass would be as the last, which bought nothing."""
         simulator = self._simulator
-        if simulator.refresh() or self._always:
-            results = simulator.run()
+        simulator.refresh()
+        if simulator.existing is not self._last_seen or self._always:
+            self._last_seen, results = simulator.existing, simulator.run()
             self._nominated = list(results.placed)
             for claim in results.claims:
                 self._lifecycle.create(claim, "pods that had no node")

@@ -142,6 +142,8 @@ class ClusterState:
         self.claims: dict[Node, NodeClaim] = {}
         self.marked: dict[Node, NodeClaim] = {}
         self.uninitialized: dict[Node, NodeClaim] = {}
+        self.changed: dict[NodeClaim, None] = {}
+        """Those that the ranking has yet to read again."""
         self.unschedulable: dict[Pod, None] = dict.fromkeys(
             pod for pod in cluster.pending if pod.unschedulable
         )
@@ -205,7 +207,7 @@ class ClusterState:
         self._tell()
         if (node := pod.node) is None:
             return
-        self._pods_on.pop(node, None)
+        self._forget_pods(node)
         now = self.clock.now
         if is_daemon(pod):
             self._daemons_unchecked[node] = None
@@ -214,21 +216,25 @@ class ClusterState:
             claim.last_pod_event = now if last is None or now - last >= _POD_EVENT_DEDUPE else last
 
     def _on_updated(self, pod: Pod, _: Template) -> None:
-        if pod.node is not None:
-            self._pods_on.pop(pod.node, None)
+        self._forget_pods(pod.node)
         self.touch()
 
     def _on_removed(self, pod: Pod) -> None:
-        if pod.node is not None:
-            self._pods_on.pop(pod.node, None)
+        self._forget_pods(pod.node)
         self.mark_unconsolidated()
 
     def _on_node_came_or_went(self, node: Node) -> None:
-        self._pods_on.pop(node, None)
         self._on_node(node)
         self.mark_unconsolidated()
 
+    def _forget_pods(self, node: Node | None) -> None:
+        if node is not None:
+            self._pods_on.pop(node, None)
+            if claim := self.claims.get(node):
+                self.changed[claim] = None
+
     def _on_node(self, node: Node, *_: object) -> None:
+        self._forget_pods(node)
         self._daemons_unchecked[node] = None
         self._tell()
 
@@ -286,12 +292,14 @@ class ClusterState:
         usage = self.usage[claim.pool]
         for resource, amount in (*claim.node.capacity.items(), ("nodes", 1)):
             usage[resource] += sign * amount
-        self._daemons_unchecked[claim.node] = None
+        self._daemons_unchecked[claim.node] = self.changed[claim] = None
         self.version += 1
         self.mark_unconsolidated()
 
     def nominate(self, node: Node) -> None:
         if claim := self.claims.get(node):
+            if claim.nominated_until <= self.clock.now:
+                self._tell()
             claim.nominated_until = self.clock.now + max(2 * self.settings.batch_max_duration, 10)
 
     # Reading

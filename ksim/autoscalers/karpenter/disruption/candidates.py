@@ -1,12 +1,11 @@
 """Which nodes may be disrupted at one moment, in what order, and how many of them."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from math import inf
 
 from ksim.api.kubernetes import karpenter as api
 from ksim.api.values.units import format_duration
+from ksim.autoscalers.karpenter.disruption.ranking import Ranking
 from ksim.autoscalers.karpenter.pods import is_waived, protected_until
 from ksim.autoscalers.karpenter.state import OFFERING_KEYS, ClusterState, NodeClaim
 from ksim.cluster.apiserver.budgets import Budget
@@ -15,10 +14,15 @@ _PRICED_BY = frozenset(OFFERING_KEYS)
 
 
 class Candidates:
-    """It changes nothing, and notes the first moment at which time alone would change an answer."""
+    """It changes nothing, and notes the first moment at which time alone would change an answer.
 
-    def __init__(self, state: ClusterState) -> None:
+    Claims are judged as they are reached, since most never are.
+    """
+
+    def __init__(self, state: ClusterState, ranking: Ranking) -> None:
         self._state, self._now, self.pools = state, state.clock.now, state.pools()
+        self._ranking = ranking
+        ranking.refresh()
         self._lenient: set[Budget] = set()
         """The pod budgets that were found to allow a disruption."""
         self.changes_at = inf
@@ -80,63 +84,40 @@ class Candidates:
             return f"its NodePool {claim.pool} has `consolidateAfter: Never`, or `replicas`"
         return f"`consolidateAfter` runs until {format_duration(round(due))}" if due > self._now else None
 
-    def consolidatable(self, claims: Iterable[NodeClaim]) -> list[NodeClaim]:
+    def consolidatable(self, claims: Iterable[NodeClaim]) -> Iterator[NodeClaim]:
         free = (claim for claim in claims if not self.node_veto(claim))
-        return [claim for claim in free if not self._is_before(self.consolidatable_at(claim))]
-
-    @cached_property
-    def _consolidatable(self) -> list[NodeClaim]:
-        return self.consolidatable(self._state.claims.values())
+        return (claim for claim in free if not self._is_before(self.consolidatable_at(claim)))
 
     def is_empty(self, claim: NodeClaim) -> bool:
         return not self._state.pods_on(claim.node).reschedulable
 
     def empty(self) -> list[NodeClaim]:
-        return list(self.unblocked(self.by_cost(filter(self.is_empty, self._consolidatable))))
+        return list(self.unblocked(self.consolidatable(self._ranking.empty())))
 
     def drifted(self) -> list[NodeClaim]:
         """With a `terminationGracePeriod`, pods have no veto."""
         found = [
             claim
-            for claim in self._state.claims.values()
-            if claim.drifted is not None
-            and not self.node_veto(claim)
+            for claim in self._ranking.drifted()
+            if not self.node_veto(claim)
             and (claim.spec.termination_grace_period is not None or not self.pod_veto(claim))
         ]
         return sorted(found, key=lambda claim: (not self.is_empty(claim), claim.drifted, claim.name))
 
-    @cached_property
-    def underutilized(self) -> list[NodeClaim]:
-        """Their pods' veto is left to `unblocked`, since most are never reached."""
-        return self.by_cost(claim for claim in self._consolidatable if not self.consolidation_veto(claim))
+    def underutilized(self, pool: str | None = None) -> Iterator[NodeClaim]:
+        """Their pods' veto is left to `unblocked`."""
+        claims = self.consolidatable(self._ranking.by_cost(pool))
+        return (claim for claim in claims if not self.consolidation_veto(claim))
 
     def unblocked(self, claims: Iterable[NodeClaim]) -> Iterator[NodeClaim]:
         return (claim for claim in claims if not self.pod_veto(claim))
 
-    def by_cost(self, claims: Iterable[NodeClaim]) -> list[NodeClaim]:
-        """Ages are taken at the last change, so that a loop with nothing new finds the same order."""
-        pods_on, then = self._state.pods_on, self._state.unconsolidated[0]
-
-        def disruption_cost(claim: NodeClaim) -> tuple[float, str]:
-            spent = (then - claim.created) / (claim.spec.expire_after or 1)
-            return pods_on(claim.node).cost * max(1 - spent, 0), claim.name
-
-        return sorted(claims, key=disruption_cost)
-
     def budgets(self, reason: api.Reason) -> dict[str, float]:
         """Return how many more nodes of each pool may go."""
-        nodes, disrupting = self._census
         wall_clock, allowed = self._state.cluster.epoch + self._now, {}
         for name, pool in self.pools.items():
-            allowed[name] = max(
-                pool.allowed_disruptions(nodes[name], reason, wall_clock) - disrupting[name], 0
-            )
+            nodes, disrupting = self._ranking.census(name)
+            allowed[name] = max(pool.allowed_disruptions(nodes, reason, wall_clock) - disrupting, 0)
             change = pool.next_budget_change(wall_clock) - self._state.cluster.epoch
             self.budgets_change_at = min(self.budgets_change_at, change)
         return allowed
-
-    @cached_property
-    def _census(self) -> tuple[Counter[str], Counter[str]]:
-        claims = [claim for claim in self._state.claims.values() if claim.initialized is not None]
-        disrupting = [claim.pool for claim in claims if claim.marked or claim.node.ready != "True"]
-        return Counter([claim.pool for claim in claims]), Counter(disrupting)

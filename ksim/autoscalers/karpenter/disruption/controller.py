@@ -7,9 +7,10 @@ from ksim.api.kubernetes import karpenter as api
 from ksim.autoscalers.karpenter.disruption.candidates import Candidates
 from ksim.autoscalers.karpenter.disruption.consolidation import Command, compute_consolidation, still_holds
 from ksim.autoscalers.karpenter.disruption.queue import Queue
+from ksim.autoscalers.karpenter.disruption.ranking import Ranking
 from ksim.autoscalers.karpenter.scheduling.new_claim import NewClaim
 from ksim.autoscalers.karpenter.scheduling.scheduler import Simulator
-from ksim.autoscalers.karpenter.state import ClusterState, NodeClaim
+from ksim.autoscalers.karpenter.state import NodeClaim
 from ksim.autoscalers.karpenter.static import room_for_nodes
 from ksim.autoscalers.loop_trigger import LoopTrigger
 from ksim.cluster.records import Pod
@@ -25,9 +26,9 @@ _EMPTINESS, _DRIFT, _MULTI_NODE, _SINGLE_NODE = range(4)
 class DisruptionController:
     """It sleeps through the loops that would see the same cluster as the last, and give the same answers."""
 
-    def __init__(self, state: ClusterState, queue: Queue, always_tick: bool) -> None:
+    def __init__(self, simulator: Simulator, ranking: Ranking, queue: Queue, always_tick: bool) -> None:
+        self._simulator, self._ranking, state = simulator, ranking, simulator.state
         self._state, self._clock, self._queue, self._early = state, state.clock, queue, not always_tick
-        self._simulator = Simulator(state)
         self._trigger = LoopTrigger(state.clock, _POLLING_PERIOD, self._reconcile, always_tick, "Karpenter")
         self._pool_draws = state.cluster.stream("karpenter", "pool order")
         self._commands = 0
@@ -53,7 +54,7 @@ class DisruptionController:
     def _reconcile(self, first: int = _EMPTINESS) -> None:
         if self._validating is not None or not self._state.claims:
             return
-        candidates = Candidates(self._state)
+        candidates = Candidates(self._state, self._ranking)
         methods = (self._emptiness, self._drift, self._multi_node, self._single_node)
         for method, compute in enumerate(methods[first:], first):
             command = compute(candidates)
@@ -81,7 +82,7 @@ class DisruptionController:
         self._clock.soon(self._reconcile, Phase.LOOPS)
 
     def _validate(self, method: int) -> None:
-        command, self._validating, candidates = self._validating, None, Candidates(self._state)
+        command, self._validating, candidates = self._validating, None, Candidates(self._state, self._ranking)
         assert command is not None
         left = candidates.unblocked(
             claim
@@ -165,7 +166,7 @@ class DisruptionController:
         return None
 
     def _ready_to_consolidate(self, candidates: Candidates, method: int) -> bool:
-        if not any(candidates.unblocked(candidates.underutilized)) or self._rests(method):
+        if not any(candidates.unblocked(candidates.underutilized())) or self._rests(method):
             return False
         self._simulator.refresh()
         return True
@@ -178,7 +179,7 @@ class DisruptionController:
     def _multi_node(self, candidates: Candidates) -> Command | None:
         if not self._ready_to_consolidate(candidates, _MULTI_NODE):
             return None
-        occupied = self._occupied(candidates, candidates.underutilized)
+        occupied = self._occupied(candidates, candidates.underutilized())
         allowed = self._within_budgets(candidates, occupied, "Underutilized")
         chosen = list(islice(allowed, _MOST_MERGED + 1))
         best, low, high = None, 1, len(chosen) - 1
@@ -198,11 +199,8 @@ class DisruptionController:
     def _single_node(self, candidates: Candidates) -> Command | None:
         if not self._ready_to_consolidate(candidates, _SINGLE_NODE):
             return None
-        by_pool: dict[str, list[NodeClaim]] = {name: [] for name in candidates.pools}
-        for claim in candidates.underutilized:
-            by_pool[claim.pool].append(claim)
-        lots = self._pool_draws.many(self._commands * len(by_pool), len(by_pool)).argsort().tolist()
-        queues = [candidates.unblocked(claims) for claims in by_pool.values()]
+        queues = [candidates.unblocked(candidates.underutilized(pool)) for pool in candidates.pools]
+        lots = self._pool_draws.many(self._commands * len(queues), len(queues)).argsort().tolist()
         in_turn = filter(None, chain.from_iterable(zip_longest(*(queues[lot] for lot in lots))))
         for claim in self._within_budgets(
             candidates, self._occupied(candidates, in_turn), "Underutilized", together=False

@@ -5,10 +5,12 @@ The bits go in the order in which Karpenter tries nodes, so a pod's node is the 
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
+from itertools import count
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ksim.api.kubernetes.node import Taint
 from ksim.autoscalers.karpenter.catalog import bits_of, mask_of
@@ -23,10 +25,13 @@ from ksim.autoscalers.karpenter.pod_data import (
 from ksim.autoscalers.karpenter.requirements import Requirements
 from ksim.autoscalers.karpenter.state import ClusterState
 from ksim.cluster.cache.peers import Ints, Mask
+from ksim.cluster.records import Node
 from ksim.cluster.rules import NodeRules
 from ksim.engine.transient import Transient
 
 _NAME = attrgetter("name")
+_NAME_TYPE = "S253"
+_Reader = Callable[[Mapping[str, str], tuple[Taint, ...]], object]
 
 
 class Domains(NamedTuple):
@@ -41,27 +46,48 @@ class Domains(NamedTuple):
 class Layout:
     """What holds until a node or a claim comes, goes or changes."""
 
-    def __init__(self, state: ClusterState) -> None:
+    def __init__(self, state: ClusterState, earlier: "Layout | None") -> None:
         self._state, self._snapshot = state, state.cluster.snapshot
         self.version = (self._snapshot.layout, state.version)
-        ready = sorted((node for node in self._snapshot.nodes if node not in state.uninitialized), key=_NAME)
-        self.nodes = ready + sorted(state.uninitialized, key=_NAME)
-        self.initialized = len(ready)
-        self.position = dict(zip(self.nodes, range(len(self.nodes)), strict=True))
-        self.rows: Ints = np.array([node.row for node in self.nodes], np.int64)
-        self.active = (1 << len(self.nodes)) - 1 - sum(1 << self.position[node] for node in state.marked)
+        self._by_name: Ints = self._sort_rows(earlier._by_name if earlier else np.arange(0))
+        self.uninitialized = sorted(state.uninitialized, key=_NAME)
+        last_rows = np.array([node.row for node in self.uninitialized], np.int64)
+        is_first = np.ones(len(self._by_name), bool)
+        is_first[last_rows[last_rows >= 0]] = False
+        self._first_rows = self._by_name[is_first[self._by_name]]
+        self.rows: Ints = np.concatenate((self._first_rows, last_rows))
+        self.initialized = len(self._first_rows)
+        self._first_positions = np.empty_like(self._by_name)
+        self._first_positions[self._first_rows] = np.arange(self.initialized)
+        self._last_positions = dict(zip(self.uninitialized, count(self.initialized)))
+        self.active = (1 << len(self.rows)) - 1 - sum(1 << self.position(node) for node in state.marked)
         self.registered = bits_of(self.rows >= 0)
         self._counted: dict[NodeFilter, Mask] = {}
         self._bits: dict[Hashable, int] = {}
         self._domains: dict[str, Domains] = {}
 
-    def _where(self, key: Hashable, test: Callable[[Mapping[str, str], tuple[Taint, ...]], object]) -> int:
-        column = self._snapshot.column(key, lambda node: bool(test(node.labels, node.taints)), bool)
-        rest = [
-            bool(test(node.labels, self._state.taints_of(node))) for node in self.nodes[self.initialized :]
-        ]
-        bits = bits_of(np.append(column.values()[self.rows[: self.initialized]], np.array(rest, bool)))
-        self._bits[key] = bits
+    def _sort_rows(self, earlier: Ints) -> Ints:
+        """The earlier order is nearly right, and a stable sort makes use of that."""
+        names = self._snapshot.column(Layout, lambda node: node.name.encode(), _NAME_TYPE).values()
+        rows = np.concatenate((earlier[earlier < len(names)], np.arange(len(earlier), len(names))))
+        return rows[names[rows].argsort(kind="stable")]
+
+    def position(self, node: Node) -> int:
+        position = self._last_positions.get(node)
+        return self._first_positions.item(node.row) if position is None else position
+
+    def node_at(self, position: int) -> Node:
+        if position < self.initialized:
+            return self._snapshot.nodes[self.rows.item(position)]
+        return self.uninitialized[position - self.initialized]
+
+    def _column(self, key: Hashable, read: _Reader, dtype: type) -> NDArray[Any]:
+        column = self._snapshot.column(key, lambda node: read(node.labels, node.taints), dtype)
+        rest = [read(node.labels, self._state.taints_of(node)) for node in self.uninitialized]
+        return np.concatenate((column.values()[self._first_rows], np.array(rest, dtype)))
+
+    def _where(self, key: Hashable, test: _Reader) -> int:
+        bits = self._bits[key] = bits_of(self._column(key, test, bool))
         return bits
 
     def meeting(self, requirements: Requirements) -> int:
@@ -87,14 +113,14 @@ class Layout:
     def counted(self, node_filter: NodeFilter) -> Mask:
         """Return whose pods count under this filter."""
         if node_filter not in self._counted:
-            self._counted[node_filter] = mask_of(self.passing(node_filter) & self.registered, len(self.nodes))
+            self._counted[node_filter] = mask_of(self.passing(node_filter) & self.registered, len(self.rows))
         return self._counted[node_filter]
 
     def domains(self, key: str) -> Domains:
         if key not in self._domains:
-            of_node = [node.labels.get(key) for node in self.nodes]
+            of_node = self._column((Domains, key), lambda labels, _: labels.get(key), object).tolist()
             number = {value: index for index, value in enumerate(dict.fromkeys((None, *of_node)))}
-            numbers = np.array([*map(number.__getitem__, of_node)], np.int64)
+            numbers = np.fromiter(map(number.__getitem__, of_node), np.int64, len(of_node))
             nodes_in = {value: bits_of(numbers == number[value]) for value in number if value is not None}
             self._domains[key] = Domains(of_node, nodes_in, numbers)
         return self._domains[key]
@@ -106,8 +132,9 @@ class ExistingNodes(Transient):
     def __init__(self, state: ClusterState, earlier: "ExistingNodes | None") -> None:
         self.state, self._snapshot = state, state.cluster.snapshot
         self.pools = {name: pool for name, pool in state.pools().items() if pool.spec.static_nodes is None}
-        same = earlier is not None and earlier.layout.version == (self._snapshot.layout, state.version)
-        self.layout: Layout = earlier.layout if earlier and same else Layout(state)
+        layout = earlier.layout if earlier else None
+        same = layout is not None and layout.version == (self._snapshot.layout, state.version)
+        self.layout: Layout = layout if layout and same else Layout(state, layout)
         self._free: dict[str, Ints] = {}
         self._fitting: dict[tuple[str, int], int] = {}
         self._room: dict[PodData, int] = {}
@@ -121,15 +148,15 @@ class ExistingNodes(Transient):
         if resource not in self._free:
             layout, index = self.layout, self._snapshot.resources.get(resource)
             free = (
-                np.zeros(len(layout.nodes), np.int64)
+                np.zeros(len(layout.rows), np.int64)
                 if index is None
                 else self._snapshot.free[index][layout.rows]
             )
-            for position in range(layout.initialized, len(layout.nodes)):
-                if (node := layout.nodes[position]).row < 0:
+            for position, node in enumerate(layout.uninitialized, layout.initialized):
+                if node.row < 0:
                     free[position] = node.allocatable[resource]
             for node, missing in self.state.daemons_missing().items():
-                free[layout.position[node]] -= missing[resource]
+                free[layout.position(node)] -= missing[resource]
             self._free[resource] = free
         return self._free[resource]
 

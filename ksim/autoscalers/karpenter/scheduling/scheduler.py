@@ -51,8 +51,8 @@ class Simulator:
         self.leaving: dict[int, list[Pod]] = {}
         self._version: object = None
 
-    def refresh(self, extra: Iterable[Pod] = ()) -> bool:
-        """Catch up with the cluster. Return whether a pass could now end otherwise."""
+    def refresh(self, extra: Iterable[Pod] = ()) -> None:
+        """Catch up with the cluster. If `existing` stays the same object, a pass would end as before."""
         state = self.state
         self.pools = state.pools()
         leaving = {node: state.pods_on(node).currently_reschedulable() for node in state.marked}
@@ -61,16 +61,15 @@ class Simulator:
         pods.sort(key=queue_order)
         version = (state.cluster.snapshot.version, state.version)
         if self.existing is not None and version == self._version and pods == self.pods:
-            return False
+            return
         self.existing, self.pods, self._version = ExistingNodes(state, self.existing), pods, version
-        self.leaving = {self.existing.layout.position[node]: group for node, group in leaving.items()}
-        return True
+        self.leaving = {self.existing.layout.position(node): group for node, group in leaving.items()}
 
     def needs_more_than(self, candidates: Sequence[NodeClaim], price: float) -> bool:
         """Whether the pods that fit on no other node need one of this price. It spares most passes."""
         existing, state = self.existing, self.state
         assert existing is not None
-        others = ~sum(1 << existing.layout.position[claim.node] for claim in candidates)
+        others = ~sum(1 << existing.layout.position(claim.node) for claim in candidates)
         pods = (pod for claim in candidates for pod in state.pods_on(claim.node).currently_reschedulable())
         homeless = [data for data in map(state.reader.read, pods) if not existing.homes(data) & others]
         needed = Amounts()
@@ -90,7 +89,7 @@ class Simulator:
         if candidates:
             pods, leaving = pods.copy(), leaving.copy()
             for claim in candidates:
-                position = self.existing.layout.position[claim.node]
+                position = self.existing.layout.position(claim.node)
                 leaving[position] = self.state.pods_on(claim.node).currently_reschedulable()
                 pods += leaving[position]
                 among ^= 1 << position
@@ -179,7 +178,7 @@ class Scheduler:
         while nodes:
             position = lowest(nodes)
             nodes &= nodes - 1
-            node = layout.nodes[position]
+            node = layout.node_at(position)
             if not self._has_room(position, node, data):
                 self._open[data] ^= 1 << position
             elif not (data.rules.claims and self._exceeds_volume_limits(node, attempt.pod)):
@@ -225,7 +224,7 @@ class Scheduler:
         for pool in self._existing.pools.values():
             remaining = self._remaining_in(pool)
             options = pool.types.within(pool.options, remaining) if remaining.get("nodes", inf) else 0
-            claim = NewClaim(pool, options, len(self._existing.layout.nodes) + len(self.claims))
+            claim = NewClaim(pool, options, len(self._existing.layout.rows) + len(self.claims))
             if why := claim.add(attempt, self._state.settings.min_values_policy == "BestEffort"):
                 errors.append(f"NodePool {pool.name}: {why}")
                 continue

@@ -1,6 +1,7 @@
 """Spread, affinity and anti-affinity during one simulation."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
 from math import inf
 from typing import NamedTuple
 
@@ -23,12 +24,15 @@ class Placement(NamedTuple):
 
 
 class TopologyGroup:
-    """Counts one kind of pod in each domain, or for hostnames on each node."""
+    """Counts one kind of pod in each domain, or for hostnames on each node.
 
-    __slots__ = ("_existing", "_levels", "_passing", "_topology", "by_host", "counts", "rule")
+    It must not keep the `Topology`: a cycle would leave every simulation to the garbage collector.
+    """
+
+    __slots__ = ("_existing", "_levels", "_passing", "_reader", "by_host", "counts", "rule")
 
     def __init__(self, rule: TopologyRule, topology: "Topology") -> None:
-        self.rule, self.by_host, self._topology = rule, rule.key == HOSTNAME, topology
+        self.rule, self.by_host, self._reader = rule, rule.key == HOSTNAME, topology.reader
         self._existing = existing = topology.existing
         self._passing = existing.layout.passing(rule.node_filter)
         self.counts: dict[str, int] = {}
@@ -90,8 +94,8 @@ class TopologyGroup:
             nodes_in = self._existing.layout.domains(rule.key).nodes_in
             return sum(nodes_in.get(domain, 0) for domain in self.allowed_domains(data))
         if rule.kind == AFFINITY:
-            return levels[0] or -self._topology.reader.selects(rule, data)
-        most = rule.max_skew - self._topology.reader.selects(rule, data) if rule.kind == SPREAD else 0
+            return levels[0] or -self._reader.selects(rule, data)
+        most = rule.max_skew - self._reader.selects(rule, data) if rule.kind == SPREAD else 0
         return ~levels[most] if most < len(levels) else -1
 
     def allowed_domains(self, data: PodData) -> list[str]:
@@ -101,11 +105,11 @@ class TopologyGroup:
         )
         if rule.kind == SPREAD:
             least = 0 if len(supported) < rule.min_domains else min(supported.values(), default=inf)
-            most = least + rule.max_skew - self._topology.reader.selects(rule, data)
+            most = least + rule.max_skew - self._reader.selects(rule, data)
             return [domain for domain, count in counts.items() if count <= most]
         found = [domain for domain, count in supported.items() if bool(count) == (rule.kind == AFFINITY)]
         # The first pod of a group that selects itself may go anywhere.
-        first = rule.kind == AFFINITY and not found and self._topology.reader.selects(rule, data)
+        first = rule.kind == AFFINITY and not found and self._reader.selects(rule, data)
         return list(supported) if first else found
 
 
@@ -119,8 +123,9 @@ class Topology:
         self._left = sum(1 << position for position in leaving)
         self._groups: dict[TopologyRule, TopologyGroup] = {}
         self._binding: dict[PodData, list[TopologyGroup]] = {}
-        self._placed: dict[PodData, tuple[list[Placement], list[TopologyGroup]]] = {}
-        """Where the pods of each kind went, and the groups that count them."""
+        self._groups_at: dict[Hashable, list[TopologyGroup]] = {}
+        self._placed_at: dict[Hashable, list[tuple[PodData, Placement]]] = defaultdict(list)
+        """Both go by anchor, so that a group meets only the pods that it may count."""
 
     def leaving_counts(self, rule: TopologyRule) -> Iterator[tuple[int, int]]:
         """Yield the nodes that lose pods which count for the group, and how many each loses."""
@@ -145,18 +150,15 @@ class Topology:
         group = self._groups.get(rule)
         if group is None:
             group = self._groups[rule] = TopologyGroup(rule, self)
-            for data, (placements, groups) in self._placed.items():
+            self._groups_at.setdefault(rule.anchor, []).append(group)
+            for data, placement in self._placed_at.get(rule.anchor, ()):
                 if self.reader.counts(rule, data):
-                    groups.append(group)
-                    for placement in placements:
-                        group.record(placement)
+                    group.record(placement)
         return group
 
     def record(self, data: PodData, placement: Placement) -> None:
-        if data not in self._placed:
-            counts = self.reader.counts
-            self._placed[data] = [], [group for rule, group in self._groups.items() if counts(rule, data)]
-        placements, groups = self._placed[data]
-        placements.append(placement)
-        for group in groups:
-            group.record(placement)
+        for anchor in data.anchors:
+            self._placed_at[anchor].append((data, placement))
+            for group in self._groups_at.get(anchor, ()):
+                if self.reader.counts(group.rule, data):
+                    group.record(placement)
