@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ksim.api.kubernetes.node import Taint
-from ksim.cluster.cache.peers import Ints, Tally
+from ksim.cluster.cache.peers import Ints, Mask, Tally
 from ksim.cluster.cache.snapshot import Snapshot
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.size import Amounts
@@ -67,19 +67,19 @@ class Layer:
 class Removal(Layer):
     """Takes pods off the rows that hold them. Those of a row are listed only if they could change a count."""
 
-    def __init__(self, rows: Ints, pods_on: Callable[[int], list[Pod]]) -> None:
+    def __init__(self, rows: Ints, pods_on: Callable[[int], list[Pod]], loses_any: Mask) -> None:
         slots = Slots(lambda: grid_of([pods_on(row) for row in rows.tolist()]))
         super().__init__(slots, lambda: -slots.pods.astype(np.bool_).astype(np.int64))
-        self._rows, self._pods_on = rows, pods_on
+        self._rows, self._pods_on, self._loses_any = rows, pods_on, loses_any
 
     def subset(self, positions: Ints) -> Layer:
-        return Removal(self._rows[positions], self._pods_on)
+        return Removal(self._rows[positions], self._pods_on, self._loses_any[positions])
 
     def change(self, tally: Tally) -> Ints:
         if tally.live_only:
             return super().change(tally)
         sums = np.zeros(len(self._rows), np.int64)
-        for position in tally.per_row[self._rows].nonzero()[0].tolist():
+        for position in np.flatnonzero(tally.per_row[self._rows] * self._loses_any).tolist():
             sums[position] = -sum(map(tally.weigh, self._pods_on(self._rows[position])))
         return sums
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ksim.api.values.quantity import PODS
 from ksim.cluster.cache.peers import Ints, Mask
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.gpus import gpus_held
@@ -208,10 +209,7 @@ class ClusterView:
         snapshot, rows, priority = self._snapshot, self.resolvable, self._pod.priority
 
         def lower(row: int) -> list[Pod]:
-            node = snapshot.nodes[row]
-            if all(pod.template.rules.priority >= priority for pod in node.held):
-                return []
-            return [pod for pod in by_importance(node) if pod.priority < priority]
+            return [pod for pod in by_importance(snapshot.nodes[row]) if pod.priority < priority]
 
-        layer = Removal(rows, lower)
-        return Nodes(snapshot, rows, room_below(snapshot, priority, rows).take(rows, axis=1), (layer,))
+        room, slots = room_below(snapshot, priority, rows).take(rows, axis=1), snapshot.index(PODS)
+        return Nodes(snapshot, rows, room, (Removal(rows, lower, room[slots] > snapshot.free[slots, rows]),))
