@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
-from ksim.api.kubernetes.node import Taint
+from ksim.api.kubernetes.node import HOSTNAME, Taint
 from ksim.api.kubernetes.placement import Toleration
 from ksim.api.values.quantity import PODS
 from ksim.autoscalers.karpenter.requirements import Requirements, add
@@ -107,6 +107,13 @@ class PodData(Transient):
     @cached_property
     def topology(self) -> tuple[TopologyRule, ...]:
         return (*map(self._rule_of_spread, self.spread), *(rule_of_term(term, False) for term in self.terms))
+
+    @cached_property
+    def apart(self) -> tuple[TopologyRule, ...]:
+        """Its anti-affinity by hostname."""
+        return tuple(
+            rule_of_term(term, False) for term in self.terms if term.anti and term.topology_key == HOSTNAME
+        )
 
     def _rule_of_spread(self, spread: Spread) -> TopologyRule:
         given = spread.constraint

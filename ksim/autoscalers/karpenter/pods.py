@@ -55,6 +55,7 @@ def is_fully_blocking(budget: Budget) -> bool:
 def eviction_cost(pod: Pod) -> float:
     rules = pod.template.rules
     cost = 1 + rules.priority / 2**25
-    with suppress(ValueError):
-        cost += int(rules.annotations.get(_DELETION_COST, 0)) / 2**27
+    if _DELETION_COST in rules.annotations:
+        with suppress(ValueError):
+            cost += int(rules.annotations[_DELETION_COST]) / 2**27
     return min(max(cost, -10.0), 10.0)

@@ -5,6 +5,7 @@ from math import inf
 from typing import NamedTuple
 
 from ksim.api.kubernetes import karpenter as api
+from ksim.autoscalers.karpenter.disruption.bound import needs_more_than
 from ksim.autoscalers.karpenter.node_pool import NodePool
 from ksim.autoscalers.karpenter.requirements import narrowed
 from ksim.autoscalers.karpenter.scheduling.new_claim import NewClaim
@@ -38,7 +39,7 @@ def compute_consolidation(
     """Return a command, or say why there is none. With `early`, it stops at the first sign of that."""
     prices = [price_of(simulator.pools, claim) for claim in candidates]
     price = sum(prices) if all(prices) else 0.0
-    if early and simulator.needs_more_than(candidates, price):
+    if early and simulator.existing and needs_more_than(simulator.existing, candidates, price):
         return _NO_CHEAPER
     results = simulator.run(candidates, price if early else None)
     if blocked := results.blocked():

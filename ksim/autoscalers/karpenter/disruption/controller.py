@@ -140,6 +140,8 @@ class DisruptionController:
                     yield claim
             elif not self._constrained:
                 self._constrained = not candidates.pod_veto(claim)
+            elif not any(allowed.values()):
+                return
 
     # The methods
 

@@ -18,13 +18,12 @@ from ksim.autoscalers.karpenter.pod_data import (
     NodeFilter,
     PodData,
     TopologyRule,
-    required_alternatives,
     rule_of_term,
     untolerated,
 )
 from ksim.autoscalers.karpenter.requirements import Requirements
 from ksim.autoscalers.karpenter.state import ClusterState
-from ksim.cluster.cache.peers import Ints, Mask
+from ksim.cluster.cache.peers import Ints
 from ksim.cluster.records import Node
 from ksim.cluster.rules import NodeRules
 from ksim.engine.transient import Transient
@@ -62,7 +61,7 @@ class Layout:
         self._last_positions = dict(zip(self.uninitialized, count(self.initialized)))
         self.active = (1 << len(self.rows)) - 1 - sum(1 << self.position(node) for node in state.marked)
         self.registered = bits_of(self.rows >= 0)
-        self._counted: dict[NodeFilter, Mask] = {}
+        self._counted: dict[tuple[str, NodeFilter], Ints] = {}
         self._bits: dict[Hashable, int] = {}
         self._domains: dict[str, Domains] = {}
 
@@ -110,11 +109,13 @@ class Layout:
             self._bits[node_filter] = bits
         return bits
 
-    def counted(self, node_filter: NodeFilter) -> Mask:
-        """Return whose pods count under this filter."""
-        if node_filter not in self._counted:
-            self._counted[node_filter] = mask_of(self.passing(node_filter) & self.registered, len(self.rows))
-        return self._counted[node_filter]
+    def counted(self, key: str, node_filter: NodeFilter) -> Ints:
+        """Return the numbers of the nodes' domains, with 0 for those whose pods do not count."""
+        numbers = self._counted.get((key, node_filter))
+        if numbers is None:
+            counted = mask_of(self.passing(node_filter) & self.registered, len(self.rows))
+            numbers = self._counted[key, node_filter] = self.domains(key).numbers * counted
+        return numbers
 
     def domains(self, key: str) -> Domains:
         if key not in self._domains:
@@ -138,9 +139,8 @@ class ExistingNodes(Transient):
         self._free: dict[str, Ints] = {}
         self._fitting: dict[tuple[str, int], int] = {}
         self._room: dict[PodData, int] = {}
-        self.leaving_counts: dict[tuple[TopologyRule, int], int] = {}
         self._homes: dict[PodData, int] = {}
-        self._counts: dict[TopologyRule, Ints] = {}
+        self.gets_claim: dict[PodData, bool] = {}
         self._levels: dict[TopologyRule, list[int]] = {}
         self._totals: dict[TopologyRule, dict[str, int]] = {}
 
@@ -166,43 +166,40 @@ class ExistingNodes(Transient):
         if bits is None:
             layout = self.layout
             bits = layout.active & layout.meeting(data.requirements) & layout.tolerated_by(data.nodes)
-            bits = self._room[data] = bits & self._with_room(data)
-        return bits
-
-    def _with_room(self, data: PodData) -> int:
-        bits = -1
-        for request in data.requests:
-            if request not in self._fitting:
-                self._fitting[request] = bits_of(self.free(request[0]) >= request[1])
-            bits &= self._fitting[request]
+            for request in data.requests:
+                if request not in self._fitting:
+                    self._fitting[request] = bits_of(self.free(request[0]) >= request[1])
+                bits &= self._fitting[request]
+            self._room[data] = bits
         return bits
 
     def homes(self, data: PodData) -> int:
-        """Return the initialized nodes that might take this pod, however far it is relaxed."""
+        """Return the nodes that might take this pod. No simulation adds to them."""
         bits = self._homes.get(data)
         if bits is None:
-            layout, nodes = self.layout, (data.tolerating_soft_taints or data).nodes
-            allowed = layout.passing(NodeFilter(required_alternatives(data.nodes), nodes))
-            usable = layout.active & (1 << layout.initialized) - 1
-            bits = self._homes[data] = usable & allowed & self._with_room(data)
+            bits = self.room(data)
+            for rule in data.apart:
+                bits = bits and bits & ~self.levels(rule)[0]
+            self._homes[data] = bits
         return bits
 
     def counts(self, rule: TopologyRule) -> Ints:
-        """Return how many pods each node has that count for the group."""
-        counts = self._counts.get(rule)
-        if counts is None:
-            peers, layout = self._snapshot.peers, self.layout
-            tally = peers.matching(rule.query) if rule.carried is None else peers.carrying(rule.carried)
-            counts = self._counts[rule] = tally.per_row[layout.rows] * layout.counted(rule.node_filter)
-        return counts
+        """Return how many of the group's pods each registered node has, whether or not the node counts."""
+        peers = self._snapshot.peers
+        tally = peers.matching(rule.query) if rule.carried is None else peers.carrying(rule.carried)
+        return tally.per_row[self.layout.rows]
 
     def levels(self, rule: TopologyRule) -> list[int]:
         """Return the nodes with more than 0 such pods, more than 1, and so on as far as the rule cares."""
         levels = self._levels.get(rule)
         if levels is None:
-            levels = self._levels[rule] = [bits_of(self.counts(rule) > 0)]
+            counts, counted = (
+                self.counts(rule),
+                self.layout.passing(rule.node_filter) & self.layout.registered,
+            )
+            levels = self._levels[rule] = [bits_of(counts > 0) & counted]
             while levels[-1] and len(levels) <= rule.max_skew:
-                levels.append(bits_of(self.counts(rule) > len(levels)))
+                levels.append(bits_of(counts > len(levels)) & counted)
         return levels
 
     def totals(self, rule: TopologyRule) -> dict[str, int]:
@@ -210,11 +207,10 @@ class ExistingNodes(Transient):
         totals = self._totals.get(rule)
         if totals is None:
             totals = self._totals[rule] = dict.fromkeys(self.supplied(rule), 0)
-            domains = self.layout.domains(rule.key)
-            sums = np.bincount(domains.numbers, self.counts(rule)).tolist()[1:]
-            totals |= {
-                domain: int(total) for domain, total in zip(domains.nodes_in, sums, strict=True) if total
-            }
+            sums = np.bincount(self.layout.counted(rule.key, rule.node_filter), self.counts(rule)).tolist()
+            for domain, total in zip(self.layout.domains(rule.key).nodes_in, sums[1:], strict=False):
+                if total:
+                    totals[domain] = int(total)
         return totals
 
     def supplied(self, rule: TopologyRule) -> list[str]:
@@ -226,8 +222,13 @@ class ExistingNodes(Transient):
         )
         return [domain for pool in pools for domain in pool.domains(rule.key)]
 
+    def rules_for(self, data: PodData) -> tuple[TopologyRule, ...]:
+        """Return the pod's own, and those of other pods' anti-affinity to it."""
+        selects = self.state.reader.selects
+        return (*data.topology, *[rule for rule in self._inverse_rules if selects(rule, data)])
+
     @cached_property
-    def inverse_rules(self) -> list[TopologyRule]:
+    def _inverse_rules(self) -> list[TopologyRule]:
         """One for each required anti-affinity term that a bound or waiting pod has."""
         peers = self._snapshot.peers
         terms = [term for term in peers.terms if term.anti and term.weight is None and term in peers.holders]

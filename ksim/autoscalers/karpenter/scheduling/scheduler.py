@@ -18,9 +18,8 @@ from ksim.autoscalers.karpenter.state import ClusterState, NodeClaim
 from ksim.cluster import volumes
 from ksim.cluster.cache.peers import Ints
 from ksim.cluster.records import Node, Pod
-from ksim.cluster.size import Amounts
 
-_FEW = 8
+_FEW = 32
 _MIXER = 2_654_435_761
 
 
@@ -64,23 +63,6 @@ class Simulator:
             return
         self.existing, self.pods, self._version = ExistingNodes(state, self.existing), pods, version
         self.leaving = {self.existing.layout.position(node): group for node, group in leaving.items()}
-
-    def needs_more_than(self, candidates: Sequence[NodeClaim], price: float) -> bool:
-        """Whether the pods that fit on no other node need one of this price. It spares most passes."""
-        existing, state = self.existing, self.state
-        assert existing is not None
-        others = ~sum(1 << existing.layout.position(claim.node) for claim in candidates)
-        pods = (pod for claim in candidates for pod in state.pods_on(claim.node).currently_reschedulable())
-        homeless = [data for data in map(state.reader.read, pods) if not existing.homes(data) & others]
-        needed = Amounts()
-        for data in homeless:
-            for resource, amount in data.requests:
-                needed[resource] += amount
-        for pool in existing.pools.values() if homeless else ():
-            options = pool.options_for(homeless[0].nodes) & pool.types.below(price)
-            if options and pool.types.fitting(options, pool.daemon_overhead, needed.items()):
-                return False
-        return bool(homeless)
 
     def run(self, candidates: Sequence[NodeClaim] = (), price: float | None = None) -> "Scheduler":
         """Simulate without the candidates. With their `price`, stop once no one cheaper node will do."""
@@ -217,8 +199,11 @@ class Scheduler:
     def _add_to_claim(self, attempt: Attempt) -> Placement | str:
         if len(self.claims) > 1:
             self.claims.sort(key=lambda claim: len(claim.pods))
+        hosts = -1
+        for group in attempt.groups:
+            hosts &= group.allowed_nodes(attempt.data) if group.by_host else -1
         for claim in self.claims:
-            if claim.add(attempt) is None:
+            if hosts >> claim.position & 1 and claim.add(attempt) is None:
                 return Placement(claim.position, claim.requirements, claim.pool.taints)
         errors = []
         for pool in self._existing.pools.values():

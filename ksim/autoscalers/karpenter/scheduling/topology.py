@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from ksim.api.kubernetes.node import HOSTNAME, Taint
-from ksim.autoscalers.karpenter.catalog import positions
+from ksim.autoscalers.karpenter.catalog import bits_of
 from ksim.autoscalers.karpenter.pod_data import PodData, TopologyRule, untolerated
 from ksim.autoscalers.karpenter.requirements import Requirements, conflict
 from ksim.autoscalers.karpenter.scheduling.existing_nodes import ExistingNodes
@@ -39,14 +39,16 @@ class TopologyGroup:
         self._levels = existing.levels(rule).copy() if self.by_host else []
         if self.by_host:
             if rule.kind == AFFINITY:
-                for position, count in topology.leaving_counts(rule):
-                    self._levels[0] ^= (count == existing.counts(rule).item(position)) << position
+                staying = existing.counts(rule)
+                for position in topology.leaving(rule):
+                    staying[position] -= 1
+                self._levels[0] &= bits_of(staying > 0)
             return
         self.counts = counts = existing.totals(rule).copy()
         domains = existing.layout.domains(rule.key)
-        for position, count in topology.leaving_counts(rule):
-            if (domain := domains.of_node[position]) is not None:
-                counts[domain] -= count
+        for position in topology.leaving(rule):
+            if self._passing >> position & 1 and (domain := domains.of_node[position]) is not None:
+                counts[domain] -= 1
                 if not counts[domain] and domain not in existing.supplied(rule):
                     del counts[domain]
         present = topology.among & existing.layout.registered & self._passing if rule.carried is None else 0
@@ -118,32 +120,30 @@ class Topology:
 
     def __init__(self, existing: ExistingNodes, among: int, leaving: Mapping[int, list[Pod]]) -> None:
         self.existing, self.reader = existing, existing.state.reader
-        self.among, self.leaving = among, leaving
-        """The nodes that may be used, and by position the pods that are placed anew."""
-        self._left = sum(1 << position for position in leaving)
+        self.among = among
+        """The nodes that may be used."""
         self._groups: dict[TopologyRule, TopologyGroup] = {}
         self._binding: dict[PodData, list[TopologyGroup]] = {}
         self._groups_at: dict[Hashable, list[TopologyGroup]] = {}
         self._placed_at: dict[Hashable, list[tuple[PodData, Placement]]] = defaultdict(list)
-        """Both go by anchor, so that a group meets only the pods that it may count."""
+        self._leaving_at: dict[Hashable, list[tuple[Pod, PodData, int]]] = defaultdict(list)
+        """These go by anchor, so that a group meets only the pods that it may count."""
+        for position, pods in leaving.items():
+            for pod in pods:
+                data = self.reader.read(pod)
+                for anchor in data.anchors:
+                    self._leaving_at[anchor].append((pod, data, position))
 
-    def leaving_counts(self, rule: TopologyRule) -> Iterator[tuple[int, int]]:
-        """Yield the nodes that lose pods which count for the group, and how many each loses."""
-        reader, all_count = self.reader, rule.carried is not None
-        for position in positions(self._left & self.existing.levels(rule)[0]):
-            count = self.existing.leaving_counts.get((rule, position))
-            if count is None:
-                pods = (pod for pod in self.leaving[position] if all_count or pod.terminating is None)
-                count = sum(reader.counts(rule, reader.read(pod)) for pod in pods)
-                self.existing.leaving_counts[rule, position] = count
-            yield position, count
+    def leaving(self, rule: TopologyRule) -> Iterator[int]:
+        """Yield the node of each pod that counts for the group and is placed anew."""
+        for pod, data, position in self._leaving_at.get(rule.anchor, ()):
+            if (rule.carried is not None or pod.terminating is None) and self.reader.counts(rule, data):
+                yield position
 
     def groups_for(self, data: PodData) -> list[TopologyGroup]:
-        """Return the pod's own, and those of other pods' anti-affinity to it."""
         groups = self._binding.get(data)
         if groups is None:
-            inverse = (rule for rule in self.existing.inverse_rules if self.reader.selects(rule, data))
-            groups = self._binding[data] = [self._group(rule) for rule in (*data.topology, *inverse)]
+            groups = self._binding[data] = [*map(self._group, self.existing.rules_for(data))]
         return groups
 
     def _group(self, rule: TopologyRule) -> TopologyGroup:
