@@ -17,6 +17,7 @@ import polars as pl
 from matplotlib.figure import Figure
 
 import ksim
+from ksim.api.scenario.data import Ints
 from ksim.api.values.distributions import Floats
 from ksim.figures import style
 from ksim.inputs.data.prometheus import STEP, gzipped_reply
@@ -107,7 +108,7 @@ def objects(service: Service) -> Iterator[Document]:
 
 
 def samples(
-    service: Service, resource: str, span: slice, *, true: bool
+    service: Service, resource: str, span: Ints, *, true: bool
 ) -> Iterator[tuple[dict[str, str], object]]:
     """Yield each pod's series. Prometheus sees what a pod got, which is no more than its limit."""
     pods = service.pods()[span]
@@ -130,9 +131,7 @@ def samples(
             yield labels, [(_START + STEP * at, str(value)) for at, value in values]
 
 
-def write(
-    services: list[Service], folder: Path, span: slice, *, autoscaled: bool, true: bool = False
-) -> Path:
+def write(services: list[Service], folder: Path, span: Ints, *, autoscaled: bool, true: bool = False) -> Path:
     """Write a cluster that holds today's peak with a node to spare, and these of its samples."""
     folder.mkdir(parents=True, exist_ok=True)
     usage = {resource: f"{resource}.json.gz" for resource in ("cpu", "memory")}
@@ -163,12 +162,17 @@ def compare(services: list[Service], *, autoscaled: bool) -> Iterator[dict[str, 
     """Advise on all days but the last. Then play the last two with the true demand, and measure the last."""
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        seen = ksim.load(write(services, folder / "seen", slice(-DAY), autoscaled=autoscaled))
-        unseen = write(services, folder / "unseen", slice(-2 * DAY, None), autoscaled=autoscaled, true=True)
+        steps = np.arange(len(services[0].cpu))
+        unseen = write(services, folder / "unseen", steps[-2 * DAY :], autoscaled=autoscaled, true=True)
+        seen = steps[:-DAY]
+        # The last quarter is kept out of the choice. Repeated days fill it, so that a baseline sees the rest.
+        padded = np.concatenate([seen, seen[: len(seen) // DAY // 3 * DAY]])
         for strategy in STRATEGIES:
             changes = []
             if strategy != "today":
-                ksim.rightsize(seen, strategy=strategy, top=0, out=folder / strategy)
+                span = seen if strategy == "ksim" else padded
+                given = ksim.load(write(services, folder / "seen", span, autoscaled=autoscaled))
+                ksim.rightsize(given, strategy=strategy, top=0, out=folder / strategy)
                 changes = [folder / strategy / "changes.yaml"]
             simulation = ksim.Simulation(
                 ksim.load(unseen, changes, set={"duration": "2d", "measure.from": "1d"})
@@ -231,7 +235,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.write:
         services = list(made_up(options.services, options.days, 0))
-        print(write(services, options.write, slice(None), autoscaled=True))
+        print(write(services, options.write, np.arange(options.days * DAY), autoscaled=True))
         return
     runs = study(options.seeds, options.google)
     with pl.Config(tbl_rows=-1, tbl_cols=-1, float_precision=4, tbl_hide_column_data_types=True):
