@@ -157,6 +157,7 @@ class _Inquiry(Simulation):
 
         cluster.on.pod_removed.append(keep)
         cluster.on.event.append(listen)
+        self._cluster.on.pod_terminating.append(note_victim)
         self.run(until=until)
         if target.kind == "node" and target.name:
             return self._parts.explainer.node(target.name)
@@ -186,12 +187,13 @@ class _Inquiry(Simulation):
                 answers.append(self._parts.explainer.decision(pod, rows))
 
         def listen(subject: Subject, reason: str, message: object) -> None:
+            if reason == "FailedScheduling" and isinstance(subject, Pod) and subject.uid == bound.uid:
+                failures[:] = [f"Its last failure: {message}"]
+
+        def note_victim(pod: Pod) -> None:
             # An earlier pod of a StatefulSet had the same name.
-            if isinstance(subject, Pod) and self.env.now >= bound.created:
-                if reason == "FailedScheduling" and subject.uid == bound.uid:
-                    failures[:] = [f"Its last failure: {message}"]
-                elif reason == "Preempted" and subject.preempted_by == str(bound):
-                    victims.append(str(subject))
+            if pod.preempted_by == str(bound) and self.env.now >= bound.created and str(pod) not in victims:
+                victims.append(str(pod))
 
         self._parts.scheduler.cycle.on_selecting = look
         self._cluster.on.event.append(listen)

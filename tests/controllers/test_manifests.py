@@ -48,7 +48,7 @@ def test_the_pods_of_jobs_with_no_time_to_live_are_removed(play):
 
 def test_what_is_not_modelled_is_named(play):
     assert warned(play("kube-prometheus"), "Prometheus", "Alertmanager")
-    assert warned(play("vllm"), "HPA")
+    assert "vllm_num_requests_running" in str(play("vllm").summary["assumed"])
 
 
 def test_cassandra_starts_in_order(play):
