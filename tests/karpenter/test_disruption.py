@@ -4,7 +4,7 @@ import pytest
 
 import ksim
 from tests.autoscaler.parts import app
-from tests.build import applied, budget, node, pod, template, workload
+from tests.build import applied, budget, node, pod, pool, template, workload
 from tests.karpenter.parts import (
     CAPACITY,
     PROTECTED,
@@ -21,6 +21,7 @@ from tests.karpenter.parts import (
     nodes,
     run,
     scale,
+    spread,
     stuck,
 )
 
@@ -282,6 +283,27 @@ def test_preferred_anti_affinity_keeps_nodes_from_being_merged():
     web = app("web", 2, "100m", affinity=apart("web", soft=True))
 
     assert nodes(run(node_pool(disruption=budgets({"nodes": "2"})), web), "removed") == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("limits", "zones", "types"),
+    [
+        pytest.param({}, ["a"], ["m2", "m2"], id="a second claim can be had"),
+        pytest.param({"cpu": 4}, ["a"], ["m2", "m2", "m4"], id="the first claim uses up the limit"),
+        pytest.param({}, ["b"], ["m2", "m2", "m4"], id="the emptiest zone is not on sale"),
+    ],
+)
+def test_nodes_are_merged_if_a_preference_to_be_apart_cannot_be_met(limits, zones, types):
+    wishes = {
+        "affinity": apart("web", soft=True),
+        "topologySpreadConstraints": spread("web", when="ScheduleAnyway"),
+    }
+    main = node_pool(limits=limits, disruption={"budgets": [{"nodes": "2"}]})
+    system = pool("system", zones=zones, taints=[{"key": "system", "effect": "NoSchedule"}])
+
+    result = run(main, app("web", 1, "1500m", **wishes), nodePools=[system], events=[scale(100, 2)])
+
+    assert nodes(result, "instance_type") == types
 
 
 def test_a_gang_that_is_never_placed_does_not_keep_the_run_going():
