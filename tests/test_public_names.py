@@ -14,6 +14,7 @@ from ksim.api.scenario.spec import ScenarioSpec
 from ksim.cli.app import app
 from ksim.cluster.records import Work
 from ksim.scheduler.framework.interface import Handle
+from ksim.studies.rightsizing.advice import open_advice
 from ksim.studies.study import Run
 from tests.build import pod, pool, scenario
 
@@ -33,6 +34,8 @@ WHOLLY_PUBLIC = {
     Run: "case values seed folder summary result error",
     ksim.Sizing: "value beyond evidence path greatest to_dict",
     ksim.Comparison: "table warnings",
+    ksim.Check: "passed verdict findings accepted in_base trials seeds fixes assumed warnings to_dict",
+    ksim.Advice: "to_dict save",
 }
 # ksim's own components use these too, and so they have more.
 PARTLY_PUBLIC = {
@@ -70,6 +73,7 @@ def instances():
     sizing = ksim.size(small, vary={"nodePools.0.count": (1, 1)}, jobs=1)
     study = sizing.evidence
     others = (ksim.explain(small, "web"), study.runs[0], ksim.compare(result, result))
+    others += (ksim.check(small, seeds=1, jobs=1), open_advice(PINNED.parent / "rightsizing/format_1"))
     return {type(instance): instance for instance in (simulation, result, sizing, study, *others)}
 
 
@@ -143,3 +147,8 @@ def test_a_class_keeps_its_documented_attributes(owner):
 def test_the_page_of_commands_names_every_flag():
     page = (PINNED.parents[1] / "docs/commands.md").read_text(encoding="utf-8")
     assert set(re.findall(r"--\w+", " ".join(commands()))) <= set(re.findall(r"--\w+", page))
+
+
+def test_the_docs_show_every_exported_name():
+    pages = " ".join(page.read_text(encoding="utf-8") for page in (PINNED.parents[1] / "docs").glob("*.md"))
+    assert [name for name in ksim.__all__ if not re.search(rf"(ksim\.|`){name}\b", pages)] == []

@@ -28,3 +28,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return "There are none."
     more = ", ..." if len(names) > _MOST_LISTED else "."
     return f"Write one of: {', '.join(names[:_MOST_LISTED])}{more}"
+
+
+def strict_error(warnings: Iterable[str]) -> InputError:
+    return InputError("\n".join(("--strict makes warnings errors:", *warnings)))

@@ -7,8 +7,15 @@ from itertools import islice
 _MOST_NAMED = 3
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+def number(value: float) -> str:
+    """Three significant digits, or all those before the point."""
+    if abs(value) >= 100 or value == round(value):
+        return f"{value:,.0f}"
+    return f"{value:.3g}"
+
+
+def counted(amount: float, noun: str) -> str:
+    return f"{number(amount)} {noun}{'' if amount == 1 else 's'}"
 
 
 def in_namespace(owner: str, namespace: str) -> str:

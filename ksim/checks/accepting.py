@@ -21,6 +21,8 @@ _TRIALS = "ksim/accept-trials"
 
 
 class Acceptance(StrictModel):
+    """One entry of an `--accept` file, or the annotations of one workload."""
+
     owner: Reference
     namespace: Text | None = None
     trial: TrialName | None = None
@@ -60,7 +62,7 @@ def annotated_acceptances(scenario: Scenario) -> Iterator[Acceptance]:
         if not reason or set(trials) - set(TRIALS):
             message = f"give a reason in {_REASON}, and in {_TRIALS} only some of {', '.join(TRIALS)}."
             raise scenario.error(obj, message, ("metadata", "annotations"))
-        about = {"owner": f"{obj.kind}/{obj.name}", "namespace": obj.namespace, "reason": reason}
+        about = {"owner": obj.label, "namespace": obj.namespace, "reason": reason}
         yield from (Acceptance.model_validate(about | {"trial": trial}) for trial in trials or TRIALS)
 
 

@@ -6,9 +6,10 @@ from ksim.api.kubernetes.node import BETA_ZONE, HOSTNAME, ZONE
 from ksim.api.phrases import counted, some_of
 from ksim.api.values.quantity import format_amount
 from ksim.checks.findings import Cause, Reason, TrialName
-from ksim.checks.watch import Watch, is_daemon, is_up, wanted
+from ksim.checks.watch import Watch, is_up, wanted
 from ksim.cluster import volumes
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.daemons import comes_with_node
 from ksim.cluster.eviction import Refusal
 from ksim.cluster.records import Node, Pod, TopOwner
 
@@ -71,7 +72,7 @@ def why_waiting(watch: Watch, top: TopOwner, said: str | None) -> Cause:
     awaited = (
         pod for pod in pods if pod.active or pod.owner is None or pod.owner.kind not in _REPLACE_AT_ONCE
     )
-    if lost := [pod for pod in awaited if not is_up(pod.node) and not is_daemon(pod)]:
+    if lost := [pod for pod in awaited if not is_up(pod.node) and not comes_with_node(pod)]:
         if lost[0].terminating is None:
             return Cause(Reason.DEAD_NODE, "its pod is never evicted from the dead node")
         return Cause(Reason.DEAD_NODE, "its pod is not replaced while it is Terminating on the dead node")
@@ -83,18 +84,13 @@ def may_run_on(cluster: Cluster, pod: Pod, node: Node) -> bool:
     rules = pod.template.rules.nodes
     return (
         rules.selects(node.name, node.labels)
-        and all(is_passing(taint.key) for taint in rules.untolerated(node.taints, "NoSchedule", "NoExecute"))
+        and all(taint.is_of_state for taint in rules.untolerated(node.taints, "NoSchedule", "NoExecute"))
         and all(
             volumes.reaches(volume, node.labels)
             for claim in volumes.claims_of(cluster.store, pod)
             if (volume := volumes.volume_of(cluster.store, claim))
         )
     )
-
-
-def is_passing(taint_key: str) -> bool:
-    """Whether a taint tells of a node's state, and not of its purpose."""
-    return taint_key.startswith("node.kubernetes.io/")
 
 
 def _tied_volume(cluster: Cluster, pod: Pod) -> Cause | None:

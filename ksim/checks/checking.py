@@ -7,12 +7,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ksim.api.errors import InputError, SimulationError
+from ksim.api.errors import InputError, strict_error
 from ksim.api.kubernetes.node import Node
 from ksim.api.kubernetes.policy import PodDisruptionBudget
 from ksim.api.scenario.behaviors import parse_multiple
 from ksim.api.scenario.loaded import Scenario
 from ksim.checks import accepting, fixes, folder
+from ksim.checks.diffs import diffs
 from ksim.checks.findings import TOGETHER, Finding, Owner, merged, new_or_worse, severity
 from ksim.checks.judging import Hit
 from ksim.checks.setting import Setting, assumption
@@ -22,9 +23,9 @@ from ksim.inputs import derive
 from ksim.inputs.recipe import recipe_of
 from ksim.results.summary import Assumption
 from ksim.scheduler import PluginSource
-from ksim.studies.progress import progress
-from ksim.studies.task import Plugins, Setup, Task
-from ksim.studies.workers import Workers, open_workers
+from ksim.studies.plugins import Plugins
+from ksim.studies.task import Setup, Task
+from ksim.studies.workers import Workers, open_workers, play_all
 
 _USUAL_SEEDS = 3
 _LARGE_CLUSTER = 200
@@ -58,13 +59,13 @@ def check(
         nullcontext() if out is None else folder.reserved(Path(out), recipe_of(scenario).disk.files),
         open_workers(jobs, cluster) as workers,
     ):
-        dealer = _Dealer(workers, Plugins(plugins), range(first, first + seeds), factor)
-        played = dealer.play(scenario, "Trials")
+        runner = _TrialRunner(workers, Plugins(plugins), range(first, first + seeds), factor)
+        played = runner.play(scenario, "Trials")
         if scenario.strict and played.warnings:
-            raise InputError("\n".join(("--strict makes warnings errors:", *played.warnings)))
+            raise strict_error(played.warnings)
         found = shown = merged(hit.finding for hit in played.hits)
         if base is not None:
-            known = merged(hit.finding for hit in dealer.play(base, "Trials of the base").hits)
+            known = merged(hit.finding for hit in runner.play(base, "Trials of the base").hits)
             shown = [
                 finding
                 for finding in new_or_worse(found, known)
@@ -73,7 +74,7 @@ def check(
         shown = [accepting.with_acceptance(finding, acceptances) for finding in _located(shown, scenario)]
         findings, proved = [finding for finding in shown if not finding.accepted], None
         if out is not None:
-            findings, proved = _with_fixes(scenario, findings, played.hits, dealer)
+            findings, proved = _with_fixes(scenario, findings, played.hits, runner)
         if copied := [
             hit.finding.name for hit in played.hits if any(edit.requests for edit in hit.remedy.edits)
         ]:
@@ -85,7 +86,7 @@ def check(
             accepted=[finding for finding in shown if finding.accepted],
             in_base=None if base is None else len(found) - len(shown),
             trials=dict(played.counts),
-            seeds=list(dealer.seeds),
+            seeds=list(runner.seeds),
             fixes=proved,
             assumed=played.assumed,
             warnings=[
@@ -98,7 +99,7 @@ def check(
     return answer
 
 
-class _Dealer:
+class _TrialRunner:
     """Plays all trials of a scenario. Each task settles the cluster once, and forks it for its share."""
 
     def __init__(self, workers: Workers, plugins: Plugins, seeds: range, load: float | None) -> None:
@@ -119,16 +120,9 @@ class _Dealer:
             loaded = Setting.of(scenario, self._load)
             setup = self._setup(scenario, loaded)
             tasks += [Task(setup, seed, play=partial(play_load, loaded)) for seed in self.seeds]
-        done: dict[Task, Played] = {}
-        with progress(title, len(tasks)) as advance:
-            for task, outcome in self._workers.play(tasks):
-                if not isinstance(outcome.value, Played):
-                    raise (InputError if outcome.refused else SimulationError)(str(outcome.error))
-                done[task] = outcome.value
-                advance()
+        parts: list[Played] = play_all(self._workers, title, tasks)
         whole = Played(assumed=list(setting.assumed))
-        for number, task in enumerate(tasks):
-            part = done[task]
+        for number, (task, part) in enumerate(zip(tasks, parts, strict=True)):
             # Every share of a seed has seen it settle.
             whole.hits += [hit for hit in part.hits if hit.finding.trial != "now" or number % shares == 0]
             whole.assumed += part.assumed
@@ -139,11 +133,11 @@ class _Dealer:
 
 
 def _with_fixes(
-    scenario: Scenario, findings: list[Finding], hits: Sequence[Hit], dealer: _Dealer
+    scenario: Scenario, findings: list[Finding], hits: Sequence[Hit], runner: _TrialRunner
 ) -> tuple[list[Finding], Fixes]:
     def play(plan: fixes.Plan) -> list[Hit]:
         fixed = derive(replace(scenario, strict=False), plan.objects(scenario))
-        return dealer.play(fixed, "Trials with the fixes").hits
+        return runner.play(fixed, "Trials with the fixes").hits
 
     keys = {finding.key for finding in findings}
     aims = sorted((hit for hit in hits if hit.finding.key in keys), key=lambda hit: severity(hit.finding))
@@ -151,7 +145,7 @@ def _with_fixes(
     worst, objects = {hit.finding.key: hit for hit in reversed(aims)}, plan.objects(scenario)
     return (
         [fixes.with_proof(finding, worst[finding.key], plan, after) for finding in findings],
-        Fixes(objects=objects, diffs=list(fixes.diffs(scenario, objects)) if objects else [], **plan.cost()),
+        Fixes(objects=objects, diffs=list(diffs(scenario, objects)) if objects else [], **plan.cost()),
     )
 
 
@@ -182,7 +176,7 @@ def _one_of_each(warnings: Iterable[str]) -> list[str]:
 
 
 def _indexes(scenario: Scenario) -> dict[Owner, int]:
-    return {(obj.namespace, f"{obj.kind}/{obj.name}"): index for index, obj in enumerate(scenario.objects)}
+    return {(obj.namespace, obj.label): index for index, obj in enumerate(scenario.objects)}
 
 
 def _located(findings: Sequence[Finding], scenario: Scenario) -> list[Finding]:
@@ -207,7 +201,7 @@ def _is_bad_luck(finding: Finding, seeds: int, scenario: Scenario, base: Scenari
         return False
 
     def bearing(given: Scenario) -> list[object]:
-        own = [obj for obj in given.objects if (obj.namespace, f"{obj.kind}/{obj.name}") == finding.workload]
+        own = [obj for obj in given.objects if (obj.namespace, obj.label) == finding.workload]
         labels = [
             obj.spec.template.metadata.labels
             for obj in own

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from ksim.api.phrases import in_namespace
 from ksim.api.scenario.templates import Tree
 
 TrialName = Literal["now", "node", "zone", "drain", "rollout", "peak"]
@@ -23,6 +24,8 @@ _NOTICEABLY_LONGER = 120.0
 
 
 class Reason(StrEnum):
+    """The kinds of cause, as the JSON names them."""
+
     ONE_REPLICA = "one-replica"
     ONE_NODE = "one-node"
     ONE_ZONE = "one-zone"
@@ -50,6 +53,8 @@ TOGETHER = (Reason.ONE_REPLICA, Reason.ONE_NODE, Reason.ONE_ZONE, Reason.NO_BUDG
 
 
 class Cause(NamedTuple):
+    """Why a workload suffered, in the user's terms."""
+
     reason: Reason
     text: str
 
@@ -87,7 +92,7 @@ class Finding:
     @property
     def name(self) -> str:
         """As a Scenario names it: `Deployment/shop/web`."""
-        return self.owner.replace("/", f"/{self.namespace}/", 1) if self.namespace else self.owner
+        return in_namespace(self.owner, self.namespace)
 
     @property
     def key(self) -> tuple[Owner, str, Reason]:

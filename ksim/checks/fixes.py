@@ -1,26 +1,20 @@
 """Gathers remedies into one set of changes, and plays the trials again until that set is proved."""
 
-import difflib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import yaml
-
 from ksim.api.kubernetes.node import HOSTNAME, Node
 from ksim.api.scenario.loaded import Scenario
+from ksim.api.scenario.spec import EMPTY_SCENARIO
 from ksim.api.scenario.templates import Tree
 from ksim.api.values.quantity import CPU, MEMORY, format_amount
+from ksim.checks.diffs import identity_of
 from ksim.checks.findings import Finding, Owner, merged, new_or_worse
 from ksim.checks.judging import Hit
 from ksim.checks.remedies import Edit, Shortage
-from ksim.checks.setting import HEAD
-from ksim.inputs.assembly import Assembly
-from ksim.inputs.compose.strategic_merge import three_way
-from ksim.inputs.read import trees
-from ksim.inputs.recipe import recipe_of
 
 _MOST_ROUNDS = 6
 _ROUNDS_THAT_ADD = 4
@@ -41,10 +35,14 @@ class Plan:
         """Return what `fixes.yaml` holds."""
         objects: dict[object, Tree] = {}
         for edit in self._all_edits():
-            key = _identity(edit.tree)
+            key = identity_of(edit.tree)
             objects[key] = _combined(objects.get(key), edit.tree)
         pools = [_grown(scenario, shortage) for shortage in self.nodes.values() if shortage.pool]
-        return [*objects.values(), *self._new_nodes(scenario), *([HEAD | {"nodePools": pools}] * bool(pools))]
+        return [
+            *objects.values(),
+            *self._new_nodes(scenario),
+            *([EMPTY_SCENARIO | {"nodePools": pools}] * bool(pools)),
+        ]
 
     def _all_edits(self) -> Iterator[Edit]:
         return (edit for edits in self.edits.values() for edit in edits.values())
@@ -160,11 +158,6 @@ def _grown(scenario: Scenario, shortage: Shortage) -> Tree:
     return {"name": pool.name, "count": shortage.pool_size + int(shortage.nodes)}
 
 
-def _identity(tree: Tree) -> tuple[object, ...]:
-    namespace = trees.get(tree, "metadata", "namespace") or "default"
-    return tree["kind"], namespace, trees.get(tree, "metadata", "name")
-
-
 def _combined(earlier: object, later: Any) -> Any:
     """Unlike applying one patch to another, this keeps the nulls that remove a field."""
     if not (isinstance(earlier, dict) and isinstance(later, dict)):
@@ -182,43 +175,3 @@ def with_proof(finding: Finding, hit: Hit, plan: Plan, after: Sequence[Finding])
     if steps and all(other.key != finding.key for other in after):
         return replace(finding, fix=", ".join(steps), proved=True)
     return replace(finding, fix=f"no safe change was found: it did not help to try {finding.fix}")
-
-
-def as_yaml(tree: object) -> str:
-    dumper = type("Dumper", (yaml.SafeDumper,), {"ignore_aliases": lambda *_: True})
-    return str(yaml.dump(tree, Dumper=dumper, sort_keys=False, allow_unicode=True))
-
-
-def diffs(scenario: Scenario, objects: Sequence[Tree]) -> Iterator[str]:
-    """Yield each change against the user's own object. Only the fields that change are shown."""
-    recipe = recipe_of(scenario)
-    assembly = Assembly(recipe.layers, recipe.disk.copy())
-    documents = {_identity(document.tree): document for document, _ in assembly.loaded}
-    for tree in objects:
-        head = {key: tree[key] for key in ("apiVersion", "kind")}
-        if tree["kind"] == "Scenario":
-            given = {pool["name"]: pool for _, pool in trees.items(assembly.scenario.tree, "nodePools")}
-            pools = [_shown(given[pool["name"]], pool) for pool in tree["nodePools"]]
-            place, old, new = (
-                str(assembly.scenario.place_of(("nodePools",))),
-                head | {"nodePools": pools},
-                tree,
-            )
-        elif document := documents.get(_identity(tree)):
-            head["metadata"] = _shown(document.tree["metadata"], dict.fromkeys(("name", "namespace")))
-            spec = _shown(document.tree["spec"], tree["spec"])
-            place, old = str(document.place), head | {"spec": spec}
-            new = head | {"spec": three_way(None, tree["spec"], spec)}
-        else:
-            place, old, new = "new", {}, tree
-        before, after = [
-            as_yaml(side).replace(": {}\n", ":\n").splitlines() if side else [] for side in (old, new)
-        ]
-        changes = list(difflib.unified_diff(before, after, n=99, lineterm=""))[3:]
-        yield "\n".join([f"--- {place}", "+++ fixed", *changes])
-
-
-def _shown(tree: Any, patch: Any) -> Any:
-    if not (isinstance(tree, dict) and isinstance(patch, dict)):
-        return tree
-    return {key: _shown(value, patch[key]) for key, value in tree.items() if key in patch}

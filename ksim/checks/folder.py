@@ -6,51 +6,30 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
-
 from ksim.api.errors import InputError
+from ksim.api.scenario.spec import EMPTY_SCENARIO
 from ksim.checks.findings import Finding
-from ksim.checks.fixes import as_yaml
-from ksim.checks.setting import HEAD
 from ksim.checks.verdict import FORMAT, Check
 from ksim.results.files import inside, locked, note_derived, remove_derived, write_file
+from ksim.studies.output import FolderKind, as_yaml
 
 ANSWER = "check.json"
 FIXES = "fixes.yaml"
 REPLAYS = "replays"
 
+CHECK = FolderKind(ANSWER, FORMAT, "check", "a check's", "Check into a new folder.")
 _FIXES_HEAD = "# Proved by ksim check. Give this after the input: ksim check INPUT... fixes.yaml\n"
-
-
-def is_check(folder: Path) -> bool:
-    return (folder / ANSWER).is_file()
-
-
-def read(folder: Path) -> Check:
-    path = inside(folder, ANSWER)
-    try:
-        if json.loads(data := path.read_bytes())["format"] > FORMAT:
-            raise InputError(f"{path}: this check is from a newer ksim. Upgrade to open it.")
-        return TypeAdapter(Check).validate_json(data)
-    except (ValidationError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
-        raise InputError(
-            f"{path}: this file is damaged, or is not ksim's. Check into a new folder."
-        ) from None
 
 
 @contextmanager
 def reserved(folder: Path, inputs: Iterable[Path]) -> Iterator[None]:
     """Refuse, before any trial is played, a folder in which something would be lost."""
-    if folder.is_file():
-        raise InputError(f"{folder}: this is a file. Name a folder for the check.")
     if (folder / FIXES).resolve() in {path.resolve() for path in inputs}:
         raise InputError(f"{folder}: its {FIXES} is an input, and would be replaced. Name another folder.")
-    if is_check(folder):
-        read(folder)
-    elif folder.is_dir() and any(not path.name.startswith(".") for path in folder.iterdir()):
-        raise InputError(
-            f"{folder}: this folder holds other files than a check's. Choose a new or empty one."
-        )
+    if CHECK.is_at(folder):
+        CHECK.read(folder, Check)
+    else:
+        CHECK.check_empty(folder)
     inside(folder, REPLAYS)
     with locked(folder):
         yield
@@ -69,7 +48,7 @@ def save(check: Check, folder: Path) -> None:
     }
     files = {
         ANSWER: json.dumps(check.to_dict(), indent=2) + "\n",
-        FIXES: _FIXES_HEAD + "---\n".join(map(as_yaml, check.fixes.objects or [HEAD])),
+        FIXES: _FIXES_HEAD + as_yaml(*check.fixes.objects or [EMPTY_SCENARIO]),
         "fixes.diff": "".join(f"{diff}\n\n" for diff in check.fixes.diffs),
     }
     inside(folder, REPLAYS).mkdir(exist_ok=True)

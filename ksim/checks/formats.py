@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ksim.checks.findings import Finding
-from ksim.checks.verdict import Check, fix_of, lasting
+from ksim.checks.verdict import Check, assumptions_of, fix_of, lasting, view_of
 from ksim.results.words import printable
 
 _MOST_ROWS = 50
@@ -16,7 +16,7 @@ _LONGEST_DIFFS = 30_000
 
 
 def markdown(check: Check) -> str:
-    view = check.view()
+    view = view_of(check)
     blocks = [f"### ksim check {_escaped(view.sentences[0])}", *map(_escaped, view.sentences[1:])]
     for sheet in view.sheets:
         if sheet.rows:
@@ -33,7 +33,7 @@ def markdown(check: Check) -> str:
 
 def _details(check: Check) -> Iterator[str]:
     sections = {
-        "Assumed": "\n".join(f"- {_escaped(what)}" for what, _ in check.assumptions),
+        "Assumed": "\n".join(f"- {_escaped(what)}" for what, _ in assumptions_of(check)),
         "Warnings": "\n".join(f"- {_escaped(warning)}" for warning in check.warnings),
     }
     if check.fixes and check.fixes.diffs:

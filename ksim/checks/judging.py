@@ -6,7 +6,8 @@ from typing import NamedTuple
 from ksim.checks import causes
 from ksim.checks.findings import THEN, Cause, Effect, Finding, Reason, TrialName
 from ksim.checks.remedies import Remedies, Remedy
-from ksim.checks.watch import Watch, is_daemon, is_up, wanted
+from ksim.checks.watch import Watch, is_up, wanted
+from ksim.cluster.daemons import comes_with_node
 from ksim.cluster.eviction import refusal_of
 from ksim.cluster.records import Pod, TopOwner
 
@@ -78,7 +79,9 @@ class Judge:
     def after_fault(self) -> Iterator[Hit]:
         watch = self._watch
         for top, outage in watch.outages.items():
-            lost_with_its_node = is_daemon(outage.last_pod) and (self._trial != "rollout" or wanted(top) < 2)
+            lost_with_its_node = comes_with_node(outage.last_pod) and (
+                self._trial != "rollout" or wanted(top) < 2
+            )
             if not lost_with_its_node and top.id in self._before:
                 yield self._down(top)
         for top in watch.unrecovered:
@@ -116,7 +119,7 @@ class Judge:
             pod.top: refusal
             for node in left
             for pod in node.pods
-            if not is_daemon(pod) and (refusal := refusal_of(cluster, pod))
+            if not comes_with_node(pod) and (refusal := refusal_of(cluster, pod))
         }
         for top, refusal in refusals.items():
             if top not in watch.unrecovered:

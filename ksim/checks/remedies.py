@@ -10,11 +10,12 @@ from ksim.api.kubernetes.policy import PodDisruptionBudget
 from ksim.api.kubernetes.rollouts import Rollout
 from ksim.api.scenario.templates import Tree
 from ksim.api.values.quantity import PODS, format_amount
-from ksim.checks.causes import is_passing, may_run_on, wide_anti_affinity
+from ksim.checks.causes import may_run_on, wide_anti_affinity
 from ksim.checks.findings import TOGETHER, Reason, TrialName
 from ksim.checks.setting import scaler_of
-from ksim.checks.watch import Watch, is_daemon, wanted
+from ksim.checks.watch import Watch, wanted
 from ksim.cluster import volumes
+from ksim.cluster.daemons import comes_with_node
 from ksim.cluster.records import Node, Pod, Record, TopOwner
 
 _NO_SAFE_CHANGE = {
@@ -57,6 +58,8 @@ class Shortage(NamedTuple):
 
 @dataclass
 class Remedy:
+    """The changes to try for one finding, or else `advice`."""
+
     edits: list[Edit] = field(default_factory=list)
     shortage: Shortage | None = None
     advice: str = ""
@@ -204,7 +207,7 @@ class Remedies:
 
     def _shortage(self, *, one_each: bool) -> Shortage | None:
         pending = [pod for pod in self._watch.pods_of(self._top) if not pod.node_name]
-        if not pending or is_daemon(pending[0]) or (one_each and wide_anti_affinity(pending[0])):
+        if not pending or comes_with_node(pending[0]) or (one_each and wide_anti_affinity(pending[0])):
             return None
         self._pod = pod = pending[-1]
         holds = {node: count for node in self._suitable_nodes() if (count := _copies_held(pod, node))}
@@ -226,7 +229,7 @@ class Remedies:
 
 def _copies_held(pod: Pod, node: Node) -> int:
     """On a node that has only its daemons."""
-    daemons = [other for other in node.pods if is_daemon(other)]
+    daemons = [other for other in node.pods if comes_with_node(other)]
     counts = [
         (node.allocatable[resource] - sum(other.requests[resource] for other in daemons)) // amount
         for resource, amount in pod.requests.items()
@@ -236,7 +239,7 @@ def _copies_held(pod: Pod, node: Node) -> int:
 
 
 def _node_like(node: Node) -> Tree:
-    taints = [taint.model_dump(exclude_defaults=True) for taint in node.taints if not is_passing(taint.key)]
+    taints = [taint.model_dump(exclude_defaults=True) for taint in node.taints if not taint.is_of_state]
     amounts = {resource: format_amount(resource, amount) for resource, amount in node.allocatable.items()}
     return {
         "apiVersion": "v1",

@@ -9,12 +9,11 @@ from ksim.api.kubernetes.karpenter import NodePool
 from ksim.api.kubernetes.keda import hpas_among
 from ksim.api.kubernetes.workloads import ReplicatedSpec, Workload
 from ksim.api.scenario.loaded import Scenario
-from ksim.api.scenario.spec import API_VERSION
+from ksim.api.scenario.spec import EMPTY_SCENARIO
 from ksim.api.scenario.templates import Tree
 from ksim.api.values.quantity import CPU
 from ksim.results.summary import Assumption
 
-HEAD = {"apiVersion": API_VERSION, "kind": "Scenario"}
 LOAD_AT = 1800
 """When `--load` begins."""
 LOAD_JUDGED_FROM = LOAD_AT + 1200
@@ -60,10 +59,10 @@ class Setting:
 
     def layer(self, events: list[Tree] | None = None, **fields: object) -> Tree:
         """Return one input. Events of Scenarios add up, so it takes a Scenario of its own to drop some."""
-        own = HEAD | self.fields | fields
+        own = EMPTY_SCENARIO | self.fields | fields
         if events:
             own["events"] = [*self.fields.get("events", ()), *events]
-        dropping = HEAD | dict.fromkeys(("events", "expect", "measure"))
+        dropping = EMPTY_SCENARIO | dict.fromkeys(("events", "expect", "measure"))
         return {"apiVersion": "v1", "kind": "List", "items": [dropping, own]} if self.replaces else own
 
 
@@ -105,7 +104,7 @@ def _without_demand(scenario: Scenario, *, multiplied: bool) -> Iterator[tuple[H
     """Pods of unknown use take all that they request, which would drive these HPAs to their maximum."""
     measured = {(series.namespace, series.owner) for series in scenario.usage}
     for hpa, target, replicas in scaled_workloads(scenario):
-        owner, template = f"{target.kind}/{target.name}", target.spec.template
+        owner, template = target.label, target.spec.template
         known = {status.name for status in hpa.status.resources} | ({CPU} if multiplied else set())
         for behavior in scenario.spec.behaviors:
             about = owner, hpa.namespace, template.metadata.labels, template.spec.priority_class_name

@@ -18,11 +18,12 @@ from ksim.checks.findings import Cause, Finding, Owner, Reason, TrialName
 from ksim.checks.judging import Hit, Judge
 from ksim.checks.remedies import Remedy
 from ksim.checks.setting import LOAD_AT, LOAD_JUDGED_FROM, Setting, assumption, held, scaled_workloads
-from ksim.checks.watch import Watch, is_daemon, is_service, is_up, wanted
+from ksim.checks.watch import Watch, is_service, is_up, wanted
+from ksim.cluster.daemons import comes_with_node
 from ksim.cluster.records import Node, Pod, Record, TopOwner
 from ksim.inputs.loader import collector_paused
 from ksim.results import trouble
-from ksim.results.summary import Assumption
+from ksim.results.summary import Assumption, assumptions
 from ksim.scheduler.trial import Trial
 from ksim.simulation import Simulation
 from ksim.world.events.object_verbs import RESTARTABLE
@@ -163,10 +164,7 @@ class Trials:
                 placed = replace(finding, where=list(where), seeds=[seed], replay=replay)
                 self.played.hits.append(Hit(placed, remedy))
         self.played.warnings += watch.cluster.warnings
-        self.played.assumed += [
-            Assumption(what=what, subjects=list(filter(None, subjects)), source=source, change=change)
-            for (what, source, change), subjects in watch.cluster.assumed.items()
-        ]
+        self.played.assumed += assumptions(watch.cluster.assumed)
 
     # A node or a zone
 
@@ -191,7 +189,7 @@ class Trials:
 
     def _tells_nothing_new(self, node: Node) -> bool:
         """Whether each of its services serves elsewhere too, and a dry run finds room for what it loses."""
-        moving = [pod for pod in node.pods if pod.active and not is_daemon(pod)]
+        moving = [pod for pod in node.pods if pod.active and not comes_with_node(pod)]
         for pod in filter(is_service, list(moving)):
             if not any(other.serving and other.node is not node for other in self._pods[pod.top.id]):
                 return False

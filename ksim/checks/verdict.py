@@ -73,78 +73,12 @@ class Check:
     def to_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, "verdict": self.verdict, "passed": self.passed, **asdict(self)}
 
-    def view(self) -> View:
-        played = [
-            f"{before}{counted(self.trials[trial], noun)}"
-            for trial, (before, noun) in _PLAYED.items()
-            if self.trials.get(trial)
-        ]
-        workloads = counted(self.trials.get("now", 0), "workload")
-        sentences = [
-            self.verdict,
-            f"Checked {workloads}, with {counted(len(self.seeds), 'seed')}"
-            + (f", under {some(played, len(played))}." if played else "."),
-        ]
-        if skipped := self.trials.get("skipped"):
-            sentences.append(f"A dry run cleared {skipped:,} of the nodes, and the rest were played.")
-        if self.in_base:
-            sentences.append(f"Left out: {counted(self.in_base, 'finding')} that the base has too.")
-        if self.fixes is not None:
-            sentences.append(self._proof(self.fixes))
-        heads = ("Effect", "Workload", "Trials", "Lasts", "Cause")
-        accepted = [
-            (row[1], row[2], str(group[0].accepted))
-            for group in by_cause(self.accepted)
-            for row in [self.row(group)]
-        ]
-        sheets = [
-            Sheet("Findings", heads, [self.row(group) for group in by_cause(self.findings)], range(5)),
-            Sheet("Fixes", ("Workloads", "Fix"), self._fix_rows(), range(2)),
-            Sheet("Accepted", ("Workload", "Trials", "Reason"), accepted, range(3)),
-        ]
-        return View(sentences, sheets, self.warnings)
-
-    def _proof(self, fixes: Fixes) -> str:
-        if not fixes.objects:
-            return "No fix was proved." if self.findings else "There is nothing to fix."
-        proved = sum(finding.proved for finding in self.findings)
-        price = "" if fixes.hourly_cost is None else f", at {fixes.hourly_cost:g} an hour"
-        return (
-            f"The fixes remove {proved} of {counted(len(self.findings), 'finding')} and bring no new one. "
-            f"They add requests of {fixes.requests['cpu']} cpu and {fixes.requests['memory']} memory, "
-            f"and {counted(fixes.nodes, 'node') if fixes.nodes else 'no node'}{price}."
-        )
-
-    def row(self, group: Sequence[Finding]) -> tuple[str, ...]:
-        worst, total = group[0], len(self.seeds)
-        trials = [
-            finding.trial
-            + (f" ({len(finding.seeds)} of {total} seeds)" if len(finding.seeds) < total else "")
-            for finding in sorted(group, key=lambda finding: TRIALS.index(finding.trial))
-        ]
-        causes = {worst.cause: ""}
-        for finding in group:
-            if sequel := finding.cause.partition(THEN)[2]:
-                causes.setdefault(finding.cause, f"; in {finding.trial}, {sequel}")
-        cause = worst.cause + "".join(causes.values())
-        return worst.effect, worst.name, ", ".join(trials), lasting(worst), cause
-
-    def _fix_rows(self) -> list[tuple[str, str]]:
-        workloads: dict[str, dict[str, None]] = {}
-        for finding in sorted(self.findings, key=lambda finding: not finding.proved):
-            workloads.setdefault(fix_of(finding), {})[finding.owner.partition("/")[2]] = None
-        return [(some_of(names), fix) for fix, names in workloads.items()]
-
-    @property
-    def assumptions(self) -> list[tuple[str, str]]:
-        return [trouble.assumption(cast(Assumption, assumed)) for assumed in self.assumed]
-
     def __str__(self) -> str:
-        view = self.view()
+        view = view_of(self)
         diffs = (
             ["\n".join(map(printable, diff.split("\n"))) for diff in self.fixes.diffs] if self.fixes else []
         )
-        assumed = (f"  {printable(what)}\n    {printable(change)}" for what, change in self.assumptions)
+        assumed = (f"  {printable(what)}\n    {printable(change)}" for what, change in assumptions_of(self))
         blocks = [view._replace(warnings=()).text(), *diffs, "\n".join(["Assumed", *assumed])]
         return "\n\n".join([*blocks, View((), (), view.warnings).text()]).rstrip()
 
@@ -152,7 +86,76 @@ class Check:
         return f"<Check {self.verdict}>"
 
     def _repr_html_(self) -> str:
-        return self.view().html()
+        return view_of(self).html()
+
+
+def view_of(check: Check) -> View:
+    played = [
+        f"{before}{counted(check.trials[trial], noun)}"
+        for trial, (before, noun) in _PLAYED.items()
+        if check.trials.get(trial)
+    ]
+    workloads = counted(check.trials.get("now", 0), "workload")
+    sentences = [
+        check.verdict,
+        f"Checked {workloads}, with {counted(len(check.seeds), 'seed')}"
+        + (f", under {some(played, len(played))}." if played else "."),
+    ]
+    if skipped := check.trials.get("skipped"):
+        sentences.append(f"A dry run cleared {skipped:,} of the nodes, and the rest were played.")
+    if check.in_base:
+        sentences.append(f"Left out: {counted(check.in_base, 'finding')} that the base has too.")
+    if check.fixes is not None:
+        sentences.append(_proof(check, check.fixes))
+    heads = ("Effect", "Workload", "Trials", "Lasts", "Cause")
+    accepted = [
+        (row[1], row[2], str(group[0].accepted))
+        for group in by_cause(check.accepted)
+        for row in [row_of(check, group)]
+    ]
+    sheets = [
+        Sheet("Findings", heads, [row_of(check, group) for group in by_cause(check.findings)], range(5)),
+        Sheet("Fixes", ("Workloads", "Fix"), _fix_rows(check), range(2)),
+        Sheet("Accepted", ("Workload", "Trials", "Reason"), accepted, range(3)),
+    ]
+    return View(sentences, sheets, check.warnings)
+
+
+def _proof(check: Check, fixes: Fixes) -> str:
+    if not fixes.objects:
+        return "No fix was proved." if check.findings else "There is nothing to fix."
+    proved = sum(finding.proved for finding in check.findings)
+    price = "" if fixes.hourly_cost is None else f", at {fixes.hourly_cost:g} an hour"
+    return (
+        f"The fixes remove {proved} of {counted(len(check.findings), 'finding')} and bring no new one. "
+        f"They add requests of {fixes.requests['cpu']} cpu and {fixes.requests['memory']} memory, "
+        f"and {counted(fixes.nodes, 'node') if fixes.nodes else 'no node'}{price}."
+    )
+
+
+def row_of(check: Check, group: Sequence[Finding]) -> tuple[str, ...]:
+    worst, total = group[0], len(check.seeds)
+    trials = [
+        finding.trial + (f" ({len(finding.seeds)} of {total} seeds)" if len(finding.seeds) < total else "")
+        for finding in sorted(group, key=lambda finding: TRIALS.index(finding.trial))
+    ]
+    causes = {worst.cause: ""}
+    for finding in group:
+        if sequel := finding.cause.partition(THEN)[2]:
+            causes.setdefault(finding.cause, f"; in {finding.trial}, {sequel}")
+    cause = worst.cause + "".join(causes.values())
+    return worst.effect, worst.name, ", ".join(trials), lasting(worst), cause
+
+
+def _fix_rows(check: Check) -> list[tuple[str, str]]:
+    workloads: dict[str, dict[str, None]] = {}
+    for finding in sorted(check.findings, key=lambda finding: not finding.proved):
+        workloads.setdefault(fix_of(finding), {})[finding.owner.partition("/")[2]] = None
+    return [(some_of(names), fix) for fix, names in workloads.items()]
+
+
+def assumptions_of(check: Check) -> list[tuple[str, str]]:
+    return [trouble.assumption(cast(Assumption, assumed)) for assumed in check.assumed]
 
 
 def lasting(finding: Finding) -> str:

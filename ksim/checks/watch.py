@@ -12,7 +12,8 @@ from ksim.api.phrases import in_namespace
 from ksim.api.scenario.events import Event
 from ksim.api.scenario.templates import Tree
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.records import Action, Health, Node, Pod, Record, TopOwner
+from ksim.cluster.daemons import comes_with_node
+from ksim.cluster.records import Action, Node, Pod, Record, TopOwner
 from ksim.simulation import Simulation
 
 _PATIENCE = 900.0
@@ -23,12 +24,7 @@ _LEAST_STEP = 30.0
 
 
 def is_up(node: Node | None) -> bool:
-    return node is not None and node.health is Health.UP and node.removed is None
-
-
-def is_daemon(pod: Pod) -> bool:
-    """Whether it belongs to its node: a DaemonSet's pod, or a static one."""
-    return pod.owner is not None and pod.owner.kind in ("DaemonSet", "Node")
+    return node is not None and node.is_up
 
 
 def wanted(top: TopOwner) -> int:
@@ -109,7 +105,7 @@ class Watch:
             serving.remove(pod)
             if pod.preempted_by:
                 self.preempted_by[top] = pod.preempted_by
-            if disrupted and not is_daemon(pod):
+            if disrupted and not comes_with_node(pod):
                 self.follow([top])
             # A container that crashes would have done so without the trial.
             if not serving and (disrupted or not pod.active):
@@ -177,7 +173,7 @@ class Watch:
     def _is_whole(self, top: TopOwner) -> bool:
         lacking = wanted(top) - len(self.serving[top])
         return lacking <= 0 or lacking <= sum(
-            is_daemon(pod) and pod.node is not None and not is_up(pod.node) for pod in self.pods_of(top)
+            comes_with_node(pod) and pod.node is not None and not is_up(pod.node) for pod in self.pods_of(top)
         )
 
     def _may_yet_recover(self, top: TopOwner) -> bool:

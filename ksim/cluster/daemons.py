@@ -3,8 +3,8 @@
 from ksim.api.kubernetes.node import MEMORY_PRESSURE, NOT_READY, UNREACHABLE, UNSCHEDULABLE
 from ksim.api.kubernetes.placement import NodeAffinity, Toleration
 from ksim.api.kubernetes.selectors import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
-from ksim.api.kubernetes.workloads import DaemonSet
-from ksim.cluster.records import Node
+from ksim.api.kubernetes.workloads import MIRROR, DaemonSet
+from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import NodeRules, Rules, node_rules
 from ksim.cluster.template import Template
 
@@ -53,3 +53,9 @@ def pinned_node(affinity: NodeAffinity | None) -> str:
     """Return the name that `pinned` put in, or the empty string."""
     terms = affinity.required.node_selector_terms if affinity and affinity.required else ()
     return next((one.values[0] for term in terms for one in term.match_fields if one.operator == "In"), "")
+
+
+def comes_with_node(pod: Pod) -> bool:
+    """Whether it is a DaemonSet's pod or a static one, and so is never moved."""
+    owned = pod.owner is not None and pod.owner.kind in ("DaemonSet", "Node")
+    return owned or MIRROR in pod.template.rules.annotations

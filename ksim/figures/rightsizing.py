@@ -10,7 +10,8 @@ from ksim.api.values.quantity import CPU, MEMORY, parse_amount
 from ksim.figures import style
 from ksim.results.words import resource_name
 from ksim.studies.rightsizing import Advice
-from ksim.studies.rightsizing.advice import Change, ContainerChange
+from ksim.studies.rightsizing.advice import contents_of
+from ksim.studies.rightsizing.findings import Change, ContainerChange
 
 _MOST_DRAWN = 20
 _LINES = (
@@ -26,7 +27,8 @@ def of_advice(advice: Advice) -> dict[str, Figure]:
 
 
 def _figures(advice: Advice) -> Iterator[Figure]:
-    ranked = list(enumerate(advice.findings["changes"], 1))
+    findings, _ = contents_of(advice)
+    ranked = list(enumerate(findings["changes"], 1))
     costly = [(rank, change) for rank, change in ranked[_MOST_DRAWN:] if change["nodes_saved"] < 0]
     for rank, change in (*ranked[:_MOST_DRAWN], *costly[-_MOST_DRAWN // 2 :]):
         for container in change["containers"]:
@@ -35,6 +37,7 @@ def _figures(advice: Advice) -> Iterator[Figure]:
 
 @style.styled
 def _container(advice: Advice, rank: int, change: Change, container: ContainerChange) -> Figure:
+    findings, uses = contents_of(advice)
     name = f"{change['namespace']}/{change['owner']}"
     figure, panels = style.new_figure(
         f"{rank}. {style.label(name)}, {style.label(container['name'])}", 1, 2, height=2.4
@@ -42,10 +45,10 @@ def _container(advice: Advice, rank: int, change: Change, container: ContainerCh
     subject = change["namespace"], change["owner"], container["name"]
     measured = {
         use["resource"]: use["highest"]
-        for use in advice.use
+        for use in uses
         if (use["namespace"], use["owner"], use["container"]) == subject
     }
-    window = advice.findings["reported_on"]
+    window = findings["reported_on"]
     for axes, resource in zip(panels, (CPU, MEMORY), strict=True):
         highest = np.array(measured.get(resource, [None]), dtype=float) / _unit(resource)
         times = np.linspace(0, window["until"], len(highest), endpoint=False)

@@ -6,6 +6,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from ksim.api.phrases import number
 from ksim.api.scenario.metrics import MetricUnit, parse_metric
 from ksim.figures import lines, style
 from ksim.figures.style import BLUE, GREY, ORANGE, PURPLE, VERMILION
@@ -13,7 +14,7 @@ from ksim.results.columns import collect
 from ksim.results.query import in_window
 from ksim.results.statistics import Window
 from ksim.results.tables import Tables
-from ksim.results.words import duration, number, resource_name
+from ksim.results.words import duration, resource_name
 
 _MOST_RESOURCES = 4
 _MOST_NAMED_NODES = 24

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
+from ksim.api.phrases import counted
 from ksim.figures import lines, style
 from ksim.figures.style import COLOURS
 from ksim.results.columns import collect
@@ -13,7 +14,6 @@ from ksim.results.query import in_window
 from ksim.results.series import of_pods
 from ksim.results.statistics import Window
 from ksim.results.tables import Tables
-from ksim.results.words import plural
 
 _WAITS = (0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 21600, 86400, 864_000, 8_640_000, 86_400_000)
 _MOST_POINTS = 2000
@@ -64,7 +64,7 @@ def distribution(tables: Tables, window: Window) -> Figure | None:
     for (name, colour, pods), values in zip(classes, waits, strict=True):
         ranks = np.unique(np.linspace(0, len(values) - 1, _MOST_POINTS).astype(int))
         never = pods["scheduled"].null_count()
-        note = plural(len(pods), "pod") + (f",\n{never:,} never scheduled" if never else "")
+        note = counted(len(pods), "pod") + (f",\n{never:,} never scheduled" if never else "")
         x, y = [0, *values[ranks], right], [0, *((ranks + 1) / len(values)), 1]
         axes.step(x, y, where="post", color=colour, label=f"{name}\n{note}")
     style.legend(axes)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from itertools import chain
 
 from ksim.api.base import KubeObject
-from ksim.api.errors import InputError
+from ksim.api.errors import InputError, strict_error
 from ksim.api.kubernetes.node import Node
 from ksim.api.kubernetes.pod import Pod
 from ksim.api.kubernetes.policy import PodDisruptionBudget
@@ -182,7 +182,7 @@ class Assembly:
         saved = (str(warning) for _, warning in trees.items(dict(spec.metadata), "warnings"))
         warnings = tuple(dict.fromkeys((*saved, *self._notes.warnings)))
         if strict and warnings:
-            raise InputError("\n".join(("--strict makes warnings errors:", *warnings)))
+            raise strict_error(warnings)
         recipe = Recipe(
             self._layers,
             self._disk,

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
+from ksim.api.phrases import counted, number
 from ksim.reports.layout import Chart, Detail, Finding, KeyFigure, Level, Line, Page
 from ksim.results import trouble
-from ksim.results.words import number, percent, plural, resource_name
+from ksim.results.words import percent, resource_name
 from ksim.studies.display import some
 from ksim.studies.rightsizing import Advice
-from ksim.studies.rightsizing.advice import CHANGES, TOP, Change, Figures, Findings
+from ksim.studies.rightsizing.advice import CHANGES, TOP, contents_of
+from ksim.studies.rightsizing.findings import Change, Figures, Findings, saving_of
+from ksim.studies.rightsizing.text import view_of
 
 _MOST_BARS = 8
 _MOST_FINDINGS = 1000
@@ -17,11 +20,12 @@ _MOST_FIGURES = 40
 def of_advice(advice: Advice) -> Page:
     from ksim.figures.rightsizing import of_advice as figures_of
 
-    found, view = advice.findings, advice.view(None)
+    found, _ = contents_of(advice)
+    view = view_of(found, None)
     changes, before, after = found["changes"], _harms(found["before"]), _harms(found["after"])
     worse = [name for name in before if after[name] > before[name]]
     # Those that cost more mend something, so they come first.
-    ordered = sorted(changes, key=lambda change: _saving(change) >= 0)
+    ordered = sorted(changes, key=lambda change: saving_of(change) >= 0)
     return Page(
         context=" ".join(["Right-sizing ·", *view.sentences[1:]]).rstrip("."),
         title="What should these workloads request?",
@@ -56,7 +60,7 @@ def _what_to_try(found: Findings) -> str:
         return ""
     text = f"Apply the patches, or play {CHANGES} with ksim run."
     if top := found["top_alone"]:
-        text += f" The first {found['top']} alone, in {TOP}, come to {plural(top['nodes'], 'node')}."
+        text += f" The first {found['top']} alone, in {TOP}, come to {counted(top['nodes'], 'node')}."
     return text
 
 
@@ -73,13 +77,9 @@ def _key_figures(before: Figures, after: Figures) -> Iterator[KeyFigure]:
             yield KeyFigure(label, words(new), f"{words(old)} today")
 
 
-def _saving(change: Change) -> float:
-    return change["nodes_saved"] if change["monthly_saving"] is None else change["monthly_saving"]
-
-
 def _amount(change: Change) -> str:
-    saving = abs(_saving(change))
-    return plural(saving, "node") if change["monthly_saving"] is None else f"{number(saving)} a month"
+    saving = abs(saving_of(change))
+    return counted(saving, "node") if change["monthly_saving"] is None else f"{number(saving)} a month"
 
 
 def _name(change: Change) -> str:
@@ -87,30 +87,30 @@ def _name(change: Change) -> str:
 
 
 def _savings(found: Findings) -> Chart | None:
-    changes = sorted(found["changes"], key=lambda change: -abs(_saving(change)))
+    changes = sorted(found["changes"], key=lambda change: -abs(saving_of(change)))
     shown = changes[:_MOST_BARS]
     named = [
-        (_name(change), f"{'costs' if _saving(change) < 0 else 'saves'} {_amount(change)}")
+        (_name(change), f"{'costs' if saving_of(change) < 0 else 'saves'} {_amount(change)}")
         for change in shown
     ]
     kinds: list[tuple[str, int | Level, int]] = [("Saves", 0, 1), ("Costs", "warning", -1)]
     lines = [
         Line(
             name,
-            [abs(_saving(shown[row])) for row in rows],
+            [abs(saving_of(shown[row])) for row in rows],
             rows,
             colour,
             text=[named[row][1] for row in rows],
         )
         for name, colour, sign in kinds
-        if (rows := [row for row, change in enumerate(shown) if sign * _saving(change) > 0])
+        if (rows := [row for row, change in enumerate(shown) if sign * saving_of(change) > 0])
     ]
     note = f"The largest {len(shown)} of {len(changes):,}" if shown != changes else ""
     return Chart("What each change is worth", "number", lines, note, named) if lines else None
 
 
 def _finding(change: Change) -> Finding:
-    saving, notes = _saving(change), "; ".join(change["notes"])
+    saving, notes = saving_of(change), "; ".join(change["notes"])
     edits = "\n".join(_edits(change))
     if saving < 0:
         return Finding("warning", "Raise", _name(change), f"Costs {_amount(change)} more.", notes, edits)

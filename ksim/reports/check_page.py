@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 from ksim.checks.findings import EFFECTS, TRIALS
 from ksim.checks.folder import FIXES
-from ksim.checks.verdict import Check, by_cause, fix_of
+from ksim.checks.verdict import Check, assumptions_of, by_cause, fix_of, row_of, view_of
 from ksim.reports.layout import Chart, Detail, Finding, KeyFigure, Level, Line, Page, sentence
 
 _TRIALS = {
@@ -20,7 +20,7 @@ _LEVELS: dict[str, Level] = {"down": "bad", "stuck": "warning", "degraded": "not
 
 
 def of_check(check: Check) -> Page:
-    view, fixes = check.view(), check.fixes
+    view, fixes = view_of(check), check.fixes
     proved = sum(finding.proved for finding in check.findings)
     return Page(
         context=view.sentences[1].rstrip("."),
@@ -36,7 +36,7 @@ def of_check(check: Check) -> Page:
         ],
         picture=_by_trial(check),
         findings=list(_findings(check)),
-        assumed=check.assumptions,
+        assumed=assumptions_of(check),
         warnings=view.warnings,
         details=[
             *(Detail(sheet.title, [sheet]) for sheet in view.sheets[1:]),
@@ -78,7 +78,7 @@ def _by_trial(check: Check) -> Chart | None:
 
 def _findings(check: Check) -> Iterator[Finding]:
     for group in by_cause(check.findings):
-        effect, name, trials, lasts, cause = check.row(group)
+        effect, name, trials, lasts, cause = row_of(check, group)
         advice = " ".join(dict.fromkeys(sentence(fix_of(finding)) for finding in group))
         detail = f"Trials: {trials}. Lasts {lasts}."
         yield Finding(_LEVELS[effect], effect.title(), name, sentence(cause), detail, advice)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
+from ksim.api.phrases import counted, number
 from ksim.reports.layout import Finding, Level, sentence, worst_first
 from ksim.results import Result, trouble
 from ksim.results.columns import collect
@@ -13,7 +14,7 @@ from ksim.results.expect import describe
 from ksim.results.result import tables_of
 from ksim.results.summary import ActionRow, Shortfall, Summary, Workload, blockers_of
 from ksim.results.tables import Tables
-from ksim.results.words import duration, moment, number, plural
+from ksim.results.words import duration, moment
 from ksim.studies.display import some
 
 ORDINARY_ENDS = ("Completed", "Deleted", "ScaledDown", "Updated", "NodeNotSelected", "Suspended")
@@ -215,7 +216,7 @@ def _blocked(summary: Summary) -> Iterator[Finding]:
         took, done = duration(end - action["started"]), action["outcome"] == "done"
         state = "Had not ended" if action["finished"] is None else f"Ended as “{action['outcome']}”"
         first, *rest = blockers_of(action)
-        others = f" The table of events has {plural(len(rest), 'more blocker')}." if rest else ""
+        others = f" The table of events has {counted(len(rest), 'more blocker')}." if rest else ""
         yield Finding(
             "warning" if done else "bad",
             "Held up" if done else "Blocked",
@@ -273,7 +274,7 @@ def _harm(label: str, noun: str, rows: pl.LazyFrame, detail: str = "", advice: s
         first, total = totals.select(time.min(), count.sum()).row(0)
         shares = [f"{owner} ({share:,})" for owner, share in totals.select("owner", "count").iter_rows()]
         when = "" if first is None else f" The first was at {moment(first)}."
-        text, worst = f"{plural(total, noun)}{detail}.{when}", totals.row(0)[:2]
+        text, worst = f"{counted(total, noun)}{detail}.{when}", totals.row(0)[:2]
         subject, split = some(totals["owner"].to_list(), 1), f"Of {some(shares)}." if shares[1:] else ""
         yield Finding("warning", label, subject, text, split, advice, worst, first)
 
@@ -295,5 +296,5 @@ def _waiting(result: Result) -> Iterator[Finding]:
         text = f"CPU limits throttled them for {duration(throttled)} in all."
         yield Finding("note", "Throttled", "Pods", text, advice="Raise their CPU limits, or remove them.")
     if lost := metrics["lost_cpu_seconds.sum"]:
-        text = f"Interruptions lost them {plural(lost / 3600, 'core-hour')} of work."
+        text = f"Interruptions lost them {counted(lost / 3600, 'core-hour')} of work."
         yield Finding("note", "Lost work", "Jobs", text, advice="Save checkpoints more often.")

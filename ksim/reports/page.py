@@ -19,7 +19,8 @@ from ksim.results.store import read_checksums
 from ksim.studies.folder import RUNS
 from ksim.studies.grid import hidden_where_unread
 from ksim.studies.measures import Metrics
-from ksim.studies.rightsizing import Advice, is_advice
+from ksim.studies.rightsizing import Advice
+from ksim.studies.rightsizing.advice import ADVICE, open_advice
 from ksim.studies.sources import Source, gather
 from ksim.studies.study import Sweep, is_comparable
 
@@ -65,9 +66,9 @@ def _opened(source: T) -> T | Check | Advice:
     if not isinstance(source, str | os.PathLike):
         return source
     folder = Path(source)
-    if checks.is_check(folder):
-        return checks.read(folder)
-    return Advice.open(folder) if is_advice(folder) else source
+    if checks.CHECK.is_at(folder):
+        return checks.CHECK.read(folder, Check)
+    return open_advice(folder) if ADVICE.is_at(folder) else source
 
 
 def _write(path: Path, html: str, homes: list[Path]) -> Path:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from ksim.api.phrases import counted, number
 from ksim.reports import inputs
 from ksim.reports.charts import picture_of
 from ksim.reports.findings import findings_of
@@ -12,7 +13,7 @@ from ksim.reports.titles import scenario_in, size_of, title_of
 from ksim.results import trouble
 from ksim.results.expect import describe
 from ksim.results.summary import Summary, blockers_of, jobs_cut_short, shares_of_resources
-from ksim.results.words import duration, moment, number, of_metric, percent, plural, resource_name
+from ksim.results.words import duration, moment, of_metric, percent, resource_name
 from ksim.studies.display import Sheet
 from ksim.studies.study import Run
 
@@ -25,7 +26,7 @@ def of_run(run: Run) -> Page:
     result, summary, texts = run.result, run.summary, inputs.input_of(run)
     findings, counts, window = findings_of(result), summary["counts"], summary["window"]
     context = [f"A run of {moment(summary['duration'])}", size_of(summary)]
-    context += [plural(counts["pods"], "pod"), f"seed {summary['seed']}"]
+    context += [counted(counts["pods"], "pod"), f"seed {summary['seed']}"]
     if window != {"from": 0, "until": summary["duration"]}:
         context.append(f"measured from {moment(window['from'])} to {moment(window['until'])}")
     troubles = [finding for finding in findings if finding.level != "note"]
@@ -67,7 +68,7 @@ def _verdict(summary: Summary, troubles: Sequence[Finding]) -> str:
     parts = [f"Stopped at {moment(summary['duration'])}, before its end."] if summary["partial"] else []
     judged, broken = summary["expectations"], sum(not row["passed"] for row in summary["expectations"])
     if broken:
-        parts.append(f"{broken} of {plural(len(judged), 'expectation')} broke.")
+        parts.append(f"{broken} of {counted(len(judged), 'expectation')} broke.")
     clauses = list(islice(_clauses(summary), _MOST_CLAUSES))
     if clauses:
         parts.append(sentence("; ".join(clauses)))
@@ -104,7 +105,7 @@ def _clauses(summary: Summary) -> Iterator[str]:
         f", and {never:,} got none" if never else ""
     )
     if is_long := never or longest >= _LONG_WAIT:
-        yield waits if longest else f"{plural(never, 'pod')} got no node"
+        yield waits if longest else f"{counted(never, 'pod')} got no node"
     harms = (
         (counts["jobs_failed"], "job", "failed"),
         (counts.get("jobs_unschedulable"), "job", "can never fit"),
@@ -112,9 +113,9 @@ def _clauses(summary: Summary) -> Iterator[str]:
         (counts["pods_by_reason"].get("Preempted"), "pod", "had to make room for others"),
         (counts["pods_by_reason"].get("Evicted"), "pod", "fell to node pressure"),
     )
-    yield from (f"{plural(amount, noun)} {verb}" for amount, noun, verb in harms if amount)
+    yield from (f"{counted(amount, noun)} {verb}" for amount, noun, verb in harms if amount)
     if (restarts := metrics["restarts.sum"]) and not (found.down or found.short):
-        yield f"containers restarted {plural(restarts, 'time')}"
+        yield f"containers restarted {counted(restarts, 'time')}"
     if longest and not is_long:
         yield waits
 
@@ -155,7 +156,7 @@ def _key_figures(summary: Summary) -> Iterator[KeyFigure]:
         note = f"{lasting:,} still down at the end" if lasting else "all are back"
         yield KeyFigure("Longest outage", duration(max(outages)), note)
     if counts["jobs"]:
-        note = f"of {counts['jobs']:,}; {plural(metrics['preemptions.sum'] or 0, 'preemption')}"
+        note = f"of {counts['jobs']:,}; {counted(metrics['preemptions.sum'] or 0, 'preemption')}"
         yield KeyFigure("Jobs finished", number(metrics["finished.count"] or 0), note)
     if longest := metrics["pending_seconds.max"]:
         p99, never = duration(metrics["pending_seconds.p99"] or 0), counts["pods_never_scheduled"]

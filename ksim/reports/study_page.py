@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from ksim.api.phrases import counted
 from ksim.reports import inputs
 from ksim.reports.findings import findings_of
 from ksim.reports.layout import Chart, Detail, Finding, KeyFigure, Level, Line, Page, sentence, worst_first
 from ksim.reports.run_page import assumptions_of, footer_of
 from ksim.reports.titles import scenario_in, title_of
 from ksim.results.expect import describe
-from ksim.results.words import plural
 from ksim.studies.comparison import Contrast
 from ksim.studies.display import Sheet, View, some
 from ksim.studies.grid import VARIANT, text_of
@@ -76,13 +76,13 @@ def of_study(study: Sweep, metrics: Metrics | None, baseline: str | float | None
         *(Finding("note", "Compared", case, sentence(text.removeprefix(f"{case}, "))) for case, text in told),
     ]
     verdict = [_judgement(study, cases, broken), _range(means, contrast)]
-    verdict += [f"No result for {plural(len(study.failures), 'run')}."] if study.failures else []
+    verdict += [f"No result for {counted(len(study.failures), 'run')}."] if study.failures else []
     level: Level = "good" if first.summary["expectations"] else "note"
     level = "bad" if len(broken) == len(cases) else "warning" if broken or study.failures else level
     texts, shown = inputs.input_of(first), list(cases.values())[:_MOST_CASES]
     scenario = scenario_in(texts)
     asked, varied = title_of(scenario, first.result), _title(study)
-    context = [plural(len(cases), "case"), plural(len(study.runs), "run")]
+    context = [counted(len(cases), "case"), counted(len(study.runs), "run")]
     context += [asked] if varied and (scenario.get("title") or scenario.get("events")) else []
     return Page(
         context=" · ".join(["A comparison" if contrast else "A sweep", *context]),
@@ -252,7 +252,7 @@ def _expectations(cases: Cases) -> Iterator[Finding]:
     for name, runs in cases.items():
         if broken := [run for run in runs if not run.summary["passed"]]:
             verdict = next(row for row in broken[0].summary["expectations"] if not row["passed"])
-            text = f"An expectation breaks in {len(broken)} of {plural(len(runs), 'seed')}."
+            text = f"An expectation breaks in {len(broken)} of {counted(len(runs), 'seed')}."
             yield Finding("bad", "Broken", name, text, f"In seed {broken[0].seed}, {describe(verdict)}.")
     if sound := [
         name for name, runs in cases.items() if runs[0].summary["expectations"] and all_passed(runs)

@@ -5,13 +5,14 @@ from typing import Any
 
 import yaml
 
+from ksim.api.phrases import counted
 from ksim.api.scenario.templates import Tree
 from ksim.api.values.units import parse_duration
 from ksim.inputs.read import trees
 from ksim.inputs.resolved import SCENARIO
 from ksim.results import Result
 from ksim.results.summary import Summary
-from ksim.results.words import moment, plural
+from ksim.results.words import moment
 from ksim.studies.display import some
 
 _MOST_EVENTS = 2
@@ -48,12 +49,12 @@ def title_of(scenario: Tree, result: Result) -> str:
         events.sort(key=lambda event: event.get("do") not in _DISRUPTIVE)
     if clauses := list(dict.fromkeys(map(_clause, events))):
         rest = len(clauses) - _MOST_EVENTS
-        more = f", with {plural(rest, 'more event')}" if rest > 0 else ""
+        more = f", with {counted(rest, 'more event')}" if rest > 0 else ""
         return f"What if {' and '.join(clauses[:_MOST_EVENTS])}{more}?"
     counts, owners = summary["counts"], summary["workloads"]
-    work = [plural(len(owners), "workload")] if owners else []
-    work += [plural(counts["jobs"], "job")] if counts["jobs"] else []
-    subject = some(work) or plural(counts["pods"], "pod")
+    work = [counted(len(owners), "workload")] if owners else []
+    work += [counted(counts["jobs"], "job")] if counts["jobs"] else []
+    subject = some(work) or counted(counts["pods"], "pod")
     lasting = f" over {moment(summary['duration'])}" if summary["duration"] else ""
     does = "does" if subject.startswith("1 ") and not work[1:] else "do"
     return f"How {does} {subject} fare on {size_of(summary)}{lasting}?"
@@ -62,7 +63,7 @@ def title_of(scenario: Tree, result: Result) -> str:
 def size_of(summary: Summary) -> str:
     """Nodes that came and went were never all there at once."""
     nodes, most = summary["counts"]["nodes"], summary["metrics"]["ready_nodes.max"]
-    return f"up to {plural(most, 'node')}" if most and most < nodes else plural(nodes, "node")
+    return f"up to {counted(most, 'node')}" if most and most < nodes else counted(nodes, "node")
 
 
 def _clause(event: Tree) -> str:

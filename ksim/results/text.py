@@ -8,10 +8,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from ksim.api.phrases import counted, number
 from ksim.results import trouble
 from ksim.results.expect import describe
 from ksim.results.summary import Metrics, Summary, Workload, blockers_of, jobs_cut_short, shares_of_resources
-from ksim.results.words import duration, moment, number, of_metric, percent, plural, printable, resource_name
+from ksim.results.words import duration, moment, of_metric, percent, printable, resource_name
 
 Row = Sequence[str | Text]
 
@@ -158,12 +159,12 @@ def _disruptions(metrics: Metrics) -> Iterator[str]:
         ("oom_kills", "OOM kill"),
     ):
         if amount := metrics.get(f"{column}.sum"):
-            yield plural(amount, noun)
+            yield counted(amount, noun)
     if throttled := metrics["throttled_seconds.sum"]:
         yield f"{duration(throttled)} throttled"
     for column, noun in (("lost_cpu_seconds", "core-hour"), ("lost_gpu_seconds", "GPU-hour")):
         if lost := metrics[f"{column}.sum"]:
-            yield f"{plural(lost / 3600, noun)} lost"
+            yield f"{counted(lost / 3600, noun)} lost"
 
 
 def _resources(metrics: Metrics) -> Iterator[Row]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ksim.api.phrases import some_of
+from ksim.api.phrases import counted, some_of
 from ksim.results.summary import Assumption, Workload
-from ksim.results.words import duration, moment, percent, plural
+from ksim.results.words import duration, moment, percent
 
 _LEAST_UNSERVED = 0.001
 
@@ -96,14 +96,14 @@ def shortfall(owner: Workload) -> str:
 
 def unserved(owner: Workload) -> str:
     lost = owner["unserved_cpu_seconds"]
-    amount = plural(lost / 3600, "core-hour") if lost >= 3600 else plural(lost, "core-second")
+    amount = counted(lost / 3600, "core-hour") if lost >= 3600 else counted(lost, "core-second")
     return f"{percent(owner['unserved_share'])} of the CPU that it wanted, {amount}"
 
 
 def at_maximum(owner: Workload) -> str:
     held = owner["at_maximum"]
     return (
-        f"at {plural(held['max_replicas'], 'replica')} for {duration(held['seconds'])} from "
+        f"at {counted(held['max_replicas'], 'replica')} for {duration(held['seconds'])} from "
         f"{moment(held['from'])}, while its metrics asked for up to {held['most_wanted']:,}"
     )
 

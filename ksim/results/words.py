@@ -2,6 +2,7 @@
 
 import math
 
+from ksim.api.phrases import counted, number
 from ksim.api.scenario.metrics import MetricUnit, parse_metric
 from ksim.api.values.units import format_duration
 
@@ -12,13 +13,6 @@ _BYTES = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 def printable(text: str) -> str:
     """Show control characters in a user's text, so that none acts on a terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
-
-
-def number(value: float) -> str:
-    """Three significant digits, or all those before the point."""
-    if abs(value) >= 100 or value == round(value):
-        return f"{value:,.0f}"
-    return f"{value:.3g}"
 
 
 def duration(seconds: float, parts: int = 2) -> str:
@@ -47,15 +41,11 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.095 or 0.995 <= share < 1 else f"{share:.0%}"
 
 
-def plural(amount: float, noun: str) -> str:
-    return f"{number(amount)} {noun}{'' if amount == 1 else 's'}"
-
-
 def in_unit(value: float | None, unit: MetricUnit) -> str:
     if value is None:
         return "none"
     if unit == "cores":
-        return plural(value, "core")
+        return counted(value, "core")
     return {"seconds": moment, "bytes": size, "share": percent}.get(unit, number)(value)
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from ksim.results.words import percent, plural
+from ksim.api.phrases import counted
+from ksim.results.words import percent
 from ksim.studies.difference import Difference
 from ksim.studies.display import Sheet, some
 from ksim.studies.measures import diverse_first
@@ -51,7 +52,7 @@ def _means(difference: Difference) -> list[str]:
 
 def as_sheet(title: str, group: Sequence[Difference]) -> Sheet:
     first = group[0]
-    seeds = plural(
+    seeds = counted(
         max(difference.seeds for difference in group), "paired seed" if first.paired else "unpaired seed"
     )
     heads = ("Metric", "Baseline", "This", "Difference", "Relative", "95% interval", "Conclusion")

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from ksim.api.phrases import counted
 from ksim.results.summary import Summary, jobs_cut_short
-from ksim.results.words import plural
 from ksim.studies.display import some
 from ksim.studies.study import Run, Sweep
 
@@ -15,7 +15,8 @@ def doubts_of_pair(before: Sequence[Run], after: Sequence[Run]) -> Iterator[str]
     if not old & new:
         yield f"{both} have different seeds, so they are not paired: chance alone makes them differ."
     elif old != new:
-        yield f"{both} have different seeds. Only the {plural(len(old & new), 'seed')} that they share count."
+        shared = counted(len(old & new), "seed")
+        yield f"{both} have different seeds. Only the {shared} that they share count."
     if before[0].summary["workload"] != after[0].summary["workload"]:
         yield f"{both} have different workloads: their arrivals or runtimes differ, not only the cluster."
     owners = [
@@ -39,10 +40,10 @@ def why_censored(runs: Sequence[Run]) -> Iterator[str]:
     jobs = sum((Counter(jobs_cut_short(of_run)) for of_run in counts), Counter[str]())
     causes = [f"{count:,} {outcome}" for outcome, count in jobs.items()]
     parts = (
-        [f"{some(causes, 4)} of {plural(sum(of_run['jobs'] for of_run in counts), 'job')}"] if jobs else []
+        [f"{some(causes, 4)} of {counted(sum(of_run['jobs'] for of_run in counts), 'job')}"] if jobs else []
     )
     if waiting := sum(of_run["pods_never_scheduled"] for of_run in counts):
-        parts.append(f"{plural(waiting, 'pod')} never scheduled")
+        parts.append(f"{counted(waiting, 'pod')} never scheduled")
     if parts:
         advice = " Set `finishJobs: true` to play on until the jobs are done." if jobs["unfinished"] else ""
         yield f"{runs[0].case} has {', and '.join(parts)}, so some of its times are lower bounds.{advice}"
@@ -56,7 +57,7 @@ def _left_waiting(summary: Summary) -> bool:
 def doubts_of_all(study: Sweep) -> Iterator[str]:
     if study.failures:
         cases = some(list(dict.fromkeys(run.case for run in study.failures)))
-        yield f"Left out for want of a result: {plural(len(study.failures), 'run')} of {cases}."
+        yield f"Left out for want of a result: {counted(len(study.failures), 'run')} of {cases}."
     if partial := list(dict.fromkeys(run.case for run in study.runs if run.summary["partial"])):
         yield f"Stopped before its end, so its figures are partial: {some(partial)}."
     if len(versions := sorted({run.summary["ksim"] for run in study.runs})) > 1:

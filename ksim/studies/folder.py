@@ -9,10 +9,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from ksim.api.errors import InputError
 from ksim.inputs.resolved import write_files
 from ksim.results.files import LOCK, inside
 from ksim.studies.grid import Value, text_of
+from ksim.studies.output import FolderKind
 
 FORMAT = 1
 MANIFEST = "sweep.json"
@@ -20,6 +20,7 @@ RUNS = "runs"
 
 _RUN_NAME = re.compile(r"(.*_)?seed\d+_[0-9a-f]{16}")
 _UNFINISHED = ".unfinished"
+SWEEP = FolderKind(MANIFEST, FORMAT, "sweep", "a sweep's", "Run the sweep again.")
 
 
 class Entry(BaseModel):
@@ -46,35 +47,19 @@ def run_name(values: Mapping[str, Value], seed: int, *digests: str) -> str:
 
 
 def read_manifest(root: Path) -> Manifest:
-    path = inside(root, MANIFEST)
-    try:
-        manifest = Manifest.model_validate_json(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{root}: this is not a sweep: {MANIFEST}: {error.strerror}.") from None
-    except ValidationError:
-        raise InputError(
-            f"{path}: this file is damaged, or is not this ksim's. Run the sweep again."
-        ) from None
-    if manifest.format > FORMAT:
-        raise InputError(f"{path}: this sweep is from a newer ksim. Upgrade to open it.")
-    return manifest
+    return SWEEP.read(root, Manifest)
 
 
 def check_usable(root: Path) -> None:
     """Raise InputError unless the folder is new, empty or a sweep's. Other tools write a `sweep.json` too."""
-    if root.is_file():
-        raise InputError(f"{root}: this is a file. Name a folder for the sweep.")
     runs = inside(root, RUNS)
-    if not root.is_dir() or all(path.name.startswith(".") for path in root.iterdir()):
-        return
     try:
-        version = Manifest.model_validate_json(inside(root, MANIFEST).read_bytes()).format
+        Manifest.model_validate_json(inside(root, MANIFEST).read_bytes())
     except (OSError, ValidationError):
-        version = None
-    if version is not None:
+        if not ((root / LOCK).exists() and any(_RUN_NAME.fullmatch(run.name) for run in runs.glob("*"))):
+            SWEEP.check_empty(root)
+    else:
         read_manifest(root)
-    elif not ((root / LOCK).exists() and any(_RUN_NAME.fullmatch(run.name) for run in runs.glob("*"))):
-        raise InputError(f"{root}: this folder holds other files than a sweep's. Choose a new or empty one.")
 
 
 def write_run(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -17,9 +17,10 @@ from ksim.results import Result
 from ksim.results.files import inside
 from ksim.studies import dependencies, folder
 from ksim.studies.grid import Case, label_of
+from ksim.studies.plugins import Plugins
 from ksim.studies.progress import progress
 from ksim.studies.study import UNFINISHED, Run, Sweep
-from ksim.studies.task import Outcome, Plugins, Setup, Task
+from ksim.studies.task import Outcome, Setup, Task
 from ksim.studies.workers import Workers
 
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from ksim.api.errors import InputError, SimulationError
+from ksim.api.phrases import counted
 from ksim.api.scenario.loaded import Scenario
 from ksim.results.expect import Verdict, describe
-from ksim.results.words import plural
 from ksim.scheduler import PluginSource
 from ksim.studies.display import Sheet, View
 from ksim.studies.grid import Seeds, Value, case_of, seeds_of, split_unit
+from ksim.studies.plugins import Plugins
 from ksim.studies.runner import Runner, StudyFolder
 from ksim.studies.study import Run, Sweep, all_passed
-from ksim.studies.task import Plugins
 from ksim.studies.workers import open_workers
 
 Bound = int | float | str
@@ -110,7 +110,7 @@ class Sizing:
         mark = "answer" if value == self.value else ""
         return (
             str(value),
-            f"{held} of {plural(len(runs), 'seed')}",
+            f"{held} of {counted(len(runs), 'seed')}",
             mark,
             f"seed {seed}: {describe(verdict)}",
         )

@@ -15,7 +15,7 @@ Source = Sweep | Result | str | os.PathLike[str]
 
 
 def is_sweep(path: str | os.PathLike[str]) -> bool:
-    return Path(path, folder.MANIFEST).is_file()
+    return folder.SWEEP.is_at(path)
 
 
 def gather(*sources: Source | Mapping[str, Source]) -> Sweep:

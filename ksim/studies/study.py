@@ -10,11 +10,11 @@ from pathlib import Path
 import polars as pl
 
 from ksim.api.errors import InputError
+from ksim.api.phrases import counted
 from ksim.results import Result
 from ksim.results.files import inside
 from ksim.results.store import read_summary
 from ksim.results.summary import Summary
-from ksim.results.words import plural
 from ksim.studies import folder
 from ksim.studies.bounds import Reading, is_at_risk, mark, worst_values
 from ksim.studies.display import Sheet, View, some
@@ -185,8 +185,8 @@ def view_of(study: Sweep, metrics: Metrics | None = None) -> View:
         held = [f"{sum(run.summary['passed'] for run in runs)} of {len(runs)}"] if judged else []
         means = [_mean(gauge, [row[gauge.name] for row in values]) for gauge in gauges]
         rows.append([case, str(len(runs)), *held, *means])
-    planned = plural(len(study.runs) + len(study.failures), "run")
-    opening = f"{len(study.runs):,} of {planned} finished, in {plural(len(rows), 'case')}."
+    planned = counted(len(study.runs) + len(study.failures), "run")
+    opening = f"{len(study.runs):,} of {planned} finished, in {counted(len(rows), 'case')}."
     sheet = Sheet("Means over seeds, with 95% intervals", heads, rows)
     return View([opening, *_failure_sentences(study.failures)], [sheet], study.warnings)
 
@@ -203,7 +203,7 @@ def _mean(gauge: Gauge, values: Sequence[Reading | None]) -> str:
     if not known:
         return "none"
     text = mark(known) + gauge.spread(*estimate([reading.value for reading in known]))
-    return text if len(known) == len(values) else f"{text} (of {plural(len(known), 'seed')})"
+    return text if len(known) == len(values) else f"{text} (of {counted(len(known), 'seed')})"
 
 
 def _column(name: str, values: Sequence[Value]) -> pl.Series:

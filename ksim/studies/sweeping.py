@@ -6,17 +6,17 @@ from pathlib import Path
 
 import polars as pl
 
+from ksim.api.phrases import counted
 from ksim.api.scenario.loaded import Scenario
 from ksim.results.files import DERIVED, locked, remove_derived, write_file
-from ksim.results.words import plural
 from ksim.scheduler import PluginSource
 from ksim.studies import folder
 from ksim.studies.display import some
 from ksim.studies.grid import Seeds, Variants, cases_of, seeds_of
+from ksim.studies.plugins import Plugins
 from ksim.studies.progress import tell
 from ksim.studies.runner import PlannedRun, Runner, StudyFolder
 from ksim.studies.study import Sweep
-from ksim.studies.task import Plugins
 from ksim.studies.workers import open_workers
 
 
@@ -58,7 +58,7 @@ def sweep(
 
 def _tell_of_reuse(planned: Sequence[PlannedRun]) -> None:
     if reused := sum(run.error is None for run in planned):
-        tell(f"Reusing {reused:,} of {plural(len(planned), 'run')}, which the folder already holds.")
+        tell(f"Reusing {reused:,} of {counted(len(planned), 'run')}, which the folder already holds.")
     if changed := sorted({path for run in planned for path in run.changed_files}):
         tell(f"Running again, since a plugin reads {some(changed)}, which changed.")
 

@@ -10,13 +10,14 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, contextmanager
 from numbers import Integral
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import loky
 
-from ksim.api.errors import InputError
+from ksim.api.errors import InputError, SimulationError
 from ksim.inputs.resolved import redacted
 from ksim.studies.identity import LOADED_CODE, code_digest
+from ksim.studies.progress import progress
 from ksim.studies.task import Outcome, Setup, Task, perform, perform_packed
 
 if TYPE_CHECKING:
@@ -57,6 +58,18 @@ def open_workers(jobs: int | None, cluster: str | None) -> Iterator[Workers]:
         workers = _Processes(int(jobs or 0) or loky.cpu_count())
     with closing(workers):
         yield workers
+
+
+def play_all(workers: Workers, title: str, tasks: Sequence[Task]) -> list[Any]:
+    """Return what each task's `play` gave, in order. The first that fails stops them all."""
+    answers = {}
+    with progress(title, len(tasks)) as advance:
+        for task, outcome in workers.play(tasks):
+            if outcome.value is None:
+                raise (InputError if outcome.refused else SimulationError)(outcome.error)
+            answers[task] = outcome.value
+            advance()
+    return [answers[task] for task in tasks]
 
 
 class _ThisProcess:

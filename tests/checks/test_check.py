@@ -24,7 +24,6 @@ from tests.checks import planted
 from tests.checks.planted import ZONE, ZONES, guarded, hpa, spread
 from tests.cluster import dumps
 
-BACKTEST = Path(__file__).parents[3] / "shared/oracle/backtest/recordings"
 SIX_NODES = scenario(nodePools=[pool(count=6, zones=ZONES)], behaviors=[{"startup": "20s", "shutdown": "5s"}])
 WEB = guarded(deployment("web", 3, spread("web")))
 CART = deployment("cart", 1, template("100m"))
@@ -325,12 +324,10 @@ def test_bad_input_is_named(command, arguments, words):
     assert (status, out, words in errors) == (2, "", True), errors
 
 
-@pytest.mark.skipif(
-    not BACKTEST.is_dir(), reason="the recordings of whole clusters are not beside the checkout"
-)
-def test_it_agrees_with_the_real_failure_of_a_zone():
-    truth = json.loads((BACKTEST / "mixed-zone.truth.json").read_text())["workloads"]
-    answer = check(BACKTEST / "mixed-zone.json.gz")
+def test_it_agrees_with_the_real_failure_of_a_zone(shared):
+    recordings = shared / "oracle/backtest/recordings"
+    truth = json.loads((recordings / "mixed-zone.truth.json").read_text())["workloads"]
+    answer = check(recordings / "mixed-zone.json.gz")
 
     down = [found for found in answer.findings if (found.trial, found.effect) == ("zone", "down")]
     assert {found.name for found in down if "eu-west-1a" in found.where} == {

@@ -12,6 +12,7 @@ import yaml
 import ksim
 from ksim.cli import main
 from ksim.figures.rightsizing import of_advice
+from ksim.studies.rightsizing.advice import open_advice
 from tests.build import container, deployment, job, node, pod, pool, scenario, template
 
 MI, HOUR = 2**20, 3600
@@ -350,7 +351,7 @@ def test_the_command_writes_a_folder_that_report_draws(measured, tmp_path, capsy
         == 0
     )
     assert new(json.loads(capsys.readouterr().out))["requests"] == amounts("220m", "550Mi")
-    (figure,) = of_advice(ksim.Advice.open(tmp_path / "advice")).values()
+    (figure,) = of_advice(open_advice(tmp_path / "advice")).values()
     lines = {line.get_label(): max(line.get_ydata()) for line in figure.axes[0].lines}
     assert lines == {"Busiest pod": 0.2, "Request today": 2, "New request": 0.22}
 
@@ -384,7 +385,7 @@ def test_bad_input_is_refused(measured, tmp_path):
 
 
 def test_advice_of_the_first_format_opens():
-    stored = ksim.Advice.open(Path(__file__).with_name("format_1"))
+    stored = open_advice(Path(__file__).with_name("format_1"))
 
     assert "from 6 nodes to 3, and from 876 a month to 438" in str(stored)
     assert len(of_advice(stored)) == 6

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ksim.api.values.units import format_duration
 from ksim.autoscalers.loop_trigger import LoopTrigger
-from ksim.autoscalers.pods import is_daemon, is_mirror
 from ksim.cluster.apiserver.budgets import Budget
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.daemons import comes_with_node
 from ksim.cluster.records import Node, Pod
 
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -40,7 +40,7 @@ def counted_pods(node: Node, trigger: LoopTrigger) -> list[Pod]:
 
 
 def to_move(pods: Iterable[Pod]) -> list[Pod]:
-    return [pod for pod in pods if not (is_daemon(pod) or is_mirror(pod))]
+    return [pod for pod in pods if not comes_with_node(pod)]
 
 
 class Drainability:

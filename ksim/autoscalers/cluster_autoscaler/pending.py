@@ -11,8 +11,9 @@ from ksim.autoscalers.cluster_autoscaler.cluster_state import ClusterStateRegist
 from ksim.autoscalers.cluster_autoscaler.estimator import EquivalenceGroup
 from ksim.autoscalers.cluster_autoscaler.simulator import Simulator
 from ksim.autoscalers.loop_trigger import LoopTrigger
-from ksim.autoscalers.pods import is_daemon, is_mirror
+from ksim.autoscalers.pods import is_daemon
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.daemons import comes_with_node
 from ksim.cluster.records import Node, Pod, Stuck
 from ksim.cluster.template import Template
 
@@ -129,7 +130,7 @@ class PendingPods:
         return False
 
     def _is_recreated(self, pod: Pod) -> bool:
-        stays = is_daemon(pod) or is_mirror(pod) or self.is_expendable(pod)
+        stays = comes_with_node(pod) or self.is_expendable(pod)
         return pod.terminating is None and pod.owner is not None and not stays
 
     def _old_enough(self, pods: EquivalenceGroup) -> EquivalenceGroup:

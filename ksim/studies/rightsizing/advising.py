@@ -10,7 +10,7 @@ import numpy as np
 
 from ksim.api.errors import InputError, suggest
 from ksim.api.scenario.loaded import Scenario
-from ksim.api.scenario.spec import API_VERSION
+from ksim.api.scenario.spec import EMPTY_SCENARIO
 from ksim.api.scenario.templates import Tree
 from ksim.api.values.units import parse_share
 from ksim.cluster.size import Role
@@ -18,9 +18,12 @@ from ksim.inputs import derive
 from ksim.scheduler import PluginSource
 from ksim.simulation import run
 from ksim.studies.display import some
+from ksim.studies.output import as_yaml
+from ksim.studies.plugins import Plugins
 from ksim.studies.rightsizing import advice
-from ksim.studies.rightsizing.advice import Advice, Change, Figures, Findings
-from ksim.studies.rightsizing.manifests import Manifests, Plan, as_yaml, changed_containers, resources_of
+from ksim.studies.rightsizing.advice import Advice
+from ksim.studies.rightsizing.findings import Change, Drawn, Figures, Findings
+from ksim.studies.rightsizing.manifests import Manifests, Plan, changed_containers, resources_of
 from ksim.studies.rightsizing.nodes import Counts
 from ksim.studies.rightsizing.plays import (
     EVICTIONS,
@@ -35,7 +38,7 @@ from ksim.studies.rightsizing.plays import (
 from ksim.studies.rightsizing.pools import Pool, adopting_the_rest, pools_of
 from ksim.studies.rightsizing.proposal import has_enough
 from ksim.studies.rightsizing.ranking import shares_of_saving
-from ksim.studies.rightsizing.search import BASELINES, HARMS, Ground, Harms, Search
+from ksim.studies.rightsizing.search import BASELINES, HARMS, Harms, Search, Testbed
 from ksim.studies.rightsizing.workloads import (
     DAY,
     RESOURCES,
@@ -45,7 +48,6 @@ from ksim.studies.rightsizing.workloads import (
     Workload,
     workloads_of,
 )
-from ksim.studies.task import Plugins
 from ksim.studies.workers import open_workers
 
 _STRATEGIES = ("ksim", *BASELINES)
@@ -94,8 +96,8 @@ def rightsize(
         jobs = 1
     with open_workers(jobs, None) as workers:
         player = Player(scenario.usage, held, workers)
-        ground = Ground(today, pools, period, share, Manifests(today, new_pools), player)
-        found = _Advising(scenario, ground, strategy).advise(top)
+        testbed = Testbed(today, pools, period, share, Manifests(today, new_pools), player)
+        found = _Advising(scenario, testbed, strategy).advise(top)
     if out is not None:
         found.save(out)
     return found
@@ -103,12 +105,11 @@ def rightsize(
 
 def _today(scenario: Scenario, plugins: Iterable[PluginSource]) -> tuple[Scenario, list[Tree], list[Pool]]:
     """Return the input less what only its own run needs, the pools that it lacked, and all pools."""
-    head = {"apiVersion": API_VERSION, "kind": "Scenario"}
     dropped = dict.fromkeys(("usage", "events", "expect", "measure"))
-    today = derive(replace(scenario, strict=False), head | dropped | {"duration": 0})
+    today = derive(replace(scenario, strict=False), EMPTY_SCENARIO | dropped | {"duration": 0})
     start = run(today, plugins=plugins)
     if new_pools := adopting_the_rest(today, start):
-        today = derive(today, head | {"nodePools": new_pools})
+        today = derive(today, EMPTY_SCENARIO | {"nodePools": new_pools})
         start = run(today, plugins=plugins)
     if not (pools := pools_of(today, start)):
         raise InputError("Advice needs nodes. Add `nodes` to the dump, or `nodePools` to the Scenario.")
@@ -118,26 +119,26 @@ def _today(scenario: Scenario, plugins: Iterable[PluginSource]) -> tuple[Scenari
 class _Advising:
     """One call of `rightsize`."""
 
-    def __init__(self, scenario: Scenario, ground: Ground, strategy: str) -> None:
-        self._scenario, self._ground, self._strategy = scenario, ground, strategy
-        end = ground.period.end
+    def __init__(self, scenario: Scenario, testbed: Testbed, strategy: str) -> None:
+        self._scenario, self._testbed, self._strategy = scenario, testbed, strategy
+        end = testbed.period.end
         days = math.floor(end / DAY + 0.02)
         self._until = end - max(days // 4, 1) * DAY if days >= 3 else end
         self._window = Stretch(self._until if self._until < end else 0.0, end, _WARM_UP)
-        found = list(workloads_of(scenario, ground.period, sum(pool.size for pool in ground.pools)))
+        found = list(workloads_of(scenario, testbed.period, sum(pool.size for pool in testbed.pools)))
         self._workloads = {item.key: item for item in found if isinstance(item, Workload)}
         self._left_alone = [item for item in found if isinstance(item, LeftAlone)]
 
     def advise(self, top: int) -> Advice:
-        ground = self._ground
-        search = Search(ground, list(self._workloads.values()), self._strategy, self._until)
+        testbed = self._testbed
+        search = Search(testbed, list(self._workloads.values()), self._strategy, self._until)
         if self._strategy not in BASELINES:
             search.settle()
-        plays = [Play(ground.today, {}, self._window), Play(search.scenario, search.counts, self._window)]
-        before, first = ground.player.play("Playing today's settings and the advice", plays)
+        plays = [Play(testbed.today, {}, self._window), Play(search.scenario, search.counts, self._window)]
+        before, first = testbed.player.play("Playing today's settings and the advice", plays)
         after = self._repaired(search, before, first)
         changed = {load.key: (load, new) for load, new in search.plan.items() if new.differs(load.today)}
-        shares = shares_of_saving(changed, before, after, ground.pools)
+        shares = shares_of_saving(changed, before, after, testbed.pools)
         plan = dict(changed[key] for key in shares)
         files = {advice.CHANGES: self._overlay(plan, search.counts)}
         figures, alone = [_figures(before), _figures(after)], None
@@ -146,7 +147,7 @@ class _Advising:
         spare, changes = self._spare(search), []
         nodes, money = _saving(figures, spare, sum(shares.values()))
         for rank, (workload, settings) in enumerate(plan.items(), 1):
-            patches = ground.manifests.patches(rank, workload, settings)
+            patches = testbed.manifests.patches(rank, workload, settings)
             files |= {f"{advice.PATCHES}/{name}": as_yaml(patch) for name, patch in patches.items()}
             share = shares[workload.key]
             changes.append(_change(workload, settings, share * nodes, money and share * money, list(patches)))
@@ -157,7 +158,7 @@ class _Advising:
             format=advice.FORMAT,
             ksim=version("ksim-kubernetes"),
             strategy=self._strategy,
-            headroom=ground.headroom,
+            headroom=testbed.headroom,
             chosen_on={"from": 0.0, "until": self._until},
             reported_on={"from": self._window.start, "until": self._window.end},
             before=figures[0],
@@ -181,29 +182,29 @@ class _Advising:
             if not harms or not search.back_off(harms):
                 break
             play = Play(search.scenario, search.counts, self._window)
-            (after,) = self._ground.player.play("Playing the advice again", [play])
+            (after,) = self._testbed.player.play("Playing the advice again", [play])
         return after
 
     def _spare(self, search: Search) -> list[tuple[Pool, int]]:
         """Return the nodes that could go with today's requests."""
-        ground, plan = self._ground, {workload: workload.today for workload in search.plan}
-        if not ground.shrunk(search.counts):
+        testbed, plan = self._testbed, {workload: workload.today for workload in search.plan}
+        if not testbed.shrunk(search.counts):
             return []
-        counts = ground.fewest_nodes(plan, ground.under(plan))
-        return [(pool, pool.size - counts[pool.name]) for pool in ground.pools if pool.name in counts]
+        counts = testbed.fewest_nodes(plan, testbed.under(plan))
+        return [(pool, pool.size - counts[pool.name]) for pool in testbed.pools if pool.name in counts]
 
-    def _overlay(self, plan: Plan, counts: Counts) -> bytes:
-        return as_yaml(*self._ground.manifests.overlay(plan, self._ground.shrunk(counts)))
+    def _overlay(self, plan: Plan, counts: Counts) -> str:
+        return as_yaml(*self._testbed.manifests.overlay(plan, self._testbed.shrunk(counts)))
 
-    def _alone(self, plan: Plan, chosen: Sequence[Workload]) -> tuple[Figures, bytes]:
-        ground = self._ground
+    def _alone(self, plan: Plan, chosen: Sequence[Workload]) -> tuple[Figures, str]:
+        testbed = self._testbed
         plan = {
             workload: settings if workload in chosen else workload.today
             for workload, settings in plan.items()
         }
-        scenario = ground.under(plan)
-        counts = ground.fewest_nodes(plan, scenario)
-        (outcome,) = ground.player.play("Playing the top changes", [Play(scenario, counts, self._window)])
+        scenario = testbed.under(plan)
+        counts = testbed.fewest_nodes(plan, scenario)
+        (outcome,) = testbed.player.play("Playing the top changes", [Play(scenario, counts, self._window)])
         return _figures(outcome), self._overlay(plan, counts)
 
     def _unadvised(self, plan: Plan) -> Iterator[LeftAlone]:
@@ -235,7 +236,7 @@ class _Advising:
             yield "The Scenario's events are not played."
         yield from (*self._scenario.warnings, *before.warnings, *after.warnings)
 
-    def _drawn(self, keys: Iterable[tuple[str, str]]) -> list[advice.Drawn]:
+    def _drawn(self, keys: Iterable[tuple[str, str]]) -> list[Drawn]:
         """Return the highest use of any pod in each slice of the period, for the report."""
         drawn = []
         for key in keys:
@@ -246,7 +247,7 @@ class _Advising:
                 highest = np.fmax.reduceat(use.highest, firsts).round()
                 values = [None if math.isnan(value) else value for value in highest.tolist()]
                 drawn.append(
-                    advice.Drawn(
+                    Drawn(
                         namespace=key[0], owner=key[1], container=container, resource=resource, highest=values
                     )
                 )

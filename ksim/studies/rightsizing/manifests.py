@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-import yaml
-
 from ksim.api.base import KubeObject
 from ksim.api.kubernetes.pod import Pod
 from ksim.api.scenario.loaded import Scenario
-from ksim.api.scenario.spec import API_VERSION
+from ksim.api.scenario.spec import EMPTY_SCENARIO
 from ksim.api.scenario.templates import Tree
 from ksim.api.values.quantity import format_amount
 from ksim.cluster.size import Container, Role
@@ -20,10 +18,6 @@ from ksim.studies.rightsizing.workloads import RESOURCES, Settings, Workload
 SECTIONS = ("requests", "limits")
 
 Plan = Mapping[Workload, Settings]
-
-
-def as_yaml(*documents: object) -> bytes:
-    return yaml.safe_dump_all(documents, sort_keys=False, allow_unicode=True, encoding="utf-8")
 
 
 def resources_of(container: Container) -> dict[str, dict[str, str]]:
@@ -79,9 +73,7 @@ class Manifests:
         # A rollout places every pod anew.
         start = "unbound" if self._has_bound_pods and (patches or counts) else None
         fields = {"start": start, "nodePools": list(pools.values()), "patches": patches}
-        scenario = {"apiVersion": API_VERSION, "kind": "Scenario"} | {
-            key: value for key, value in fields.items() if value
-        }
+        scenario = EMPTY_SCENARIO | {key: value for key, value in fields.items() if value}
         return [
             scenario,
             *filter(None, (self._hpa(workload, settings) for workload, settings in plan.items())),

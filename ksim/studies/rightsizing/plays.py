@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 
-from ksim.api.errors import InputError, SimulationError
 from ksim.api.kubernetes.karpenter import NodePool
 from ksim.api.scenario.loaded import Scenario
 from ksim.api.scenario.spec import ScenarioSpec
@@ -22,10 +21,10 @@ from ksim.results import Result
 from ksim.results.nodes import PoolCost
 from ksim.results.summary import Assumption
 from ksim.simulation import Simulation
-from ksim.studies.progress import progress
+from ksim.studies.plugins import Plugins
 from ksim.studies.rightsizing.workloads import RESOURCES, Key
-from ksim.studies.task import Plugins, Setup, Task
-from ksim.studies.workers import Workers
+from ksim.studies.task import Setup, Task
+from ksim.studies.workers import Workers, play_all
 
 T = TypeVar("T")
 
@@ -108,15 +107,7 @@ class Player:
         return self._each("Counting nodes", plays, _place)
 
     def _each(self, title: str, plays: Sequence[Play], read: Callable[[Simulation], T]) -> list[T]:
-        tasks = [self._task(play, read) for play in plays]
-        outcomes: dict[Task, Any] = {}
-        with progress(title, len(tasks)) as advance:
-            for task, done in self._workers.play(tasks):
-                if done.value is None:
-                    raise (InputError if done.refused else SimulationError)(done.error)
-                outcomes[task] = done.value
-                advance()
-        return [outcomes[task] for task in tasks]
+        return play_all(self._workers, title, [self._task(play, read) for play in plays])
 
     def _task(self, play: Play, read: Callable[[Simulation], object]) -> Task:
         scenario, stretch = play.scenario, play.stretch

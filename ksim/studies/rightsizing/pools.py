@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from ksim.api.kubernetes.karpenter import NodePool
+from ksim.api.kubernetes.karpenter import INSTANCE_TYPE, NODE_POOL, NodePool
 from ksim.api.kubernetes.node import Node
 from ksim.api.kubernetes.workloads import Workload
 from ksim.api.scenario.loaded import Scenario
@@ -17,10 +17,10 @@ _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _GROUP_LABELS = (
     _CONTROL_PLANE,
     "eks.amazonaws.com/nodegroup",
-    "karpenter.sh/nodepool",
+    NODE_POOL,
     "cloud.google.com/gke-nodepool",
     "kubernetes.azure.com/agentpool",
-    "node.kubernetes.io/instance-type",
+    INSTANCE_TYPE,
 )
 _TYPICAL_NODE = {CPU: 8000, MEMORY: 32 * 2**30}
 """Stands in for those that Karpenter has yet to choose, in weighing a core against a byte."""

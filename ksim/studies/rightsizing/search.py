@@ -16,15 +16,25 @@ from ksim.studies.rightsizing import baselines
 from ksim.studies.rightsizing.constraints import Quota, admissible, has_ratio, within_limit_ranges
 from ksim.studies.rightsizing.manifests import Manifests, Plan
 from ksim.studies.rightsizing.nodes import Counts, NodeSearch, busiest_moment
-from ksim.studies.rightsizing.plays import PENDING, REFUSED, UNSERVED, Outcome, Play, Player, Stretch
+from ksim.studies.rightsizing.plays import (
+    EVICTIONS,
+    OOM_KILLS,
+    PENDING,
+    REFUSED,
+    UNSERVED,
+    Outcome,
+    Play,
+    Player,
+    Stretch,
+)
 from ksim.studies.rightsizing.pools import Pool
 from ksim.studies.rightsizing.proposal import MOST_STEPS_BACK, Caution, Proposal
 from ksim.studies.rightsizing.workloads import ABOUT_A_DAY, DAY, RESOURCES, Key, Period, Settings, Workload
 
 BASELINES = {"krr": baselines.krr, "vpa": baselines.vpa}
 HARMS = {
-    "oom_kills": "OOM kills",
-    "evictions": "evictions",
+    OOM_KILLS: "OOM kills",
+    EVICTIONS: "evictions",
     UNSERVED: "unserved CPU",
     PENDING: "Pending pods",
     REFUSED: "refused pods",
@@ -37,7 +47,7 @@ Harms = Sequence[tuple[str, Key]]
 
 
 @dataclass(frozen=True)
-class Ground:
+class Testbed:
     """What every plan is played on. `today` is the input, less its `usage`."""
 
     today: Scenario
@@ -77,32 +87,32 @@ class Ground:
 class Search:
     """Holds the plan so far. It sees the use before `until`, and later use only where it is shown it."""
 
-    def __init__(self, ground: Ground, workloads: Sequence[Workload], strategy: str, until: float) -> None:
-        self._ground, self._strategy, self._until = ground, strategy, until
+    def __init__(self, testbed: Testbed, workloads: Sequence[Workload], strategy: str, until: float) -> None:
+        self._testbed, self._strategy, self._until = testbed, strategy, until
         self._whole = {workload.key: workload for workload in workloads}
         self._seen = {workload.key: workload.before(until) for workload in workloads}
-        quotas = {quota.namespace for quota in ground.today.of(ResourceQuota)}
+        quotas = {quota.namespace for quota in testbed.today.of(ResourceQuota)}
         self._cautions = {
-            key: Caution(ground.headroom, under_quota=key[0] in quotas, tight_limits=has_ratio(workload))
+            key: Caution(testbed.headroom, under_quota=key[0] in quotas, tight_limits=has_ratio(workload))
             for key, workload in self._seen.items()
         }
         self._given_up: set[Key] = set()
         self._backed_off: dict[Key, dict[str, None]] = {}
         self._today: dict[Stretch, Outcome] = {}
         self._propose()
-        self.counts = ground.fewest_nodes(self.plan, self.scenario)
+        self.counts = testbed.fewest_nodes(self.plan, self.scenario)
 
     def _propose(self) -> None:
         self.plan: dict[Workload, Settings] = {}
         for _, keys in groupby(sorted(self._seen), key=lambda key: key[0]):
             self.plan |= self._of_namespace([self._seen[key] for key in keys])
-        self.scenario = self._ground.under(self.plan)
+        self.scenario = self._testbed.under(self.plan)
 
     def _of_namespace(self, workloads: Sequence[Workload]) -> Plan:
         plan = {workload: self._settings(workload) for workload in workloads}
         if self._strategy in BASELINES or not self._cautions[workloads[0].key].under_quota:
             return plan
-        quota = Quota(self._ground.today, workloads)
+        quota = Quota(self._testbed.today, workloads)
         if any(section == "limits" for section, _ in quota.exceeded(plan)):
             plan = {workload: self._settings(workload, tight_limits=True) for workload in workloads}
         return quota.fitted(plan)
@@ -116,7 +126,7 @@ class Search:
             settings = settings._replace(containers=within_limit_ranges(workload, settings.containers))
         else:
             caution = replace(caution, tight_limits=True) if tight_limits else caution
-            settings = Proposal(workload, caution, self._ground.node).settings()
+            settings = Proposal(workload, caution, self._testbed.node).settings()
         if harms := self._backed_off.get(workload.key):
             settings = settings.noting(f"backed off after {' and '.join(harms)}")
         return admissible(workload, settings)
@@ -128,8 +138,8 @@ class Search:
         cpu = [
             use.total for load in self._seen.values() for (_, name), use in load.use.items() if name == CPU
         ]
-        peak = np.atleast_1d(np.sum(cpu, axis=0)).argmax() * self._ground.period.step
-        busiest = days.pop(int(peak // DAY))._replace(growth=1 + self._ground.headroom)
+        peak = np.atleast_1d(np.sum(cpu, axis=0)).argmax() * self._testbed.period.step
+        busiest = days.pop(int(peak // DAY))._replace(growth=1 + self._testbed.headroom)
         for stretches, title in (([busiest], "Playing the busiest day"), (days, "Playing the other days")):
             for _ in range(_MOST_ROUNDS):
                 harms = self._harms(stretches, title)
@@ -139,20 +149,20 @@ class Search:
 
     def _harms(self, stretches: Sequence[Stretch], title: str) -> dict[Stretch, Harms]:
         """An autoscaled pool grows from its least, which packs it tightest. Today is played where needed."""
-        ground = self._ground
-        least = {pool.name: pool.fewest for pool in ground.pools if pool.autoscaled}
+        testbed = self._testbed
+        least = {pool.name: pool.fewest for pool in testbed.pools if pool.autoscaled}
         plays = [Play(self.scenario, {**least, **self.counts}, stretch) for stretch in stretches]
-        played = zip(stretches, ground.player.play(title, plays), strict=True)
+        played = zip(stretches, testbed.player.play(title, plays), strict=True)
         doubtful = {stretch: outcome for stretch, outcome in played if outcome.harms(None)}
         unknown = [stretch for stretch in doubtful if stretch not in self._today]
-        plays = [Play(ground.today, {}, stretch) for stretch in unknown]
-        self._today |= zip(unknown, ground.player.play("Playing today's settings", plays), strict=True)
+        plays = [Play(testbed.today, {}, stretch) for stretch in unknown]
+        self._today |= zip(unknown, testbed.player.play("Playing today's settings", plays), strict=True)
         harms = {stretch: outcome.harms(self._today[stretch]) for stretch, outcome in doubtful.items()}
         return {stretch: found for stretch, found in harms.items() if found}
 
     def show_later_days(self, harms: Harms) -> None:
         self._seen |= {
-            key: self._whole[key].before(self._ground.period.end) for _, key in harms if key in self._whole
+            key: self._whole[key].before(self._testbed.period.end) for _, key in harms if key in self._whole
         }
 
     def back_off(self, harms: Harms) -> bool:
@@ -167,14 +177,14 @@ class Search:
         if before == (self._cautions, self._given_up, self.counts):
             return False
         self._propose()
-        self.counts = self._ground.node_search(self.plan, self.scenario).enough(self.counts)
+        self.counts = self._testbed.node_search(self.plan, self.scenario).enough(self.counts)
         return True
 
     def _changed(self) -> dict[Key, tuple[Workload, Settings]]:
         return {load.key: (load, new) for load, new in self.plan.items() if new.differs(load.today)}
 
     def _add_nodes(self) -> bool:
-        shrunk, today = self._ground.shrunk(self.counts), self._ground.counts
+        shrunk, today = self._testbed.shrunk(self.counts), self._testbed.counts
         more = {name: min(math.ceil(count * 1.05), today[name]) for name, count in shrunk.items()}
         self.counts = {**self.counts, **more}
         return bool(shrunk)

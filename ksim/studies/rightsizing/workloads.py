@@ -129,7 +129,7 @@ class Workload:
 
     @property
     def key(self) -> Key:
-        return self.obj.namespace, f"{self.obj.kind}/{self.obj.name}"
+        return self.obj.namespace, self.obj.label
 
     @property
     def metrics(self) -> dict[int, ResourceMetric]:
@@ -208,7 +208,7 @@ def workloads_of(scenario: Scenario, period: Period, nodes: int) -> Iterator[Wor
             or obj.kind not in _PATCHABLE
         ):
             continue
-        key = obj.namespace, f"{obj.kind}/{obj.name}"
+        key = obj.namespace, obj.label
         measured = usage.pop(key, [])
         found = _workload(scenario, obj, pods.get(key), hpas.get(key), nodes)
         if isinstance(found, str):
