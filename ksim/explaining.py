@@ -157,7 +157,6 @@ class _Inquiry(Simulation):
 
         cluster.on.pod_removed.append(keep)
         cluster.on.event.append(listen)
-        self._cluster.on.pod_terminating.append(note_victim)
         self.run(until=until)
         if target.kind == "node" and target.name:
             return self._parts.explainer.node(target.name)
@@ -197,6 +196,7 @@ class _Inquiry(Simulation):
 
         self._parts.scheduler.cycle.on_selecting = look
         self._cluster.on.event.append(listen)
+        self._cluster.on.pod_terminating.append(note_victim)
         self.run(until=bound.scheduled)
         if not answers or bound.scheduled is None:
             return None
