@@ -37,3 +37,19 @@ def test_a_job_policy_keeps_its_name_under_new_arguments_and_another_drops_them(
         ("Tiresias", {"thresholds": [60]}),
         ("FCFS", {}),
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad", "message"),
+    [
+        ("sacct", "mem=4G", "mem=" + "9" * 400, "not an amount of memory"),
+        ("sacct", "cpu=2", "cpu=" + "9" * 400, "not a count"),
+        ("swf", " 1024 ", " 1e308 ", "no job of the Standard Workload Format"),
+        ("top", "\ndefault", "\nNAMESPACE POD CPU(cores) MEMORY(bytes)\ndefault", "not have the columns"),
+        ("prometheus", "1740787500", "1e308", "Unix seconds"),
+    ],
+    ids=["memory", "cores", "swf", "top", "prometheus"],
+)
+def test_damage_is_refused(name, good, bad, message, tmp_path):
+    with pytest.raises(ksim.InputError, match=message):
+        load(SAMPLES[name], SAMPLES[name].text.replace(good, bad), tmp_path)

@@ -119,8 +119,11 @@ class FeatureRules:
             require(used[name] <= most + 1e-9, "quota", name, "uses", used[name], "of", most)
 
     def volumes_are_on_one_node(self, books):
+        """As upstream, one is taken from a deleted pod whose start a partition has kept secret."""
         users = {}
         for pod, entry in books.live.items():
+            if entry.started is None and not entry.active:
+                continue
             for claim in pod.template.rules.claims if entry.cpu and entry.ended is None else ():
                 node = users.setdefault((pod.namespace, claim), entry.node)
                 require(node is entry.node, "volume", claim, "is in use on", node, "and", entry.node)

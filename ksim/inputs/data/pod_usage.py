@@ -138,7 +138,7 @@ def of_top(source: Source) -> Iterator[Sample]:
             raise InputError(f"{source.at(number)}: the header is missing. Save it without --no-headers.")
         elif header and len(cells) > 2:  # `--sum` ends with two lines of two cells.
             try:
-                if len(cells) != len(header) or "MEMORY(bytes)" not in header:
+                if len(cells) != len(header) or not {"NAME", "MEMORY(bytes)"} <= {*header}:
                     raise ValueError(
                         f"this row does not have the columns {', '.join(header)}. Save it again."
                     )

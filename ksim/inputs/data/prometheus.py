@@ -25,6 +25,7 @@ _QUERIES = {
 STEP = 300
 """The seconds that the queries look back. At this step they miss nothing."""
 
+_LAST_TIME = 1e11
 _PLAUSIBLE = {CPU: (0.0, 1e5), MEMORY: (1e5, np.inf)}
 """Bounds on the greatest value of a file, which catch the one given for the other."""
 _LONGEST_GAP = 900.0
@@ -189,6 +190,8 @@ def _as_series(tree: dict[str, Any]) -> object:
     times, values = (
         np.fromiter((float(pair[column]) for pair in tree["values"]), np.float64) for column in (0, 1)
     )
+    if (np.abs(times) > _LAST_TIME).any():
+        raise ValueError("a time is not in Unix seconds")
     valid = np.isfinite(times) & np.isfinite(values) & (values >= 0)
     labels = {key: str(value) for key, value in tree["metric"].items() if value}
     return _Series(labels, _highest([Samples(times[valid], values[valid])]))

@@ -32,7 +32,7 @@ _COLUMNS = {
 _NO_VALUE = ("", "None", "Unknown", "UNLIMITED", "Partition_Limit", "INVALID", "0?")
 _UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED")
 _RULE = re.compile(r"^-+(?: -+)+ *\r?$", re.MULTILINE)
-_MEMORY = re.compile(r"(\d+(?:\.\d+)?)([KMGTP]?)([nc]?)")
+_MEMORY = re.compile(r"(\d{1,18}(?:\.\d+)?)([KMGTP]?)([nc]?)")
 
 
 def as_log(source: Source) -> Source:
@@ -126,6 +126,6 @@ def _requests(job: Mapping[str, str]) -> dict[str, int | None]:
 
 
 def _count(text: str) -> int:
-    if (match := re.fullmatch(r"(\d+(?:\.\d+)?)(K?)", text)) is None:
+    if (match := re.fullmatch(r"(\d{1,18}(?:\.\d+)?)(K?)", text)) is None:
         raise ValueError(f"{quote(text)} is not a count.")
     return round(float(match[1]) * (1024 if match[2] else 1))

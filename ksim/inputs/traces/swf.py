@@ -1,6 +1,5 @@
 """The Standard Workload Format of the Parallel Workloads Archive (Chapin et al., JSSPP 1999)."""
 
-import math
 from collections.abc import Iterator
 
 from ksim.api.errors import InputError
@@ -10,6 +9,7 @@ from ksim.inputs.traces.job_log import as_job_log
 _FIELDS = 18
 _PARTIAL_RUNS = (2, 3, 4)
 """The statuses of rows for the parts of a job that was swapped out. Another row has the whole job."""
+_LARGEST = 1e18
 
 
 def as_log(source: Source) -> Source:
@@ -24,7 +24,7 @@ def _jobs(source: Source) -> Iterator[dict[str, object]]:
             numbers = [float(cell) for cell in cells]
         except ValueError:
             numbers = []
-        if len(numbers) < _FIELDS or not math.isfinite(sum(numbers)) or numbers[1] < 0:
+        if len(numbers) < _FIELDS or not sum(map(abs, numbers)) < _LARGEST or numbers[1] < 0:
             raise InputError(
                 f"{source.at(line)}: this is no job of the Standard Workload Format. "
                 f"Write {_FIELDS} numbers, the second its submit time, or begin a comment with `;`."
