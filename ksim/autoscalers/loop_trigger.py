@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from math import inf
 
+from ksim.cluster.records import Pod
 from ksim.engine.clock import Clock, Hold, Phase, Waker, rounded
 from ksim.engine.ticker import Ticker
 
@@ -44,6 +45,13 @@ class LoopTrigger:
         if self._woken is None:
             self._woken = Hold.RETRY
             self.expect(self._clock.now, Hold.RETRY)
+
+    def on_pod_status(self, pod: Pod) -> None:
+        """Budgets follow a pod's status. One that has restarted may go on doing so."""
+        if pod.restarts:
+            self.nudge()
+        else:
+            self.wake()
 
     def reached(self, time: float, hold: Hold = Hold.FOREGROUND) -> bool:
         if rounded(time) <= self._clock.now:

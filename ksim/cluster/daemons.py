@@ -58,4 +58,12 @@ def pinned_node(affinity: NodeAffinity | None) -> str:
 def comes_with_node(pod: Pod) -> bool:
     """Whether it is a DaemonSet's pod or a static one, and so is never moved."""
     owned = pod.owner is not None and pod.owner.kind in ("DaemonSet", "Node")
-    return owned or MIRROR in pod.template.rules.annotations
+    return owned or is_mirror(pod)
+
+
+def is_daemon(pod: Pod) -> bool:
+    return pod.owner is not None and pod.owner.kind == "DaemonSet"
+
+
+def is_mirror(pod: Pod) -> bool:
+    return MIRROR in pod.template.rules.annotations

@@ -7,6 +7,7 @@ from ksim.api.kubernetes.selectors import Requirement, Selector
 from ksim.api.kubernetes.storage import (
     ClaimReference,
     CSIDriver,
+    CSINode,
     PersistentVolume,
     PersistentVolumeClaim,
     StorageClass,
@@ -239,3 +240,10 @@ def marked_deleted(obj: K, timestamp: float) -> K:
 
 def claimed(volume: PersistentVolume, reference: ClaimReference | None) -> PersistentVolume:
     return volume.model_copy(update={"spec": volume.spec.model_copy(update={"claim_ref": reference})})
+
+
+def attach_limits(store: Store, node: str) -> dict[str, int]:
+    """Return how many volumes each driver can attach to the node, if its CSINode says."""
+    record = store.get(CSINode, "", node)
+    drivers = record.obj.spec.drivers if record else ()
+    return {driver.name: count for driver in drivers if (count := driver.allocatable.count) is not None}

@@ -9,8 +9,8 @@ from ksim.autoscalers.cluster_autoscaler.drainability import counted_pods, to_mo
 from ksim.autoscalers.cluster_autoscaler.groups import STATUS
 from ksim.autoscalers.cluster_autoscaler.planner import TO_BE_DELETED, Unneeded
 from ksim.autoscalers.loop_trigger import LoopTrigger
-from ksim.autoscalers.pods import is_daemon
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.daemons import is_daemon
 from ksim.cluster.eviction import evict
 from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node, Pod

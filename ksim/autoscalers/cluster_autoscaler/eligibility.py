@@ -7,8 +7,8 @@ from ksim.api.values.quantity import CPU, GPU, MEMORY
 from ksim.autoscalers.cluster_autoscaler.cluster_state import ClusterStateRegistry
 from ksim.autoscalers.cluster_autoscaler.drainability import Reason, counted_pods, to_move
 from ksim.autoscalers.loop_trigger import LoopTrigger
-from ksim.autoscalers.pods import is_daemon
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.daemons import is_daemon
 from ksim.cluster.gpus import gpus_held
 from ksim.cluster.records import Node
 

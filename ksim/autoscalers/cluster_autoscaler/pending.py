@@ -11,9 +11,8 @@ from ksim.autoscalers.cluster_autoscaler.cluster_state import ClusterStateRegist
 from ksim.autoscalers.cluster_autoscaler.estimator import EquivalenceGroup
 from ksim.autoscalers.cluster_autoscaler.simulator import Simulator
 from ksim.autoscalers.loop_trigger import LoopTrigger
-from ksim.autoscalers.pods import is_daemon
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.daemons import comes_with_node
+from ksim.cluster.daemons import comes_with_node, is_daemon
 from ksim.cluster.records import Node, Pod, Stuck
 from ksim.cluster.template import Template
 

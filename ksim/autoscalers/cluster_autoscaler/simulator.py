@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ksim.autoscalers.cluster_autoscaler.groups import NodeGroup
-from ksim.autoscalers.pods import Daemons, is_mirror
+from ksim.autoscalers.daemons import Daemons
 from ksim.cluster.cache.peers import Mask
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.daemons import daemon_fit
+from ksim.cluster.daemons import daemon_fit, is_mirror
 from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node, Pod
 from ksim.scheduler import Scheduler, Trial

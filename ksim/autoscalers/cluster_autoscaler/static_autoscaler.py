@@ -67,7 +67,7 @@ class ClusterAutoscaler:
         on.pod_bound.append(self._on_bound)
         on.pod_ended.append(self._on_ended)
         for watchers in (on.pod_created, on.pod_ready, on.pod_terminating, on.pod_removed):
-            watchers.append(self._on_status)
+            watchers.append(self._trigger.on_pod_status)
         on.pod_updated.append(self._trigger.wake)
         on.desired.append(self._trigger.wake)
         on.node_added.append(self._on_node)
@@ -97,12 +97,6 @@ class ClusterAutoscaler:
         if pod.node is not None:
             self._planner.eligibility.stale[pod.node] = None
         self._trigger.wake()
-
-    def _on_status(self, pod: Pod) -> None:
-        if pod.restarts:
-            self._trigger.nudge()
-        else:
-            self._trigger.wake()
 
     def _on_node(self, node: Node, *_: object) -> None:
         self._changed_nodes[node] = self._planner.eligibility.stale[node] = None

@@ -66,7 +66,7 @@ class InstanceTypes:
         self.offerings = [offering for _, offering in ranked]
         self.all = (1 << len(ranked)) - 1
         self.exotic = bits_of(
-            np.array([one.labels[INSTANCE_TYPE] in catalog.exotic for one in self.offerings], bool)
+            np.array([sold.labels[INSTANCE_TYPE] in catalog.exotic for sold in self.offerings], bool)
         )
         self._by_label: dict[str, dict[str | None, int]] = {key: {} for key in catalog.absent_labels}
         for position, offering in enumerate(self.offerings):
@@ -82,9 +82,9 @@ class InstanceTypes:
         self._type_of = np.unique(names, return_inverse=True)[1].astype(np.intp)
         resources = sorted({resource for offering in self.offerings for resource in offering.capacity})
         self._allocatable = {
-            name: _Ladder(one.allocatable[name] for one in self.offerings) for name in resources
+            name: _Ladder(sold.allocatable[name] for sold in self.offerings) for name in resources
         }
-        self._capacity = {name: _Ladder(one.capacity[name] for one in self.offerings) for name in resources}
+        self._capacity = {name: _Ladder(sold.capacity[name] for sold in self.offerings) for name in resources}
         self._compatible = Cache[Requirements | Requirement, int]()
         self._types_with = Cache[str, list[int]]()
 
@@ -206,12 +206,14 @@ def _prices(offerings: Sequence[Offering]) -> list[float]:
     def share(offering: Offering) -> float:
         return _SPOT_SHARE if offering.labels[CAPACITY_TYPE] == SPOT else 1
 
-    priced = sorted((one for one in offerings if one.hourly_cost and size(one)), key=share)
-    rates = {one.labels[INSTANCE_TYPE]: (one.hourly_cost or 0) / share(one) / size(one) for one in priced}
+    priced = sorted((sold for sold in offerings if sold.hourly_cost and size(sold)), key=share)
+    rates = {
+        sold.labels[INSTANCE_TYPE]: (sold.hourly_cost or 0) / share(sold) / size(sold) for sold in priced
+    }
     usual = median(rates.values() or [1])
     return [
-        rates.get(one.labels[INSTANCE_TYPE], usual) * size(one) * share(one)
-        if one.hourly_cost is None
-        else one.hourly_cost
-        for one in offerings
+        rates.get(sold.labels[INSTANCE_TYPE], usual) * size(sold) * share(sold)
+        if sold.hourly_cost is None
+        else sold.hourly_cost
+        for sold in offerings
     ]

@@ -9,11 +9,12 @@ from ksim.autoscalers.karpenter.catalog import lowest
 from ksim.autoscalers.karpenter.disruption.candidates import Candidates
 from ksim.autoscalers.karpenter.disruption.consolidation import compute_consolidation
 from ksim.autoscalers.karpenter.disruption.ranking import Ranking
+from ksim.autoscalers.karpenter.node_claim import NodeClaim
 from ksim.autoscalers.karpenter.scheduling.new_claim import NewClaim
 from ksim.autoscalers.karpenter.scheduling.scheduler import Simulator, why_ignored
-from ksim.autoscalers.karpenter.state import ClusterState, NodeClaim
+from ksim.autoscalers.karpenter.state import ClusterState
 from ksim.autoscalers.karpenter.termination import Terminator
-from ksim.autoscalers.pods import is_daemon
+from ksim.cluster.daemons import is_daemon
 from ksim.cluster.records import Node, Pod, Stuck, Subject
 
 

@@ -13,12 +13,13 @@ from ksim.api.kubernetes.node import ZONE
 from ksim.api.phrases import counted, some_of
 from ksim.api.values.units import format_duration
 from ksim.autoscalers.karpenter.catalog import lowest, positions
+from ksim.autoscalers.karpenter.node_claim import NodeClaim
 from ksim.autoscalers.karpenter.node_pool import NodePool
 from ksim.autoscalers.karpenter.requirements import NORMALIZED
 from ksim.autoscalers.karpenter.scheduling.new_claim import NewClaim, format_amounts
-from ksim.autoscalers.karpenter.state import OFFERING_KEYS, ClusterState, NodeClaim
+from ksim.autoscalers.karpenter.state import OFFERING_KEYS, ClusterState
 from ksim.autoscalers.karpenter.termination import Terminator
-from ksim.autoscalers.pods import is_daemon
+from ksim.cluster.daemons import is_daemon
 from ksim.cluster.offering import Offering
 from ksim.cluster.records import Node, Pod, Record
 from ksim.cluster.size import Amounts

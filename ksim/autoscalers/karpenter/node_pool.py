@@ -51,7 +51,11 @@ class NodePool:
         """Return those of a pod's that one of its nodes could meet."""
         tolerated = not nodes.untolerated(self.taints, "NoSchedule", "NoExecute")
         alternatives = required_alternatives(nodes) if tolerated else ()
-        return [one for one in alternatives if not conflict(self.requirements, one, self.types.well_known)]
+        return [
+            wanted
+            for wanted in alternatives
+            if not conflict(self.requirements, wanted, self.types.well_known)
+        ]
 
     def options_for(self, nodes: NodeRules) -> int:
         """Return the offerings that a pod with these rules might get, however far it is relaxed."""
@@ -82,7 +86,7 @@ class NodePool:
 
     def next_budget_change(self, wall_clock: float) -> float:
         """Return the first moment at which a budget with a schedule may begin or cease to be active."""
-        starts = ((_start(one, wall_clock), one.duration) for one in self.spec.disruption.budgets)
+        starts = ((_start(budget, wall_clock), budget.duration) for budget in self.spec.disruption.budgets)
         edges = (start if start > wall_clock else start + length for start, length in starts if length)
         return min(edges, default=inf)
 

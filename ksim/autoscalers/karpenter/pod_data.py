@@ -136,8 +136,8 @@ class PodData(Transient):
             return replace(self, terms=tuple(term for term in self.terms if term is not first))
         if self.preferred:
             return replace(self, preferred=self.preferred[1:])
-        if soft := next((one for one in self.spread if not _is_hard(one)), None):
-            return replace(self, spread=tuple(one for one in self.spread if one is not soft))
+        if soft := next((spread for spread in self.spread if not _is_hard(spread)), None):
+            return replace(self, spread=tuple(spread for spread in self.spread if spread is not soft))
         return None
 
     @cached_property

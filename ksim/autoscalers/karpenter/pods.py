@@ -3,14 +3,14 @@
 from contextlib import suppress
 from math import inf
 
+from ksim.api.kubernetes.annotations import DELETION_COST
 from ksim.api.kubernetes.karpenter import DISRUPTED, DO_NOT_DISRUPT
 from ksim.api.values.quantity import CountOrShare
 from ksim.api.values.units import parse_duration
-from ksim.autoscalers.pods import is_daemon, is_mirror
 from ksim.cluster.apiserver.budgets import Budget
+from ksim.cluster.daemons import comes_with_node, is_mirror
 from ksim.cluster.records import Pod
 
-_DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _NONE = (CountOrShare(0), CountOrShare(0, percent=True))
 _ALL = CountOrShare(100, percent=True)
 
@@ -22,7 +22,7 @@ def is_provisionable(pod: Pod) -> bool:
 def is_reschedulable(pod: Pod) -> bool:
     """A StatefulSet's pod counts while it stops, since its successor does not exist until then."""
     stays = pod.terminating is None or (pod.owner is not None and pod.owner.kind == "StatefulSet")
-    return stays and not is_daemon(pod) and not is_mirror(pod)
+    return stays and not comes_with_node(pod)
 
 
 def is_drainable(pod: Pod) -> bool:
@@ -55,7 +55,7 @@ def is_fully_blocking(budget: Budget) -> bool:
 def eviction_cost(pod: Pod) -> float:
     rules = pod.template.rules
     cost = 1 + rules.priority / 2**25
-    if _DELETION_COST in rules.annotations:
+    if DELETION_COST in rules.annotations:
         with suppress(ValueError):
-            cost += int(rules.annotations[_DELETION_COST]) / 2**27
+            cost += int(rules.annotations[DELETION_COST]) / 2**27
     return min(max(cost, -10.0), 10.0)

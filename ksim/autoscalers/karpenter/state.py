@@ -2,24 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from math import inf
-from typing import ClassVar
 
 from ksim.api.kubernetes import karpenter as api
-from ksim.api.kubernetes.node import NOT_READY, UNREACHABLE, ZONE, Taint
+from ksim.api.kubernetes.node import ZONE, Taint
 from ksim.api.kubernetes.policy import PodDisruptionBudget
 from ksim.api.kubernetes.scheduling import Namespace
 from ksim.api.kubernetes.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from ksim.api.kubernetes.workloads import DaemonSet
+from ksim.autoscalers.daemons import Daemons
 from ksim.autoscalers.karpenter import pods
 from ksim.autoscalers.karpenter.catalog import InstanceTypes
+from ksim.autoscalers.karpenter.node_claim import NodeClaim
+from ksim.autoscalers.karpenter.node_pods import NodePods
 from ksim.autoscalers.karpenter.node_pool import NodePool, requests_of
 from ksim.autoscalers.karpenter.pod_data import PodReader, required_alternatives, untolerated
-from ksim.autoscalers.pods import Daemons, is_daemon
-from ksim.cluster.apiserver.budgets import Budget
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.daemons import is_daemon
 from ksim.cluster.protocols import Cloud
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.size import Amounts
@@ -27,13 +25,6 @@ from ksim.cluster.template import Template
 from ksim.engine.transient import Cache
 
 OFFERING_KEYS = (api.INSTANCE_TYPE, api.CAPACITY_TYPE, ZONE)
-_EPHEMERAL_TAINTS = (
-    NOT_READY,
-    UNREACHABLE,
-    "node.cloudprovider.kubernetes.io/uninitialized",
-    "karpenter.sh/unregistered",
-    "readiness.k8s.io/",
-)
 _POD_EVENT_DEDUPE = 10.0
 _UNPRICED = (
     "Where no price is known, Karpenter takes a smaller type and spot to be cheaper, and cost is left empty",
@@ -41,96 +32,6 @@ _UNPRICED = (
     "cloud: {prices: prices.csv, spotPrices: history.json}",
 )
 _VOLUME_KINDS = (PersistentVolume, PersistentVolumeClaim, StorageClass, CSINode)
-
-
-@dataclass(slots=True, eq=False)
-class NodeClaim:
-    """An order for one node. Until that has registered, `node` is what it will be."""
-
-    kind: ClassVar[str] = "NodeClaim"
-    namespace: ClassVar[str] = ""
-
-    name: str
-    pool: str
-    spec: api.NodeClaimSpec
-    node: Node
-    labels: Mapping[str, str]
-    created: float
-    hashes: tuple[str, str] | None = None
-    """Of its pool's template and of its node class, as they were when it was launched."""
-    purchase: str = ""
-    """Why this type was bought."""
-    initialized: float | None = None
-    last_pod_event: float | None = None
-    nominated_until: float = -inf
-    drifted: float | None = None
-    drift_reason: str = ""
-    marked: str | None = None
-    """Why it is marked for deletion, if it is."""
-    deleted: float | None = None
-
-    @property
-    def registered(self) -> bool:
-        return self.node.id >= 0
-
-    def is_startup_taint(self, taint: Taint) -> bool:
-        given = self.spec.startup_taints
-        return any((taint.key, taint.effect) == (startup.key, startup.effect) for startup in given)
-
-    @property
-    def lasting_taints(self) -> tuple[Taint, ...]:
-        passing = (taint for taint in self.node.taints if not taint.key.startswith(_EPHEMERAL_TAINTS))
-        return tuple(taint for taint in passing if not self.is_startup_taint(taint))
-
-
-@dataclass(eq=False)
-class NodePods:
-    """What follows from the pods on a node, until one comes, goes or changes."""
-
-    cluster: Cluster
-    node: Node
-
-    @cached_property
-    def reschedulable(self) -> list[Pod]:
-        return list(filter(pods.is_reschedulable, self.node.pods))
-
-    @cached_property
-    def cost(self) -> float:
-        return sum(map(pods.eviction_cost, (*self.node.pods, *self.node.finished)))
-
-    @cached_property
-    def annotated(self) -> list[Pod]:
-        return [pod for pod in self.node.pods if api.DO_NOT_DISRUPT in pod.template.rules.annotations]
-
-    @cached_property
-    def budgeted(self) -> dict[Pod, list[Budget]]:
-        """The pods that a drain would evict and that a budget covers."""
-        covering = self.cluster.budgets.covering
-        covered = ((pod, covering(pod)) for pod in self.node.pods if pod.terminating is None)
-        return {pod: budgets for pod, budgets in covered if budgets and pods.is_drainable(pod)}
-
-    @cached_property
-    def budgets(self) -> set[Budget | None]:
-        """None stands for a pod that has several."""
-        return {found[0] if len(found) == 1 else None for found in self.budgeted.values()}
-
-    @cached_property
-    def _barred(self) -> dict[Pod, list[Budget]]:
-        return {
-            pod: budgets
-            for pod, budgets in self.budgeted.items()
-            if len(budgets) > 1 or pods.is_fully_blocking(budgets[0])
-        }
-
-    def currently_reschedulable(self) -> list[Pod]:
-        """Leave out the pods that could never be evicted as things are."""
-        if not (self.annotated or self._barred):
-            return self.reschedulable
-        held = {pod for pod in self.annotated if pods.protected_until(pod) > self.cluster.clock.now}
-        held |= {
-            pod for pod, found in self._barred.items() if len(found) > 1 or not pods.is_waived(found[0], pod)
-        }
-        return [pod for pod in self.reschedulable if pod not in held]
 
 
 class ClusterState:

@@ -5,9 +5,10 @@ from math import inf
 
 from ksim.api.kubernetes import karpenter as api
 from ksim.autoscalers.karpenter.lifecycle import Lifecycle
+from ksim.autoscalers.karpenter.node_claim import NodeClaim
 from ksim.autoscalers.karpenter.pods import protected_until
 from ksim.autoscalers.karpenter.scheduling.new_claim import NewClaim
-from ksim.autoscalers.karpenter.state import ClusterState, NodeClaim
+from ksim.autoscalers.karpenter.state import ClusterState
 from ksim.autoscalers.karpenter.termination import Terminator
 from ksim.cluster.records import Record
 from ksim.engine.clock import Phase, Waker

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from math import floor, inf
 
 from ksim.api.kubernetes.karpenter import DISRUPTED, DO_NOT_DISRUPT
+from ksim.api.kubernetes.scheduling import SYSTEM_PRIORITIES
+from ksim.autoscalers.karpenter.node_claim import NodeClaim
 from ksim.autoscalers.karpenter.pods import is_drainable, protected_until
-from ksim.autoscalers.karpenter.state import ClusterState, NodeClaim
-from ksim.autoscalers.pods import is_daemon
+from ksim.autoscalers.karpenter.state import ClusterState
+from ksim.cluster.daemons import is_daemon
 from ksim.cluster.eviction import evict
 from ksim.cluster.records import Health, Node, Pod, Stuck
 from ksim.engine.clock import Hold, Phase
@@ -17,11 +19,10 @@ _MIN_DRAIN_TIME = 5.0
 _STUCK_AFTER = 60.0
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 10.0
 _MOMENT = 1e-6
-_CRITICAL = ("system-cluster-critical", "system-node-critical")
 
 
 def _wave(pod: Pod) -> tuple[bool, bool]:
-    return pod.template.rules.priority_class in _CRITICAL, is_daemon(pod)
+    return pod.template.rules.priority_class in SYSTEM_PRIORITIES, is_daemon(pod)
 
 
 class Terminator:

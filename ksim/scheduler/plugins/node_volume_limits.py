@@ -5,7 +5,7 @@ import numpy as np
 
 from ksim.api.kubernetes.storage import CSINode
 from ksim.cluster.records import Pod
-from ksim.cluster.volumes import attachable
+from ksim.cluster.volumes import attach_limits, attachable
 from ksim.scheduler.framework.builtin import On
 from ksim.scheduler.framework.interface import Rejection
 from ksim.scheduler.framework.nodes import NodeInfo, Nodes
@@ -37,7 +37,8 @@ class NodeVolumeLimits(VolumePlugin):
         return (Rejection(exceeded, "node(s) exceed max volume count"),)
 
     def describe(self, pod: Pod, node: NodeInfo) -> str | None:
-        limits, attached = self._limits(node.name), attachable(self.cluster.store, node.pods)
+        limits = attach_limits(self.cluster.store, node.name)
+        attached = attachable(self.cluster.store, node.pods)
         in_use = Counter(driver for driver, _ in attached)
         new = Counter(
             driver
@@ -56,15 +57,6 @@ class NodeVolumeLimits(VolumePlugin):
         self._generation += 1
 
     def _slack(self, name: str, pods: Iterable[Pod]) -> float:
-        return min(self._limits(name).values(), default=np.inf) - sum(
+        return min(attach_limits(self.cluster.store, name).values(), default=np.inf) - sum(
             len(pod.template.rules.claims) for pod in pods
         )
-
-    def _limits(self, name: str) -> dict[str, int]:
-        record = self.cluster.store.get(CSINode, "", name)
-        drivers = record.obj.spec.drivers if record else ()
-        return {
-            driver.name: driver.allocatable.count
-            for driver in drivers
-            if driver.allocatable.count is not None
-        }

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from ksim.api.kubernetes.policy import PodDisruptionBudget
-from ksim.api.kubernetes.workloads import MIRROR
 from ksim.cluster.apiserver.budgets import Budget
 from ksim.cluster.cluster import Cluster
+from ksim.cluster.daemons import is_daemon, is_mirror
 from ksim.cluster.eviction import Refusal, evict
 from ksim.cluster.records import Health, Node, Pod, Stuck
 from ksim.engine.clock import Phase, Timer
@@ -90,12 +90,8 @@ class Drain:
         on_change: Callable[[], object] = bool,
         on_over: Callable[["Drain"], object] = bool,
     ) -> None:
-        self._drains, self._occurrence, self._on_change, self._on_over = (
-            drains,
-            occurrence,
-            on_change,
-            on_over,
-        )
+        self._drains, self._occurrence = drains, occurrence
+        self._on_change, self._on_over = on_change, on_over
         self._clock = occurrence.clock
         self.node = node
         self.started = self._clock.now
@@ -197,5 +193,4 @@ class Drain:
 
 
 def _stays(pod: Pod) -> bool:
-    of_daemon_set = pod.owner is not None and pod.owner.kind == "DaemonSet" and pod.ended is None
-    return of_daemon_set or MIRROR in pod.annotations
+    return (is_daemon(pod) and pod.ended is None) or is_mirror(pod)

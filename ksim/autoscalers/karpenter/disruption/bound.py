@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ksim.api.kubernetes.node import HOSTNAME
+from ksim.autoscalers.karpenter.node_claim import NodeClaim
 from ksim.autoscalers.karpenter.node_pool import NodePool
 from ksim.autoscalers.karpenter.pod_data import PodData
 from ksim.autoscalers.karpenter.requirements import Requirements, narrowed
@@ -10,7 +11,6 @@ from ksim.autoscalers.karpenter.scheduling.existing_nodes import ExistingNodes
 from ksim.autoscalers.karpenter.scheduling.new_claim import Attempt, NewClaim
 from ksim.autoscalers.karpenter.scheduling.topology import AFFINITY, SPREAD
 from ksim.autoscalers.karpenter.scheduling.volume_topology import ANYWHERE
-from ksim.autoscalers.karpenter.state import NodeClaim
 from ksim.cluster.records import Pod
 from ksim.cluster.size import Amounts
 

@@ -6,8 +6,9 @@ from math import inf
 from ksim.api.kubernetes import karpenter as api
 from ksim.api.values.units import format_duration
 from ksim.autoscalers.karpenter.disruption.ranking import Ranking
+from ksim.autoscalers.karpenter.node_claim import NodeClaim
 from ksim.autoscalers.karpenter.pods import is_waived, protected_until
-from ksim.autoscalers.karpenter.state import OFFERING_KEYS, ClusterState, NodeClaim
+from ksim.autoscalers.karpenter.state import OFFERING_KEYS, ClusterState
 from ksim.cluster.apiserver.budgets import Budget
 
 _PRICED_BY = frozenset(OFFERING_KEYS)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from ksim.api.kubernetes import karpenter as api
 from ksim.autoscalers.karpenter.disruption.bound import needs_more_than
+from ksim.autoscalers.karpenter.node_claim import NodeClaim
 from ksim.autoscalers.karpenter.node_pool import NodePool
 from ksim.autoscalers.karpenter.requirements import narrowed
 from ksim.autoscalers.karpenter.scheduling.new_claim import NewClaim
 from ksim.autoscalers.karpenter.scheduling.scheduler import Simulator
-from ksim.autoscalers.karpenter.state import OFFERING_KEYS, ClusterState, NodeClaim
+from ksim.autoscalers.karpenter.state import OFFERING_KEYS, ClusterState
 from ksim.cluster.records import Node
 
 _MIN_TYPES_SPOT_TO_SPOT = 15

@@ -8,12 +8,11 @@ from ksim.autoscalers.karpenter.disruption.candidates import Candidates
 from ksim.autoscalers.karpenter.disruption.consolidation import Command, compute_consolidation, still_holds
 from ksim.autoscalers.karpenter.disruption.queue import Queue
 from ksim.autoscalers.karpenter.disruption.ranking import Ranking
+from ksim.autoscalers.karpenter.node_claim import NodeClaim
 from ksim.autoscalers.karpenter.scheduling.new_claim import NewClaim
 from ksim.autoscalers.karpenter.scheduling.scheduler import Simulator
-from ksim.autoscalers.karpenter.state import NodeClaim
 from ksim.autoscalers.karpenter.static import room_for_nodes
 from ksim.autoscalers.loop_trigger import LoopTrigger
-from ksim.cluster.records import Pod
 from ksim.engine.clock import Hold, Phase
 
 _POLLING_PERIOD = 10.0
@@ -40,16 +39,9 @@ class DisruptionController:
         state.on_change.append(self._trigger.wake)
         on = state.cluster.on
         for watchers in (on.pod_created, on.pod_ready, on.pod_started):
-            watchers.append(self._on_status)
+            watchers.append(self._trigger.on_pod_status)
         on.desired.append(self._trigger.wake)
         self._trigger.wake()
-
-    def _on_status(self, pod: Pod) -> None:
-        """Pod budgets follow these."""
-        if pod.restarts:
-            self._trigger.nudge()
-        else:
-            self._trigger.wake()
 
     def _reconcile(self, first: int = _EMPTINESS) -> None:
         if self._validating is not None or not self._state.claims:

@@ -6,7 +6,8 @@ from ksim.api.kubernetes.karpenter import DISRUPTED
 from ksim.api.phrases import some_of
 from ksim.autoscalers.karpenter.disruption.consolidation import Command
 from ksim.autoscalers.karpenter.lifecycle import Lifecycle
-from ksim.autoscalers.karpenter.state import ClusterState, NodeClaim
+from ksim.autoscalers.karpenter.node_claim import NodeClaim
+from ksim.autoscalers.karpenter.state import ClusterState
 from ksim.autoscalers.karpenter.termination import Terminator
 from ksim.engine.clock import Phase
 
@@ -27,12 +28,8 @@ class Queue:
     """Upstream's orchestration queue."""
 
     def __init__(self, state: ClusterState, lifecycle: Lifecycle, terminator: Terminator) -> None:
-        self._state, self._clock, self._lifecycle, self._terminator = (
-            state,
-            state.clock,
-            lifecycle,
-            terminator,
-        )
+        self._state, self._clock = state, state.clock
+        self._lifecycle, self._terminator = lifecycle, terminator
 
     def start(self, command: Command) -> None:
         state, names = self._state, some_of([claim.node.name for claim in command.candidates])

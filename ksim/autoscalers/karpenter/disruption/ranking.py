@@ -6,7 +6,8 @@ from operator import attrgetter
 
 import numpy as np
 
-from ksim.autoscalers.karpenter.state import ClusterState, NodeClaim
+from ksim.autoscalers.karpenter.node_claim import NodeClaim
+from ksim.autoscalers.karpenter.state import ClusterState
 from ksim.cluster.cache.peers import Ints, Mask
 
 _NAME = attrgetter("name")

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 
 from ksim.api.kubernetes.karpenter import NODE_POOL
-from ksim.api.kubernetes.storage import CSINode
 from ksim.autoscalers.karpenter.catalog import bits_of, lowest
+from ksim.autoscalers.karpenter.node_claim import NodeClaim
 from ksim.autoscalers.karpenter.node_pool import NodePool
 from ksim.autoscalers.karpenter.pod_data import PodData
 from ksim.autoscalers.karpenter.requirements import Requirement, Requirements
@@ -14,7 +14,7 @@ from ksim.autoscalers.karpenter.scheduling.existing_nodes import ExistingNodes
 from ksim.autoscalers.karpenter.scheduling.new_claim import Attempt, NewClaim, ports_clash
 from ksim.autoscalers.karpenter.scheduling.topology import Placement, Topology
 from ksim.autoscalers.karpenter.scheduling.volume_topology import ANYWHERE, volume_requirements, why_invalid
-from ksim.autoscalers.karpenter.state import ClusterState, NodeClaim
+from ksim.autoscalers.karpenter.state import ClusterState
 from ksim.cluster import volumes
 from ksim.cluster.cache.peers import Ints
 from ksim.cluster.records import Node, Pod
@@ -179,12 +179,11 @@ class Scheduler:
 
     def _exceeds_volume_limits(self, node: Node, pod: Pod) -> bool:
         store = self._state.cluster.store
-        if (record := store.get(CSINode, "", node.name)) is None:
+        if not (limits := volumes.attach_limits(store, node.name)):
             return False
         pods = (*node.pods, *self.placed.get(node, ()), pod)
         in_use = Counter(driver for driver, _ in volumes.attachable(store, pods))
-        limits = ((driver.name, driver.allocatable.count) for driver in record.obj.spec.drivers)
-        return any(limit is not None and in_use[name] > limit for name, limit in limits)
+        return any(in_use[driver] > limit for driver, limit in limits.items())
 
     def _place(self, attempt: Attempt, position: int, node: Node) -> None:
         pod = attempt.pod

@@ -1,18 +1,10 @@
-"""The pods that come with a node, and so are never moved."""
+"""What both autoscalers set aside on a node that does not exist yet."""
 
-from ksim.api.kubernetes.workloads import MIRROR, DaemonSet
+from ksim.api.kubernetes.workloads import DaemonSet
 from ksim.cluster.daemons import daemon_template
-from ksim.cluster.records import Pod, Record
+from ksim.cluster.records import Record
 from ksim.cluster.store import Store
 from ksim.cluster.template import Template
-
-
-def is_daemon(pod: Pod) -> bool:
-    return pod.owner is not None and pod.owner.kind == "DaemonSet"
-
-
-def is_mirror(pod: Pod) -> bool:
-    return MIRROR in pod.template.rules.annotations
 
 
 class Daemons:
