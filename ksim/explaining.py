@@ -135,6 +135,8 @@ def _lacks_pods(cluster: Cluster) -> bool:
 
 
 class _Inquiry(Simulation):
+    """A run that listens for what bears on one question."""
+
     _refusal: str | None = None
 
     def find(self, target: _Target, until: float) -> Explanation | Pod:

@@ -420,11 +420,13 @@ class Cluster:
     def taint(self, node: Node, taint: Taint) -> None:
         """Add it, in place of any with the same key and effect."""
         if taint not in node.taints:
-            others = (one for one in node.taints if (one.key, one.effect) != (taint.key, taint.effect))
+            others = (
+                other for other in node.taints if (other.key, other.effect) != (taint.key, taint.effect)
+            )
             self.update_node(node, taints=(*others, taint))
 
     def untaint(self, node: Node, key: str, effect: str | None = None) -> None:
-        kept = tuple(one for one in node.taints if one.key != key or effect not in (None, one.effect))
+        kept = tuple(taint for taint in node.taints if taint.key != key or effect not in (None, taint.effect))
         self.update_node(node, taints=kept)
 
     def add_image(self, node: Node, name: str, size: int) -> None:

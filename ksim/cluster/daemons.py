@@ -25,9 +25,13 @@ def daemon_template(obj: DaemonSet) -> Template:
     no_schedule = (*_NO_SCHEDULE, _NO_NETWORK) if given.spec.host_network else _NO_SCHEDULE
     added = [Toleration(key=key, operator="Exists", effect="NoExecute") for key in _NO_EXECUTE]
     added += [Toleration(key=key, operator="Exists", effect="NoSchedule") for key in no_schedule]
-    replaced = [(one.key, one.operator, one.effect) for one in added]
+    replaced = [(toleration.key, toleration.operator, toleration.effect) for toleration in added]
     nodes = template.rules.nodes
-    kept = [one for one in nodes.tolerations if (one.key, one.operator, one.effect) not in replaced]
+    kept = [
+        toleration
+        for toleration in nodes.tolerations
+        if (toleration.key, toleration.operator, toleration.effect) not in replaced
+    ]
     return template.with_node_rules(node_rules(nodes.selector, nodes.affinity, (*kept, *added)))
 
 
@@ -52,7 +56,9 @@ def pinned(template: Template, node_name: str) -> Template:
 def pinned_node(affinity: NodeAffinity | None) -> str:
     """Return the name that `pinned` put in, or the empty string."""
     terms = affinity.required.node_selector_terms if affinity and affinity.required else ()
-    return next((one.values[0] for term in terms for one in term.match_fields if one.operator == "In"), "")
+    return next(
+        (field.values[0] for term in terms for field in term.match_fields if field.operator == "In"), ""
+    )
 
 
 def comes_with_node(pod: Pod) -> bool:

@@ -11,6 +11,8 @@ BY_SCHEDULER = "PreemptionByScheduler"
 
 
 class Refusal(NamedTuple):
+    """Why the Eviction API does not delete a pod."""
+
     budgets: list[Budget]
     retry: bool
     """True for 429, which asks to try again. False for 500: the pod has several budgets."""

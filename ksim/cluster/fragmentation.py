@@ -17,6 +17,8 @@ COVERAGE = 0.95
 
 
 class PodKind(NamedTuple):
+    """What pods of one kind request, for judging which GPUs they could use."""
+
     cpu: int
     milli: int
     gpus: int

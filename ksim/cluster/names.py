@@ -9,6 +9,8 @@ _SUFFIX_STRIDE = 8_868_113  # coprime with the number of suffixes, so none comes
 
 
 class Names:
+    """Completes a `generateName`, the same way in every run."""
+
     def __init__(self) -> None:
         self._suffixes: dict[str, int] = defaultdict(int)
 

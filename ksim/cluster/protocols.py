@@ -12,6 +12,8 @@ from ksim.engine.series import Series
 
 
 class Use(NamedTuple):
+    """What a container uses at one moment."""
+
     cpu: float
     """Millicores served."""
     memory: float

@@ -27,6 +27,8 @@ _NOT_ENFORCED = (
 
 
 class _Quota:
+    """One ResourceQuota, with what is charged to it."""
+
     def __init__(self, obj: ResourceQuota) -> None:
         self.name, self.hard = obj.name, obj.spec.hard
         self.scopes = (
@@ -53,6 +55,8 @@ Charges = list[tuple[_Quota, dict[str, int]]]
 
 
 class Quotas:
+    """Charges pods and claims to their namespaces' quotas, and refuses those that would pass one."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._by_namespace: dict[str, list[_Quota]] | None = {}
@@ -219,7 +223,9 @@ def _unstated(quota: _Quota, template: Template) -> Iterator[str]:
     for name in sorted(quota.hard.keys() & _MUST_BE_STATED):
         is_limit, resource = _MUST_BE_STATED[name]
         silent = [
-            one.name for one in size.containers if resource not in (one.limits if is_limit else one.requests)
+            container.name
+            for container in size.containers
+            if resource not in (container.limits if is_limit else container.requests)
         ]
         if silent:
             yield f"{name} for: {','.join(sorted(silent))}"
@@ -241,6 +247,6 @@ def _in_scope(scope: ScopeRequirement, template: Template) -> bool:
             return any(
                 term.namespaces or term.namespace_selector is not None
                 for kind in kinds
-                for term in (*kind.required, *(one.pod_affinity_term for one in kind.preferred))
+                for term in (*kind.required, *(weighted.pod_affinity_term for weighted in kind.preferred))
             )
     return False

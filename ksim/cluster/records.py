@@ -108,6 +108,8 @@ class Health(Enum):
 
 @dataclass(slots=True, eq=False)
 class Node:
+    """A node as the control plane sees it. Only `health` is the truth."""
+
     kind: ClassVar[str] = "Node"
     namespace: ClassVar[str] = ""
 

@@ -21,6 +21,8 @@ class Amounts(dict[str, int]):
 
 
 class Role(Enum):
+    """A container's part in its pod's life."""
+
     INIT = "init"
     SIDECAR = "sidecar"
     APP = "app"
@@ -66,20 +68,20 @@ class Container(NamedTuple):
 
 def containers_of(spec: api.PodSpec) -> tuple[Container, ...]:
     """Return them in starting order. A limit with no request is also the request."""
-    roles = [Role.SIDECAR if one.restart_policy else Role.INIT for one in spec.init_containers]
+    roles = [Role.SIDECAR if container.restart_policy else Role.INIT for container in spec.init_containers]
     roles += [Role.APP] * len(spec.containers)
     return tuple(
         Container(
-            one.name,
+            container.name,
             role,
             given.limits | given.requests,
             given.limits,
             given.first_requests,
-            sleep,
-            Probes.of(one),
+            hooks.pre_stop.sleep.seconds if hooks else 0.0,
+            Probes.of(container),
         )
-        for one, role in zip((*spec.init_containers, *spec.containers), roles, strict=True)
-        for given, sleep in [(one.resources, one.lifecycle.pre_stop.sleep.seconds if one.lifecycle else 0.0)]
+        for container, role in zip((*spec.init_containers, *spec.containers), roles, strict=True)
+        for given, hooks in [(container.resources, container.lifecycle)]
     )
 
 
@@ -131,7 +133,7 @@ class Size:
         else:
             self.requests = self._total(_NONE, pod_requests)
             complete = not pod_requests and all(
-                CPU in one.requests and MEMORY in one.requests for one in containers
+                CPU in container.requests and MEMORY in container.requests for container in containers
             )
             self.scored = self.requests if complete else self._total(_SCORED_IF_MISSING, _NONE)
         """What NodeResourcesFit scores an incoming pod by. It ignores pod-level resources."""
@@ -159,13 +161,13 @@ class Size:
             return cls(containers, overhead=spec.overhead)
         requests, limits = spec.resources.requests, spec.resources.limits
         if limits:
-            summed = aggregate((one.role, one.requests) for one in containers)
+            summed = aggregate((container.role, container.requests) for container in containers)
             requests = limits | {name: summed[name] for name in (CPU, MEMORY) if name in summed} | requests
         return cls(containers, requests, limits, spec.overhead)
 
     def with_faults(self, faults: Mapping[str, Fault]) -> "Size":
         return self.with_containers(
-            tuple(one._replace(fault=faults.get(one.name)) for one in self.containers)
+            tuple(container._replace(fault=faults.get(container.name)) for container in self.containers)
         )
 
     def with_containers(self, containers: tuple[Container, ...]) -> "Size":
@@ -174,7 +176,7 @@ class Size:
     @property
     def limits(self) -> Amounts:
         """The sum that a quota counts. A container with no limit adds nothing."""
-        total = aggregate((one.role, one.limits) for one in self.containers)
+        total = aggregate((container.role, container.limits) for container in self.containers)
         total.update(self.pod_limits)
         for resource in total:
             total[resource] += self.overhead.get(resource, 0)
@@ -183,8 +185,8 @@ class Size:
     def _total(self, if_missing: Mapping[str, int], pod_level: Mapping[str, int]) -> Amounts:
         total = aggregate(
             [
-                (one.role, {**if_missing, **one.requests} if if_missing else one.requests)
-                for one in self.containers
+                (container.role, {**if_missing, **container.requests} if if_missing else container.requests)
+                for container in self.containers
             ]
         )
         total.update(pod_level)

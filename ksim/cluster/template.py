@@ -34,7 +34,7 @@ class Template:
             spec,
             node_rules(Selector.of(spec.node_selector), affinity, spec.tolerations),
             tuple(gate.name for gate in spec.scheduling_gates),
-            tuple(source.claim_name for one in spec.volumes if (source := one.persistent_volume_claim)),
+            tuple(source.claim_name for volume in spec.volumes if (source := volume.persistent_volume_claim)),
         )
         return cls(rules, size or Size.of(spec))
 

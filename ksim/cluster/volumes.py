@@ -132,7 +132,7 @@ def can_provision(kind: StorageClass | None, labels: Mapping[str, str] | None) -
     if kind is None or kind.provisioner == _NO_PROVISIONER:
         return False
     terms = [
-        Selector(Requirement(one.key, "In", one.values) for one in term.match_label_expressions)
+        Selector(Requirement(label.key, "In", label.values) for label in term.match_label_expressions)
         for term in kind.allowed_topologies
     ]
     return labels is None or not terms or any(term and term.matches(labels) for term in terms)

@@ -34,6 +34,8 @@ class _Resource(NamedTuple):
 
 @dataclass(frozen=True)
 class Snapshot:
+    """What was fetched from a live cluster."""
+
     objects: list[Tree]
     warnings: tuple[str, ...]
     usage: Mapping[str, str] | None = None

@@ -20,6 +20,8 @@ __all__ = ["Admission", "Forbidden"]
 
 
 class Admission:
+    """Mutates each template once, and validates each pod."""
+
     def __init__(self, store: Store, scenario: Scenario) -> None:
         self.mutators: list[Callable[[Template], Template]] = []
         """Webhooks. They run once for each template, so they read nothing else."""
@@ -53,7 +55,9 @@ class Admission:
         except Forbidden as refusal:
             raise Forbidden(f'pods "{name}" is forbidden: {refusal}') from None
         spec = admitted.rules.spec
-        if spec.volumes and (claims := tuple(f"{name}-{one.name}" for one in spec.volumes if one.ephemeral)):
+        if spec.volumes and (
+            claims := tuple(f"{name}-{volume.name}" for volume in spec.volumes if volume.ephemeral)
+        ):
             return admitted.with_claims(claims)
         return admitted
 

@@ -95,6 +95,8 @@ def _scaled_owner(owner: Record[Any]) -> Record[Any]:
 
 
 class Budgets:
+    """Keeps each budget up to date with the pods that it covers."""
+
     def __init__(self, store: Store, on: Watches, pods: PodIndex, assume: Assume) -> None:
         self.as_given = False
         """Take each budget's `status` from the input, as no controller runs."""

@@ -13,26 +13,33 @@ def apply_limits(size: Size, items: list[LimitRangeItem]) -> Size:
     for item in items:
         if item.default or item.default_request:
             filled = (
-                one._replace(
-                    requests={**item.default_request, **one.requests}, limits={**item.default, **one.limits}
+                container._replace(
+                    requests={**item.default_request, **container.requests},
+                    limits={**item.default, **container.limits},
                 )
-                for one in size.containers
+                for container in size.containers
             )
             size = size.with_containers(tuple(filled))
     faults = [
         f"must be less than or equal to {name} limit of {format_amount(name, limit)}"
-        for one in size.containers
-        for name, limit in one.limits.items()
-        if one.requests.get(name, 0) > limit
+        for container in size.containers
+        for name, limit in container.limits.items()
+        if container.requests.get(name, 0) > limit
     ]
     for item in items:
         if item.type == "Container":
-            faults += [fault for one in size.containers for fault in _faults(item, one.requests, one.limits)]
+            faults += [
+                fault
+                for container in size.containers
+                for fault in _faults(item, container.requests, container.limits)
+            ]
         elif item.type == "Pod":
-            requests = aggregate((one.role, one.requests) for one in size.containers) | dict(
-                size.pod_requests
+            requests = aggregate(
+                (container.role, container.requests) for container in size.containers
+            ) | dict(size.pod_requests)
+            limits = aggregate((container.role, container.limits) for container in size.containers) | dict(
+                size.pod_limits
             )
-            limits = aggregate((one.role, one.limits) for one in size.containers) | dict(size.pod_limits)
             faults += _faults(item, requests, limits)
     if faults:
         raise Forbidden(", ".join(faults))

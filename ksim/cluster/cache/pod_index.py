@@ -8,6 +8,8 @@ from ksim.cluster.records import Pod
 
 
 class PodIndex:
+    """The pods whose objects exist, by namespace and name."""
+
     def __init__(self) -> None:
         self.by_namespace: dict[str, dict[str, Pod]] = defaultdict(dict)
         """Nested, so that no pod has to keep a tuple as its key."""

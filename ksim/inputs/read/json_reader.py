@@ -84,6 +84,8 @@ def _members(text: str, position: int, *, keyed: bool) -> Iterator[tuple[str | i
 
 
 class JsonLines:
+    """Finds the line on which a part of a JSON text begins."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._members: dict[int, dict[str | int, int]] = {}
