@@ -1,8 +1,10 @@
 """Follows the workloads through a trial, until each has recovered or plainly never will."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from typing import Any
 
 from ksim.api.kubernetes.kinds import KINDS
@@ -21,6 +23,7 @@ _PATIENCE = 900.0
 _LONGEST_START = 3600.0
 _LONGEST_WAIT = 7200.0
 _LEAST_STEP = 30.0
+_PAUSE = re.compile(r"(^|/)pause(-\w+)?[:@]")
 
 
 def is_up(node: Node | None) -> bool:
@@ -35,6 +38,12 @@ def is_service(pod: Pod) -> bool:
     if pod.top.desired is not None:
         return pod.top.desired > 0
     return pod.top.label.startswith("Pod/") and pod.template.rules.spec.restart_policy == "Always"
+
+
+def _is_placeholder(pod: Pod) -> bool:
+    """It runs nothing, and holds spare room for others to take, as Cluster Autoscaler's FAQ advises."""
+    rules = pod.template.rules
+    return rules.priority < 0 and all(map(_PAUSE.search, rules.images))
 
 
 @dataclass(slots=True)
@@ -61,6 +70,7 @@ class Watch:
             for pod in node.pods:
                 if pod.serving and pod.active:
                     self.serving[pod.top].add(pod)
+        self._placeholders = {pod.top for pod in filter(_is_placeholder, self.cluster.pods.values())}
         self.outages: dict[TopOwner, Outage] = {}
         self.unrecovered: dict[TopOwner, float] = {}
         """Each with the time at which it last made headway."""
@@ -89,7 +99,7 @@ class Watch:
             watchers.remove(watcher)
 
     def _on_pod(self, pod: Pod) -> None:
-        if not is_service(pod):
+        if not is_service(pod) or pod.top in self._placeholders:
             return
         top, serving = pod.top, self.serving[pod.top]
         disrupted = pod.disruption is not None or not is_up(pod.node)
@@ -130,7 +140,7 @@ class Watch:
         self.lacked_a_node.add(pod.top)
 
     def follow(self, tops: Iterable[TopOwner]) -> None:
-        for top in tops:
+        for top in filterfalse(self._placeholders.__contains__, tops):
             if top not in self.unrecovered:
                 self.hurt_at[top] = self.now
             self._least_lacking.pop(top, None)

@@ -361,3 +361,17 @@ def test_trouble_in_a_dump_is_blamed_on_no_other_trial(tmp_path):
     }
     assert "block a drain" in serious(answer)["queue", "now"].cause
     assert answer.fixes.objects == []
+
+
+@pytest.mark.parametrize(("image", "blamed"), [("example/pause:3.9", False), ("example/worker:1", True)])
+def test_placeholders_are_there_to_be_preempted(image, blamed):
+    """Six pods of 2 CPUs fill three nodes, so a lost node's web pod takes a spare's room."""
+    spares = template(2, priorityClassName="spare")
+    spares["spec"]["containers"][0]["image"] = image
+    web = guarded(deployment("web", 3, template(2)))
+    nodes = scenario(nodePools=[pool(count=3, cpu=4)])
+
+    answer = check(nodes, priority_class("spare", -10), deployment("spares", 3, spares), *web)
+
+    assert (("spares", "node") in serious(answer)) == blamed
+    assert ("web", "node") not in serious(answer)
