@@ -16,7 +16,7 @@ from tests.storms.features import FEATURES, with_features
 from tests.storms.generator import generate
 from tests.storms.play import play
 
-CPU_SECONDS_EACH = 10
+CPU_SECONDS_EACH = 60
 TWICE_EVERY = 20
 
 
