@@ -32,6 +32,8 @@ class Programs:
         self._partitioned: PartitionedPods | None = None
         self._attempts: dict[Pod, Attempt | Member] = {}
         """The latest of each pod, until the pod ends."""
+        self._cut_off: dict[Pod, None] = {}
+        """Their attempt stopped while their node was down, so they end late with no shutdown."""
         self._loads: dict[TopOwner, dict[Hashable, Load]] = {}
         self.on_first_load: Callable[[], object] | None = None
         cluster.on.pod_created.append(self._on_created)
@@ -148,6 +150,9 @@ class Programs:
     def _on_health(self, node: Node) -> None:
         self._partitioned = self._partitioned or PartitionedPods(self._cluster, self._attempts)
         self._partitioned.on_health(node)
+        for pod in node.pods if node.health is Health.UP else ():
+            if pod in self._attempts and self._attempts[pod].host is None:
+                self._cut_off[pod] = None
 
     def _on_created(self, pod: Pod) -> None:
         if pod.ended is not None:
@@ -189,6 +194,7 @@ class Programs:
             self._gangs.remove(pod, work)
         if counts:
             self._attempts.pop(pod, None)
+            self._cut_off.pop(pod, None)
             self._cluster.close_work(work, "succeeded")
         else:
             self._settle(pod, work)
@@ -205,10 +211,9 @@ class Programs:
         if attempt is not None:
             reachable = pod.node is not None and pod.node.health is Health.UP
             attempt.stop(graceful=reachable)
-            if (
-                reachable and work.attempts and attempt.started <= work.stopped
-            ):  # Its shutdown was no time in the queue.
-                work.stopped = self._clock.now
+            if reachable and pod not in self._cut_off and work.attempts and attempt.started <= work.stopped:
+                work.stopped = self._clock.now  # Its shutdown was no time in the queue.
+            self._cut_off.pop(pod, None)
             self.ledger.charge(work, pod, self._clock.now - attempt.idle_since)
 
     # Progress
