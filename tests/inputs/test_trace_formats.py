@@ -282,3 +282,9 @@ def test_each_seed_resamples_whole_periods(load):
     assert all(job - originals[place // 10 * 10] == place % 10 for place, job in enumerate(originals))
     assert len(set(originals)) < 100
     assert jobs == submitted(loaded, 0) != submitted(loaded, 1)
+
+
+@pytest.mark.parametrize("gres", ["gpu:8", "gpu:v100:6,gpu:t4:2", "7696487:8"])
+def test_slurms_gres_is_already_the_total_over_a_jobs_nodes(load, gres):
+    text = f"JobID|Submit|Elapsed|NCPUS|NNodes|AllocGRES\n5|2019-03-01T09:00:00|00:10:00|4|2|{gres}\n"
+    assert list(load("sacct", text).traces["log"].requests[GPU]) == [8]

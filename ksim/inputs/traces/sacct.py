@@ -32,6 +32,7 @@ _COLUMNS = {
 _NO_VALUE = ("", "None", "Unknown", "UNLIMITED", "Partition_Limit", "INVALID", "0?")
 _UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED")
 _RULE = re.compile(r"^-+(?: -+)+ *\r?$", re.MULTILINE)
+_GPU_GRES = re.compile(r"\b(?:gpu|7696487)(?::[^:,]+)?:(\d+)")  # Some versions print the plugin's ID.
 _MEMORY = re.compile(r"(\d{1,18}(?:\.\d+)?)([KMGTP]?)([nc]?)")
 
 
@@ -114,8 +115,8 @@ def _requests(job: Mapping[str, str]) -> dict[str, int | None]:
     cpus = _count(tres.get("cpu") or job.get("cpus", "0"))
     nodes = _count(tres.get("node") or job.get("nodes", "1"))
     typed = sum(_count(amount) for name, amount in tres.items() if name.startswith("gres/gpu:"))
-    per_node = re.search(r"\bgpu(?::[^:,]+)?:(\d+)", job.get("gres", ""))
-    gpus = _count(tres.get("gres/gpu", "0")) or typed or (int(per_node[1]) * nodes if per_node else None)
+    gres = sum(map(_count, _GPU_GRES.findall(job.get("gres", ""))))
+    gpus = _count(tres.get("gres/gpu", "0")) or typed or gres or None
     given = tres.get("mem") or job.get("memory")
     if given is None:
         return {"cpu": cpus, "memory": None, "gpu": gpus}
