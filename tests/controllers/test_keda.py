@@ -409,3 +409,9 @@ def test_the_delay_is_that_of_a_queue_of_single_messages(seed):
         for _ in range(min(10 * replicas[(second - 20) // 50] * (second >= 20), len(waiting))):
             waiting.popleft()
     assert misses == 0
+
+
+@pytest.mark.parametrize("key", ["messageReceiveRateTarget", "aggregatedClientTxMsgRateTarget"])
+def test_a_solace_trigger_has_its_own_target(key):
+    trigger = {"type": "solace-event-queue", "metadata": {key: "50"}}
+    assert sizes(play(worker(1), scaled_object(trigger), metric={"value": 150}, duration=60))[15] == 3

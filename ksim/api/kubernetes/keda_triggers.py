@@ -18,6 +18,9 @@ _TARGET_KEYS = """
     depthThreshold lagCount messageCountTarget msgBacklogThreshold objectCount pendingEntriesCount queueDepth
     shardCount streamLength subscriptionSize targetMetricValue targetObjectCount targetPipelinesQueueLength
     targetQueryValue targetQueueSize targetWorkflowQueueLength thresholdValue unprocessedEventThreshold
+    messageReceiveRateTarget messageSpoolUsageTarget aggregatedClientTxMsgRateTarget
+    aggregatedClientTxByteRateTarget aggregatedClientAverageTxMsgRateTarget
+    aggregatedClientAverageTxByteRateTarget
 """
 _TARGETS = _TARGET_KEYS.split()
 _ACTIVATIONS = [f"activation{key[0].upper()}{key[1:]}" for key in _TARGETS]
