@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ksim.api.errors import PluginError
 from ksim.api.phrases import counted
-from ksim.cluster.eviction import preempt
+from ksim.cluster.eviction import preempt, refusal_of
 from ksim.cluster.protocols import Progress
 from ksim.cluster.records import Node, Pod, Stuck, Subject
 from ksim.engine.clock import Hold, Phase, Timer, Waker
@@ -21,6 +21,7 @@ from ksim.scheduler.schedule_one import SchedulingCycle
 
 _PAUSE = 1.0
 _SHOWN = 80
+_UNBOUND = "These do not bind a job policy"
 _TOO_LARGE = "would not fit even if no other job ran, so the job policy does not see"
 
 
@@ -37,6 +38,14 @@ class Dispatcher:
         self._retry: Timer | None = None
         cycle.cluster.on.stuck.append(self._stuck)
         cycle.cluster.on.notes.append(self._notes)
+        given = cycle.cluster.scenario.spec.scheduler
+        for name, value in (
+            ("cycleTime", given.cycle_time),
+            ("queueSort", given.queue_sort),
+            ("guards", given.guards.immunity or given.guards.max_preemptions is not None),
+        ):
+            if value:
+                cycle.cluster.warn(_UNBOUND, f"scheduler.{name}")
 
     def decide(self) -> None:
         """Ask the policy now, and carry out its plan."""
@@ -118,6 +127,8 @@ class Dispatcher:
         message = f"Preempted by the job policy {self._name}{', to move it' if migrates else ''}"
         for pod in pods:
             self._cluster.record(pod, "Preempted", message)
+            if refusal := refusal_of(self._cluster, pod):
+                self._cluster.warn(_UNBOUND, str(refusal.budgets[0]))
         for work in preempt(self._cluster, pods, self._name, migrates=migrates):
             if not work.retried:
                 matter = "The job policy stopped pods that nobody submits again, so their work is never done"

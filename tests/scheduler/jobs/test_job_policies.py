@@ -298,3 +298,28 @@ def test_no_pod_of_a_group_starts_before_its_least_number_can(load, lost):
     starts = result.pods.filter(owner="Pod/g1")["scheduled"].to_list()
     assert starts == [10]
     assert result.pods["scheduled"].to_list().count(0) == 1
+
+
+@pytest.mark.parametrize("policy", [None, "FCFS"])
+def test_a_wait_for_a_failed_node_is_time_queued(load, policy):
+    # The other member has stopped by 130 s, and the gang needs the node that is back at 3,700 s.
+    events = [{"at": 100, "do": "fail", "nodes": "main-0", "for": 3600}]
+    result = ksim.run(load([("a", 0, 1000, 8)], policy, nodes=2, behavior={"shutdown": 30}, events=events))
+    assert result.jobs.select("finished", "run_seconds", "queued_seconds").row(0) == (4700, 1100, 3700 - 130)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"cycleTime": 1}, {"queueSort": "FIFO"}, {"guards": {"maxPreemptions": 0}}, {"guards": {"immunity": 9}}],
+)
+def test_a_setting_that_does_not_bind_a_job_policy_gets_a_warning(load, setting):
+    (warning,) = ksim.run(load(QUEUE, scheduler={"jobPolicy": "SRTF", **setting})).summary["warnings"]
+    assert f"do not bind a job policy: scheduler.{next(iter(setting))}" in warning
+
+
+@pytest.mark.parametrize(("policy", "warned"), [("SRTF", True), ("FCFS", False)])
+def test_a_budget_that_a_job_policy_breaks_gets_a_warning(load, policy, warned):
+    budget = build.budget("train", minAvailable=1)
+    rows = [("a", 0, 100, 4, "train"), ("b", 10, 10, 4, "other")]
+    warnings = ksim.run(load(rows, policy, budget, more=["app"])).summary["warnings"]
+    assert any("do not bind" in warning and "train" in warning for warning in warnings) is warned
