@@ -20,6 +20,7 @@ from ksim.simulation import Simulation
 from ksim.world.cloud.pools import PoolCloud
 
 _NAMES_OFFERED = 2000
+_TROUBLES = ("Unhealthy", "OOMKilled", "Evicted", "Terminated", "ResizeDeferred", "ResizeInfeasible")
 _SHORT_KINDS = {
     "po": "pod",
     "deploy": "deployment",
@@ -138,17 +139,22 @@ class _Inquiry(Simulation):
     """A run that listens for what bears on one question."""
 
     _refusal: str | None = None
+    _trouble: str | None = None
+    """The last that the kubelet reported of the pod that is meant."""
 
     def find(self, target: _Target, until: float) -> Explanation | Pod:
         """Play until then. Return the pod that is meant, or the answer if it is about none."""
         cluster = self._cluster
         gone: list[Pod] = []
+        troubles: dict[Pod | None, str] = {}
 
         def keep(pod: Pod) -> None:
             if target.covers(pod):
                 gone[:] = [pod]
 
         def listen(subject: Subject, reason: str, message: object) -> None:
+            if reason in _TROUBLES and isinstance(subject, Pod) and target.covers(subject):
+                troubles[subject] = f"{reason} at {roughly(cluster.clock.now)}: {message}"
             if reason != "FailedCreate":
                 return
             label = (
@@ -163,6 +169,7 @@ class _Inquiry(Simulation):
         if target.kind == "node" and target.name:
             return self._parts.explainer.node(target.name)
         pod = target.choose(cluster.pods.values()) or target.choose(gone)
+        self._trouble = troubles.get(pod)
         return pod or self._without_pods(target)
 
     def notes_on(self, subject: Subject) -> list[str]:
@@ -214,6 +221,8 @@ class _Inquiry(Simulation):
         return answer
 
     def completed(self, answer: Explanation, target: _Target, until: float) -> Explanation:
+        if self._trouble:
+            answer.notes.append(self._trouble)
         if target.kind != "node":
             answer.notes += target.census(self._cluster.pods.values())
         if self._refusal:

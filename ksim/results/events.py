@@ -1,6 +1,6 @@
 """The `events` and `actions` tables."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +12,15 @@ from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Action, Subject
 from ksim.engine.history import History
 from ksim.results.columns import BATCH, Codes, Narrow, Rows, Schema, collect, decode
+from ksim.results.statistics import Window
 
 _COLUMNS = ("time", "kind", "namespace", "name", "reason", "message", "count", "last_time")
+_CAUSES = {
+    "Unhealthy": None,  # Its message begins with the probe.
+    "FailedAttachVolume": "Multi-Attach error",
+    "NodeHasDiskPressure": "DiskPressure",
+    "NodeHasInsufficientMemory": "MemoryPressure",
+}
 _TOPIC: Schema = dict.fromkeys(("kind", "namespace", "reason"), pl.String)
 _ACTIONS: Schema = {
     "name": pl.String,
@@ -63,6 +70,15 @@ class EventTable:
     @property
     def unordered(self) -> pl.LazyFrame:
         return pl.concat([self._folded, _scheduled(self.pods.unordered)])
+
+    def causes(self, window: Window) -> dict[str, int]:
+        """Count what takes pods down and leaves no `reason` on them, in the words of `kubectl describe`."""
+        topics = [code for code, (_, _, reason) in enumerate(self.topics) if reason in _CAUSES]
+        rows = self.rows.filter(pl.col("topic").is_in(topics), window.holds(pl.col("time")))
+        found = Counter[str]()
+        for topic, said, count in rows.group_by("topic", "said").len().iter_rows():
+            found[_CAUSES[self.topics[topic][2]] or str(self.messages[said]).partition(":")[0]] += count
+        return dict(sorted(found.items()))
 
     def parts(self, key: str) -> Iterator[pl.LazyFrame]:
         for low, high in self.pods.ranges("scheduled"):

@@ -79,7 +79,7 @@ class Recorder:
             "nodes": nodes.nodes,
             "node_load": nodes.load,
             "actions": actions_table(self._actions.all()),
-            "events": self._events.table(pods),
+            "events": (events := self._events.table(pods)),
         }
         of_rows = summary.row_metrics(tables, window)
         of_time = self._add_series(tables, history, window, _sample_times(end, spec.measure.step, warnings))
@@ -101,7 +101,7 @@ class Recorder:
             window={"from": window.start, "until": window.stop(end)},
             partial=partial,
             passed=all(verdict["passed"] for verdict in verdicts),
-            counts=summary.counts(tables, window, of_rows, len(stuck)),
+            counts=summary.counts(tables, window, of_rows, len(stuck), events.causes(window)),
             metrics=of_rows
             | summary.of_all_jobs(tables, window)
             | of_time

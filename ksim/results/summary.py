@@ -85,6 +85,7 @@ class Counts(TypedDict):
     pods: int
     pods_never_scheduled: int
     pods_by_reason: dict[str, int]
+    events_by_cause: NotRequired[dict[str, int]]
     jobs: int
     jobs_unfinished: int
     jobs_failed: int
@@ -204,7 +205,7 @@ def by_priority_class(tables: Tables, window: Window, overall: Metrics) -> dict[
     return {class_name: row_metrics(tables, window, name == class_name) for class_name in names}
 
 
-def counts(tables: Tables, window: Window, metrics: Metrics, stuck: int) -> Counts:
+def counts(tables: Tables, window: Window, metrics: Metrics, stuck: int, causes: dict[str, int]) -> Counts:
     pods, scheduled, jobs = (int(metrics[f"{name}.count"] or 0) for name in ("pods", "scheduled", "jobs"))
     reasons = in_window(tables, "pods", window).select("reason").drop_nulls().group_by("reason").len()
     others = in_window(tables, "jobs", window).filter(pl.col("finished").is_null())
@@ -213,6 +214,7 @@ def counts(tables: Tables, window: Window, metrics: Metrics, stuck: int) -> Coun
         pods=pods,
         pods_never_scheduled=pods - scheduled,
         pods_by_reason=dict(sorted(collect(reasons).iter_rows())),
+        events_by_cause=causes,
         jobs=jobs,
         jobs_unfinished=outcomes["unfinished"],
         jobs_failed=outcomes["failed"],

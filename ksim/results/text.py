@@ -106,6 +106,8 @@ def _totals(summary: Summary) -> Iterator[Row]:
         yield from _jobs(summary)
     if disruptions := list(_disruptions(metrics)):
         yield "Disruption", ", ".join(disruptions)
+    if causes := counts.get("events_by_cause"):
+        yield "Causes", ", ".join(f"{cause} ({counted(times, 'time')})" for cause, times in causes.items())
     least, most = (number(metrics[f"ready_nodes.{name}"] or 0) for name in ("min", "max"))
     notes = [f"{least if least == most else f'{least} to {most}'} ready"]
     notes += _listed((cost["node_hours"], "{} node-hours"))

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.build import container, deployment, pool, run, template
+import ksim
+from tests.build import container, deployment, pool, run, scenario, template
 from tests.cluster.test_observed import new_pods, play, sibling
 
 HTTP = {"httpGet": {"port": 80}}
@@ -88,3 +89,20 @@ def test_a_start_up_from_a_dump_has_the_probes_in_it():
     result = play(sibling("a", 45, containers=probes), more=[web])
     assert set(new_pods(result)["ready"]) == {100 + 45}
     assert result.pods["restarts"].sum() == 0
+
+
+@pytest.mark.parametrize(
+    ("behavior", "cause", "said"),
+    [
+        # It is killed at 30 s, and at 50 s is up again.
+        ({"startup": 100, "shutdown": 1}, "Liveness probe failed", "Unhealthy at 30s: Liveness probe failed"),
+        ({"ephemeralStorage": {"steps": {0: 0, 45: "105Gi"}}}, "DiskPressure", "low on resource: ephemeral"),
+    ],
+)
+def test_the_summary_and_explain_name_what_took_a_pod_down(behavior, cause, said):
+    web = deployment("web", pods=template(containers=[container(livenessProbe=HTTP)]))
+    loaded = ksim.load(web, scenario(nodePools=[pool()], behaviors=[behavior], duration=55))
+    result = ksim.run(loaded)
+    assert result.summary["counts"]["events_by_cause"] == {cause: 1}
+    assert f"{cause} (1 time)" in result._repr_html_()
+    assert said in str(ksim.explain(loaded, result.pods["name"][0], at=55))
