@@ -71,7 +71,7 @@ def assert_same(result, other):
         assert_frame_equal(getattr(result, table), getattr(other, table))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [*range(5), 13, 18])
 def test_sleeping_changes_no_table(seed):
     scenario = eventful(seed)
 

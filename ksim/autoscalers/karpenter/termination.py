@@ -84,15 +84,25 @@ class _Drain:
 
     def __init__(self, state: ClusterState, node: Node, deadline: float, always_tick: bool) -> None:
         self._cluster, self._cloud, self._clock, self._node = state.cluster, state.cloud, state.clock, node
-        self.deadline, self._always = deadline, always_tick
+        self.deadline = deadline
         self.ticker = Ticker(state.clock, _POLL, self._look, Phase.LOOPS, start=state.clock.now)
         self._looked = -inf
         self._refused: dict[Pod, tuple[float, str]] = {}
         """For each pod whose eviction is being retried: the last delay, and the refusal."""
         self.look_at(state.clock.now)
+        if always_tick:
+            self._poll(state.clock.now)
 
-    def look_at(self, time: float, hold: Hold = Hold.FOREGROUND) -> None:
-        self.ticker.request(max(time, self._looked + _MOMENT), hold)
+    def _poll(self, time: float) -> None:
+        """Take the other looks too, last in their instants, so that no order among loops changes."""
+        if self._node.removed is None:
+            if self._looked < time - _MOMENT and time > self.ticker.start:
+                self._look()
+            due = self.ticker.first_from(time + _POLL / 2)
+            self._clock.at(due, self._poll, due, Phase.SAMPLING, Hold.BACKGROUND)
+
+    def look_at(self, time: float) -> None:
+        self.ticker.request(max(time, self._looked + _MOMENT))
 
     def _waiting(self) -> list[Pod]:
         return [pod for pod in self._node.pods if is_drainable(pod) and _given_up_at(pod) >= self._clock.now]
@@ -104,8 +114,6 @@ class _Drain:
         if (node.ready != "True" and node.health is Health.FAILED) or (not waiting and now >= drained_at):
             self._cloud.terminate(node)
             return
-        if self._always:
-            self.look_at(now, Hold.BACKGROUND)
         if not waiting:
             self.look_at(drained_at)
         first = min(map(_wave, waiting), default=None)
