@@ -38,10 +38,10 @@ def goodput(jobs: pl.LazyFrame, tables: Tables) -> float | None:
 
 
 def fairness(jobs: pl.LazyFrame, tables: Tables) -> float | None:
-    """Jain's index of the users' mean bounded slowdowns."""
+    """Jain's index of the users' mean bounded slowdowns. As for a job policy, a namespace stands in."""
     if "user" not in tables.columns("jobs"):
         return None
-    rows = jobs.select("user", "bounded_slowdown").drop_nulls()
+    rows = jobs.select(pl.coalesce("user", "namespace"), "bounded_slowdown").drop_nulls()
     means = collect(rows.group_by("user").mean())["bounded_slowdown"].to_numpy()
     if len(means) < 2 or is_endless(means.max()):
         return None
