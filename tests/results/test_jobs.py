@@ -280,7 +280,7 @@ def test_a_preemption_policy_that_is_never_called_is_named(second, warned):
 
 def test_without_users_fairness_is_between_namespaces():
     """One waits for the other, so their slowdowns are 1 and 2."""
-    pods = [pod(name, 4, restartPolicy="Never") for name in "ab"]
+    pods = [build.pod(name, 4) for name in "ab"]
     pods[1]["metadata"]["namespace"] = "other"
-    result = run(*pods, nodePools=[pool(cpu=4)], behaviors=[{"runtime": 100}])
+    result = build.run(*pods, nodePools=[build.pool(cpu=4)], behaviors=[{"runtime": 100}])
     assert result.metric("fairness") == pytest.approx(3**2 / (2 * (1 + 2**2)))
