@@ -33,6 +33,8 @@ class DaemonSetManager(RevisionedManager[DaemonSet]):
         """Nodes whose one pod is old and available."""
         self._back_off: dict[str, tuple[float, float]] = {}
         """When a failed pod was last deleted from each node, and the delay from then."""
+        self._changed_in_back_off: set[str] = set()
+        """Nodes on which the next pod may fare better, so that a run waits for it."""
         self._moved = self.clock.now
         cluster.on.node_added.append(self._on_node)
         cluster.on.node_removed.append(self._on_node)
@@ -66,6 +68,8 @@ class DaemonSetManager(RevisionedManager[DaemonSet]):
 
     def _on_node_changed(self, node: Node, before: NodeBefore) -> None:
         if node.taints != before.taints or node.labels != before.labels:
+            if node.name in self._back_off:
+                self._changed_in_back_off.add(node.name)
             self._enqueue_node(node.name)
 
     def _enqueue_node(self, name: str) -> None:
@@ -129,8 +133,10 @@ class DaemonSetManager(RevisionedManager[DaemonSet]):
             now = self.clock.now
             last, delay = self._back_off.get(name, (0.0, 0.0))
             if now < rounded(last + delay):
-                self.clock.at(last + delay, self._enqueue_node, name, hold=Hold.BACKGROUND)
+                hold = Hold.FOREGROUND if name in self._changed_in_back_off else Hold.BACKGROUND
+                self.clock.at(last + delay, self._enqueue_node, name, hold=hold)
                 return
+            self._changed_in_back_off.discard(name)
             afresh = not delay or now - last > 2 * _LONGEST_DELAY
             self._back_off[name] = now, _FIRST_DELAY if afresh else min(2 * delay, _LONGEST_DELAY)
             message = f"Found failed daemon pod {pod} on node {name}, will try to kill it"

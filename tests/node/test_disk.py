@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.build import by_name, container, pod, pool, run
+from tests.build import by_name, container, pod, pool, run, workload
 
 WRITES = {"ephemeralStorage": {"ramp": {"0m": 0, "100m": "100Gi"}}, "shutdown": 0}
 DISK = "ephemeral-storage"
@@ -74,3 +74,11 @@ def test_a_full_disk_evicts_the_pod_furthest_over_its_request_and_keeps_others_o
     assert by_name(result, "ended")["a"] == 310
     assert by_name(result, "scheduled")["late"] == 310 + 300
     assert "[DiskPressure]" in said(result, "Evicted")[1][1]
+
+
+def test_a_run_waits_for_a_daemon_that_a_full_disk_kept_out():
+    # Pressure lasts from the look at 330 to 630. Rejected pods are replaced 1, 2, 4, 8... s after 400.
+    agent = {"at": 400, "do": "apply", "objects": [workload("DaemonSet", "agent")]}
+    disk = {"match": {"owner": "Pod/a"}} | WRITES
+    result = run(writer(), nodePools=[pool(extra={DISK: "5.4Gi"})], behaviors=[disk], events=[agent])
+    assert result.pods.filter(owner="DaemonSet/agent")["ready"].drop_nulls().to_list() == [400 + 2**8]
