@@ -79,6 +79,6 @@ def test_a_full_disk_evicts_the_pod_furthest_over_its_request_and_keeps_others_o
 def test_a_run_waits_for_a_daemon_that_a_full_disk_kept_out():
     # Pressure lasts from the look at 330 to 630. Rejected pods are replaced 1, 2, 4, 8... s after 400.
     agent = {"at": 400, "do": "apply", "objects": [workload("DaemonSet", "agent")]}
-    disk = {"match": {"owner": "Pod/a"}} | WRITES
+    disk = WRITES | {"match": {"owner": "Pod/a"}, "ephemeralStorage": {"steps": {"0s": 0, "325s": "6Gi"}}}
     result = run(writer(), nodePools=[pool(extra={DISK: "5.4Gi"})], behaviors=[disk], events=[agent])
     assert result.pods.filter(owner="DaemonSet/agent")["ready"].drop_nulls().to_list() == [400 + 2**8]
