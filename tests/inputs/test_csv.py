@@ -256,3 +256,9 @@ def test_the_published_traces_have_their_published_sizes(shared):
     assert (len(jobs), jobs.runtime.sum()) == (7255, 210_028_342)
     jobs, _ = replay(format="alibaba-dlrm", file=shared / "traces/disaggregated_DLRM_trace.csv")
     assert (len(jobs), (jobs.runtime == math.inf).sum(), len(set(jobs.app))) == (23_871, 8878, 156)
+
+
+def test_a_curve_with_no_values_is_refused_by_its_column(write):
+    write("load.csv", "time,cores\n0,\n60,")
+    with pytest.raises(ksim.InputError, match=r"load\.csv: the column cores is empty"):
+        ksim.load(scenario(behaviors=[{"load": {"ramp": "load.csv"}}]))

@@ -55,6 +55,8 @@ def read_curve(
         column = others[0]
     values, times = table.numbers(column, unit, empty=np.nan), _clock(table)
     rows = _rows_by_time(table, list(range(len(table))), times, column, values)
+    if not rows:
+        raise InputError(f"{table.source.name}: the column {column} is empty. Give it a value.")
     texts = table.texts(column)
     points = {time: texts[row] for time, row in rows.items()}
     if table.dated and repeat and times.min() and np.ptp(times) <= repeat:
