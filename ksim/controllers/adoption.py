@@ -1,10 +1,10 @@
 """Pods with no owner join the first workload that selects them."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ksim.cluster.cache.selector_index import SelectorIndex
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, Record
 from ksim.engine.clock import Phase, Waker
@@ -17,7 +17,8 @@ class Adoption:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._adopters: dict[str, dict[Record[Any], Accepts | None]] = defaultdict(dict)
+        self._adopters: dict[Record[Any], Accepts | None] = {}
+        self._index = SelectorIndex[Record[Any]]()
         self._orphans: list[Pod] = []
         self._look_at_all = False
         # Before the controllers, which would otherwise create the pods that they are about to adopt.
@@ -29,7 +30,8 @@ class Adoption:
             return
         if not self._adopters:
             self._cluster.on.pod_created.append(self._on_created)
-        self._adopters[record.namespace][record] = accepts
+        self._adopters[record] = accepts
+        self._index.put(record, record.namespace, record.selector)
         self._look_at_all = True
         self._waker.wake()
 
@@ -49,9 +51,8 @@ class Adoption:
 
     def _adopter(self, pod: Pod) -> Record[Any] | None:
         rules = pod.template.rules
-        if rules.namespace in self._adopters:
-            for record, accepts in self._adopters[rules.namespace].items():
-                selected = record.selector is not None and record.selector.matches(rules.labels)
-                if selected and not record.deleted and (accepts is None or accepts(pod)):
-                    return record
+        for record in self._index.selecting(rules.namespace, rules.labels):
+            accepts = self._adopters[record]
+            if not record.deleted and (accepts is None or accepts(pod)):
+                return record
         return None

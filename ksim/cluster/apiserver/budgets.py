@@ -7,6 +7,7 @@ from typing import Any
 from ksim.api.kubernetes.policy import PodDisruptionBudget
 from ksim.api.kubernetes.workloads import StandIn
 from ksim.cluster.cache.pod_index import PodIndex
+from ksim.cluster.cache.selector_index import SelectorIndex
 from ksim.cluster.records import Pod, Record
 from ksim.cluster.rules import Rules
 from ksim.cluster.store import Store
@@ -101,7 +102,7 @@ class Budgets:
         self.as_given = False
         """Take each budget's `status` from the input, as no controller runs."""
         self._store, self._on, self._pods, self._assume = store, on, pods, assume
-        self._by_namespace: dict[str, list[Budget]] | None = {}
+        self._index: SelectorIndex[Budget] | None = SelectorIndex()
         self._generation = 0
         self._watching = False
         store.watch(PodDisruptionBudget, self._on_budget_changed)
@@ -113,31 +114,27 @@ class Budgets:
         return self._covering(pod.template.rules)
 
     def _covering(self, rules: Rules) -> list[Budget]:
-        candidates = self._budgets().get(rules.namespace)
-        if not candidates:
-            return []
+        budgets = self._budgets()
         covering = rules.cache.get((self, self._generation))
         if not isinstance(covering, list):
-            covering = rules.cache[self, self._generation] = [
-                budget
-                for budget in candidates
-                if budget.record.selector is not None and budget.record.selector.matches(rules.labels)
-            ]
+            covering = budgets.selecting(rules.namespace, rules.labels)
+            if budgets:
+                rules.cache[self, self._generation] = covering
         return covering
 
-    def _budgets(self) -> dict[str, list[Budget]]:
-        if self._by_namespace is None:
-            self._by_namespace = {}
+    def _budgets(self) -> SelectorIndex[Budget]:
+        if self._index is None:
+            self._index = SelectorIndex()
             self._generation += 1
             for record in self._store.all(PodDisruptionBudget):
                 budget = Budget(record, self._assume, as_given=self.as_given)
-                self._by_namespace.setdefault(record.namespace, []).append(budget)
+                self._index.put(budget, record.namespace, record.selector)
             for pod in self._pods.values():
                 self.note(pod)
-        return self._by_namespace
+        return self._index
 
     def _on_budget_changed(self, _: object) -> None:
-        self._by_namespace = None
+        self._index = None
         if not self._watching:
             self._watching = True
             for watchers in (
@@ -150,7 +147,7 @@ class Budgets:
             self._on.pod_updated.append(self._on_relabelled)
 
     def note(self, pod: Pod) -> None:
-        if self._by_namespace:
+        if self._index is not None:
             for budget in self.covering(pod):
                 budget.note(pod, covered=not pod.removed)
 

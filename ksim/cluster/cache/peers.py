@@ -1,19 +1,19 @@
 """How many pods of some kind each node holds. Counts are made on first use and then kept up to date."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sized
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ksim.api.kubernetes.selectors import NOTHING, Selector
+from ksim.cluster.cache.selector_index import Pair, rarest_pairs
 from ksim.cluster.records import Node, Pod
 from ksim.cluster.rules import HostPort, Rules, Term
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
-Pair = tuple[str, str]
 
 _COUNTS_KEPT = 2_000_000
 _FEWEST_KEPT = 256
@@ -206,7 +206,7 @@ class Peers:
         for term in terms:
             if term not in self.terms:
                 self.terms[term] = len(self.terms)
-                for anchor in _rarest_pairs(term.selector, self._terms_at):
+                for anchor in rarest_pairs(term.selector, self._terms_at):
                     self._terms_at.setdefault(anchor, []).append(term)
         self.terms_version += 1
         return True
@@ -258,7 +258,7 @@ class Peers:
         tally = self._new_tally(
             lambda pod: self.matches(query, pod.template.rules), live_only=query.live_only
         )
-        tally.anchors = _rarest_pairs(query.selector, self._groups_with)
+        tally.anchors = rarest_pairs(query.selector, self._groups_with)
         for anchor in tally.anchors:
             self._anchored.setdefault(anchor, {})[tally] = query
             for group in self._groups_at(anchor):
@@ -305,15 +305,3 @@ class Peers:
             del self._groups_with[pair][group]
             if not self._groups_with[pair]:
                 del self._groups_with[pair]
-
-
-def _rarest_pairs(selector: Selector, index: Mapping[Any, Sized]) -> list[Pair | None]:
-    """Return labels of which every matching pod has one, or [None] if the selector requires none."""
-    options: list[list[Pair | None]] = [
-        [(key, value) for value in dict.fromkeys(values)]
-        for key, operator, values in selector
-        if operator == "In"
-    ]
-    return min(
-        reversed(options), key=lambda pairs: sum(len(index.get(pair, ())) for pair in pairs), default=[None]
-    )

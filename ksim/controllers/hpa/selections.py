@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ksim.api.kubernetes.selectors import Selector
+from ksim.cluster.cache.selector_index import SelectorIndex
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Node, Pod
 from ksim.engine.clock import Hold
@@ -24,11 +25,10 @@ class Selections:
 
     def __init__(self, cluster: Cluster) -> None:
         self._pods, on = cluster.pods, cluster.on
-        self._by_namespace: dict[str, list[Selection]] = {}
+        self._index = SelectorIndex[Selection]()
         self._by_pod: dict[Pod, list[Selection]] = {}
         self._shared: set[Pod] = set()
         """The pods that several HPAs select."""
-        self._generation = 0
         on.pod_created.append(self._file)
         on.pod_updated.append(self._file)
         on.pod_removed.append(self._file)
@@ -41,13 +41,8 @@ class Selections:
         """Give it another selector. With None it is dropped."""
         if selector == selection.selector:
             return
-        neighbours = self._by_namespace.setdefault(selection.namespace, [])
-        if selection.selector is None:
-            neighbours.append(selection)
-        elif selector is None:
-            neighbours.remove(selection)
         selection.selector = selector
-        self._generation += 1
+        self._index.put(selection, selection.namespace, selector)
         for pod in self._pods.by_namespace[selection.namespace].values():
             if (pod in selection.pods) != (selector is not None and selector.matches(pod.labels)):
                 self._file(pod)
@@ -56,24 +51,12 @@ class Selections:
         """Whether another HPA selects one of its pods too."""
         return bool(self._shared) and not selection.pods.keys().isdisjoint(self._shared)
 
-    def _matching(self, pod: Pod) -> list[Selection]:
-        candidates, cache = self._by_namespace.get(pod.namespace), pod.template.cache
-        if not candidates or pod.removed:
-            return []
-        known = cache.get(self)
-        if isinstance(known, tuple) and known[0] == self._generation:
-            return list(known[1])
-        labels = pod.labels
-        found = [each for each in candidates if each.selector is not None and each.selector.matches(labels)]
-        cache[self] = self._generation, found
-        return found
-
     def _file(self, pod: Pod, _: object = None) -> None:
         self._on_pod(pod)
         for selection in self._by_pod.pop(pod, ()):
             del selection.pods[pod]
             self._shared.discard(pod)
-        if matching := self._matching(pod):
+        if not pod.removed and (matching := self._index.selecting(pod.namespace, pod.labels)):
             self._by_pod[pod] = matching
             if len(matching) > 1:
                 self._shared.add(pod)

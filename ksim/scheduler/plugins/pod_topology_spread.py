@@ -12,6 +12,7 @@ from ksim.api.kubernetes.placement import TopologySpreadConstraint
 from ksim.api.kubernetes.scheduling import Service
 from ksim.api.kubernetes.selectors import Selector
 from ksim.cluster.cache.peers import Domains, Ints, Mask, PodQuery, Scope, Tally
+from ksim.cluster.cache.selector_index import SelectorIndex
 from ksim.cluster.records import Node, Pod, Record
 from ksim.cluster.rules import NodeRules, Rules, Spread
 from ksim.engine.draws import Floats
@@ -128,7 +129,7 @@ class PodTopologySpread(BuiltIn):
     args: Args
 
     def __init__(self) -> None:
-        self._services: dict[str, dict[Record[Service], None]] = {}
+        self._services = SelectorIndex[Record[Service]]()
         for service in self.cluster.store.all(Service):
             self._on_service(service)
         self.cluster.store.watch(Service, self._on_service)
@@ -289,9 +290,8 @@ class PodTopologySpread(BuiltIn):
     def _defaults(self, pod: Pod) -> tuple[Spread, ...]:
         """A pod with no constraints gets the defaults, if a Service or a controller selects it."""
         selector, owner = Selector(), pod.owner
-        for service in self._services.get(pod.namespace, ()):
-            if service.selector and service.selector.matches(pod.labels):
-                selector &= service.selector
+        for service in self._services.selecting(pod.namespace, pod.labels):
+            selector &= service.selector or Selector()
         if owner is not None and owner.kind in _SPREAD_OWNERS and owner.selector is not None:
             selector &= owner.selector
         defaults = (
@@ -300,9 +300,7 @@ class PodTopologySpread(BuiltIn):
         return tuple(Spread(constraint, selector) for constraint in defaults) if selector else ()
 
     def _on_service(self, service: Record[Service]) -> None:
-        self._services.setdefault(service.namespace, {})[service] = None
-        if service.deleted:
-            del self._services[service.namespace][service]
+        self._services.put(service, service.namespace, None if service.deleted else service.selector or None)
 
     def _resolve(self, spread: Spread, rules: Rules, keys: tuple[str, ...]) -> _Constraint:
         given, snapshot = spread.constraint, self.snapshot
