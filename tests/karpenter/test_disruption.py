@@ -139,6 +139,21 @@ def test_a_drifted_node_is_replaced_without_a_wait_also_when_a_saved_run_is_repl
     assert "userData" not in (tmp_path / "input" / "scenario.yaml").read_text()
 
 
+@pytest.mark.parametrize("raised", [False, True])
+def test_a_drifted_node_waits_while_its_pool_is_over_its_limit(raised):
+    """The loop at 100 fails, and so do the next, 5 ms, 10 ms and so on later. The 15th retry succeeds."""
+    never = {"disruption": {"consolidateAfter": "Never"}}
+    events = [scale(50, 1), applied(95, node_pool(labels={"new": "yes"}, limits={"cpu": 4}, **never))]
+    events += [applied(200, node_pool(labels={"new": "yes"}, limits={"cpu": 16}, **never))] * raised
+
+    result = run(node_pool(**never), app("web", 6), events=events, duration=None)
+
+    replaced = [pytest.approx(100 + 0.005 * (2**15 - 1) + 30)] * raised
+    assert nodes(result, "added") == [READY, *replaced]
+    assert "over its limit of cpu" in result.events.filter(reason="DisruptionBlocked")["message"][0]
+    assert not result.summary["warnings"]
+
+
 def test_a_command_is_undone_if_its_replacement_cannot_be_launched():
     events = [{"at": 60, "do": "stockout", "nodes": {"pool": "main"}}, scale(95, 2)]
 

@@ -62,14 +62,15 @@ class Lifecycle:
 
     # Launching
 
+    def exceeded_limit(self, pool: NodePool) -> str | None:
+        usage = self._state.usage[pool.name]
+        over = (name for name, limit in pool.spec.limits.items() if name != "nodes" and usage[name] > limit)
+        return next(over, None)
+
     def create(self, wanted: NewClaim, purpose: str) -> NodeClaim | None:
         """Return None if the pool is over its limits, or if the cloud has no capacity."""
-        pool, state = wanted.pool, self._state
-        if any(
-            state.usage[pool.name][name] > limit
-            for name, limit in pool.spec.limits.items()
-            if name != "nodes"
-        ):
+        pool = wanted.pool
+        if self.exceeded_limit(pool):
             return None
         name, spec = self._cluster.generate_name(f"{pool.name}-"), pool.spec.template.spec
         offering = self._launch(wanted)

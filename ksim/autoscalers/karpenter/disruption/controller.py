@@ -18,6 +18,7 @@ from ksim.engine.clock import Hold, Phase
 _POLLING_PERIOD = 10.0
 _VALIDATION_DELAY = 15.0
 _LONGEST_REST = 300.0
+_FIRST_BACK_OFF, _LONGEST_BACK_OFF = 0.005, 1000.0
 _MOST_MERGED = 100
 _EMPTINESS, _DRIFT, _MULTI_NODE, _SINGLE_NODE = range(4)
 
@@ -36,6 +37,7 @@ class DisruptionController:
         self._constrained = False
         """Whether the present method has passed over a candidate for lack of budget."""
         self._validating: Command | None = None
+        self._back_off, self._backing_off = _FIRST_BACK_OFF, False
         state.on_change.append(self._trigger.wake)
         on = state.cluster.on
         for watchers in (on.pod_created, on.pod_ready, on.pod_started):
@@ -44,7 +46,7 @@ class DisruptionController:
         self._trigger.wake()
 
     def _reconcile(self, first: int = _EMPTINESS) -> None:
-        if self._validating is not None or not self._state.claims:
+        if self._validating is not None or self._backing_off or not self._state.claims:
             return
         candidates = Candidates(self._state, self._ranking)
         methods = (self._emptiness, self._drift, self._multi_node, self._single_node)
@@ -57,6 +59,7 @@ class DisruptionController:
                 self._validating = command
                 self._clock.at(self._clock.now + _VALIDATION_DELAY, self._validate, method, Phase.LOOPS)
                 return
+        self._back_off = _FIRST_BACK_OFF
         self._trigger.visit(candidates.changes_at)
         # A pod that the scheduler never places, such as a gang's, has its node nominated again for ever.
         self._trigger.visit(
@@ -69,7 +72,16 @@ class DisruptionController:
 
     def _start(self, command: Command) -> None:
         self._commands += 1
-        self._queue.start(command)
+        if self._queue.start(command):
+            self._back_off = _FIRST_BACK_OFF
+            self._requeue()
+            return
+        # The loop ends in an error, after which controller-runtime waits twice as long each time.
+        self._clock.at(self._clock.now + self._back_off, type(self)._requeue, self, Phase.LOOPS, Hold.RETRY)
+        self._back_off, self._backing_off = min(2 * self._back_off, _LONGEST_BACK_OFF), True
+
+    def _requeue(self) -> None:
+        self._backing_off = False
         self._trigger.restart()
         self._clock.soon(self._reconcile, Phase.LOOPS)
 

@@ -31,8 +31,15 @@ class Queue:
         self._state, self._clock = state, state.clock
         self._lifecycle, self._terminator = lifecycle, terminator
 
-    def start(self, command: Command) -> None:
+    def start(self, command: Command) -> bool:
+        """Return False, with nothing done, if a replacement's NodeClaim is refused."""
         state, names = self._state, some_of([claim.node.name for claim in command.candidates])
+        for wanted in command.replacements:
+            if resource := self._lifecycle.exceeded_limit(wanted.pool):
+                why = f"No replacement: the NodePool {wanted.pool.name} is over its limit of {resource}"
+                for claim in command.candidates:
+                    state.cluster.record(claim, "DisruptionBlocked", why)
+                return False
         purpose = f"the pods of {names} ({command.reason})"
         replacements = [self._lifecycle.create(wanted, purpose) for wanted in command.replacements]
         for claim in filter(None, replacements):
@@ -44,6 +51,7 @@ class Queue:
             state.nominate(node)
         started = _Started(command._replace(replacements=(), nominated=()), self._clock.now, replacements)
         self._clock.at(self._clock.now, self._wait_or_terminate, started, Phase.LOOPS)
+        return True
 
     def _wait_or_terminate(self, started: _Started) -> None:
         state, command = self._state, started.command
