@@ -244,18 +244,17 @@ def timed(step: Callable[[], Any]) -> tuple[float, Any]:
 
 def measure(path: Path) -> None:
     load, simulation = ksim.load, ksim.Simulation  # Imports are no part of either side.
-    data = path.read_bytes()
-    baseline = timed(lambda: json.loads(data))[0]
-    gc.disable()
-    uncollected = timed(lambda: json.loads(data))[0]
-    gc.enable()
     loading, scenario = timed(lambda: load(path))
     starting = timed(lambda: simulation(scenario).run(until=0))[0]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # The baseline takes more.
+    data = path.read_bytes()
+    gc.disable()
+    baseline = timed(lambda: json.loads(data))[0]
     print(f"dump: {len(data) / 1e6:.0f} MB, {len(scenario.objects):,} objects")
-    print(f"json.loads: {baseline:.2f} CPU-s ({uncollected:.2f} with the garbage collector off)")
+    print(f"json.loads: {baseline:.2f} CPU-s, with the garbage collector off")
     for name, seconds in (("load", loading), ("start", starting), ("load and start", loading + starting)):
         print(f"{name}: {seconds:.2f} CPU-s, {seconds / baseline:.2f} times json.loads")
-    print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")
+    print(f"peak memory: {peak:.1f} GiB")
 
 
 def main() -> None:

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, TypeVar, cast, dataclass_transform
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic.dataclasses import dataclass
 
 from ksim.api.errors import suggest
+
+T = TypeVar("T")
 
 
 def _as_epoch_seconds(value: object) -> object:
@@ -37,13 +40,19 @@ Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | flo
 
 Labels = Mapping[Text, Text]
 
+_CONFIG = ConfigDict(alias_generator=to_camel, validate_by_name=True, defer_build=True, allow_inf_nan=False)
+
 
 class Model(BaseModel):
     """Part of a Kubernetes object. Fields with no bearing on the simulation are ignored."""
 
-    model_config = ConfigDict(
-        frozen=True, alias_generator=to_camel, validate_by_name=True, defer_build=True, allow_inf_nan=False
-    )
+    model_config = _CONFIG | ConfigDict(frozen=True)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def slotted_model(cls: type[T]) -> type[T]:
+    """Like `Model`, in a tenth of the memory: for the parts of a status, of which a dump has millions."""
+    return cast("type[T]", dataclass(cls, frozen=True, slots=True, kw_only=True, config=_CONFIG))
 
 
 class StrictModel(Model):

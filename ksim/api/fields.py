@@ -18,6 +18,7 @@ _LONGEST_QUOTE = 60
 _EXPECTED = {
     "bool": "true or false",
     "datetime": "a time such as 2025-01-31T09:00:00Z",
+    "dataclass": "a map of `key: value` lines",
     "dict": "a map of `key: value` lines",
     "float": "a number",
     "int": "a whole number",

@@ -13,6 +13,8 @@ from ksim.inputs.compose.settings import Settings, parse_settings
 from ksim.inputs.read.sources import Disk, Source, absolute, from_python, from_stdin
 from ksim.inputs.recipe import Layer, recipe_of
 
+_WALKED_QUICKLY = 500_000
+
 Input = str | os.PathLike[str] | Mapping[str, object] | Iterable["Input"]
 
 
@@ -41,6 +43,9 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if gc.get_count()[0] > _WALKED_QUICKLY and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()  # This makes them old without a walk.
         if was_enabled:
             gc.enable()
 

@@ -159,7 +159,7 @@ def _types_of(model: type[BaseModel]) -> dict[str, Any]:
     """By each name that validation accepts."""
     return {
         key: plain(field.annotation)
-        for name, field in model.model_fields.items()
+        for name, field in model.__pydantic_fields__.items()
         for key in (name, field.alias or name)
     }
 

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import pickle
+import random
 import re
 import tarfile
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 import yaml
 
 import ksim
-from tests.build import deployment, node, pod, pool, scenario
+from tests.build import container, deployment, node, pod, pool, scenario
 
 CLEAN = """\
 apiVersion: v1
@@ -84,6 +85,22 @@ def test_a_label_value_is_the_text_that_was_written(write, text):
 def test_a_large_json_file(write, encoding):
     padded = (AS_JSON + " " * 5 * 2**20).encode(encoding)
     assert ksim.load(write("a.json", padded)).objects == ksim.load(write("b.json", AS_JSON)).objects
+
+
+def test_alike_neighbours_in_a_large_dump_keep_their_differences(write):
+    dice = random.Random(0)
+
+    def any_pod(number):
+        labels = {key: dice.choice("xy") for key in dice.sample("abc", dice.randint(0, 2))}
+        containers = [container(name, dice.choice([1, 2])) for name in "abc"[: dice.randint(1, 3)]]
+        status = dice.choice(
+            [None, {"conditions": [{"type": "Ready", "status": dice.choice(["True", "False"])}]}]
+        )
+        return pod(f"p{number}", labels=labels, containers=containers, status=status)
+
+    text = json.dumps({"apiVersion": "v1", "items": [*map(any_pod, range(200))], "kind": "List"})
+    small, large = write("small.json", text), write("large.json", text + " " * 2**22)
+    assert ksim.load(large).objects == ksim.load(small).objects
 
 
 def test_standard_input(monkeypatch):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
-from ksim.api.base import KubeObject, Model, ObjectMeta, Text, Timestamp
+from ksim.api.base import KubeObject, Model, ObjectMeta, Text, Timestamp, slotted_model
 from ksim.api.fields import FieldError, quote
 from ksim.api.kubernetes.conditions import Condition, true_condition
 from ksim.api.kubernetes.selectors import LabelSelector
@@ -139,6 +139,7 @@ class JobSpec(Model):
         return self
 
 
+@slotted_model
 class JobCondition(Condition):
     reason: str = ""
 

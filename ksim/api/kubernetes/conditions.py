@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from ksim.api.base import Model, Text, Timestamp
+from ksim.api.base import Text, Timestamp, slotted_model
 
 
-class Condition(Model):
+@slotted_model
+class Condition:
     type: str
     status: Text
     last_transition_time: Timestamp | None = None

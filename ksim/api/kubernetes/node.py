@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from ksim.api.base import KubeObject, Model, Text, Timestamp
+from ksim.api.base import KubeObject, Model, Text, Timestamp, slotted_model
 from ksim.api.kubernetes.conditions import Condition, true_condition
 from ksim.api.values.quantity import ResourceList
 
@@ -43,6 +43,7 @@ class ContainerImage(Model):
     size_bytes: int = Field(default=0, ge=0, lt=2**50)
 
 
+@slotted_model
 class NodeCondition(Condition):
     last_heartbeat_time: Timestamp | None = None
 

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from ksim.api.base import KubeObject, Labels, Model, ObjectMeta, Text, Timestamp
+from ksim.api.base import KubeObject, Labels, Model, ObjectMeta, Text, Timestamp, slotted_model
 from ksim.api.kubernetes.conditions import Condition, true_condition
 from ksim.api.kubernetes.placement import Affinity, Toleration, TopologySpreadConstraint
 from ksim.api.kubernetes.storage import PersistentVolumeClaimSpec
@@ -222,11 +222,13 @@ class PodTemplateSpec(Model):
     spec: PodSpec
 
 
+@slotted_model
 class PodCondition(Condition):
     reason: str = ""
 
 
-class StateDetails(Model):
+@slotted_model
+class StateDetails:
     reason: Text = ""
     exit_code: int = 0
     started_at: Timestamp | None = None
@@ -238,17 +240,20 @@ class StateDetails(Model):
         return max(self.finished_at - self.started_at, 0) if self.started_at and self.finished_at else None
 
 
-class ContainerState(Model):
+@slotted_model
+class ContainerState:
     waiting: StateDetails | None = None
     running: StateDetails | None = None
     terminated: StateDetails | None = None
 
 
-class ActualResources(Model):
-    requests: ResourceList = Field(default_factory=dict)
+@slotted_model
+class ActualResources:
+    requests: ResourceList | None = None
 
 
-class ContainerStatus(Model):
+@slotted_model
+class ContainerStatus:
     name: Text
     ready: bool = False
     restart_count: int = 0

@@ -18,12 +18,10 @@ def plain(annotation: Any) -> Any:
 
 
 def is_model(annotation: Any) -> bool:
-    return (
-        get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, BaseModel)
-    )
+    return get_origin(annotation) is None and hasattr(annotation, "__pydantic_fields__")
 
 
 @cache
 def fields_of(model: type[BaseModel]) -> dict[str, Any]:
     """Return the plain type of each field, by the name that users write."""
-    return {field.alias or name: plain(field.annotation) for name, field in model.model_fields.items()}
+    return {field.alias or name: plain(field.annotation) for name, field in model.__pydantic_fields__.items()}

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-
-from pydantic_core import from_json
+from json.decoder import JSONArray, JSONObject  # type: ignore[attr-defined]
+from typing import Any
 
 from ksim.api.fields import FieldPath
 from ksim.inputs import limits
@@ -35,11 +35,51 @@ def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
 
 
 def read_large_json(data: bytes) -> Stream | None:
-    """Return None unless it is one large value and nothing else. Equal strings are shared, to save memory."""
-    if len(data) >= _LARGEST_HAND_MADE:
-        with suppress(ValueError):
-            return Stream([from_json(data)])
+    """Return None unless it is one large map and nothing else, as a dump is."""
+    if len(data) >= _LARGEST_HAND_MADE and data.startswith(b"{"):
+        with suppress(ValueError, RecursionError):
+            text = data.decode()
+            tree, end = JSONObject((text, 1), True, _ListReader().member, None, None)
+            if _skip(_SPACE, text, end) == len(text):
+                return Stream([tree])
     return None
+
+
+class _ListReader:
+    """Reads one item at a time. A dump's neighbours are mostly alike, and sharing saves gigabytes."""
+
+    def __init__(self) -> None:
+        self._decode = json.JSONDecoder().raw_decode
+        self._last: object = None
+
+    def member(self, text: str, position: int) -> Any:
+        if text.startswith("[", position):
+            return JSONArray((text, position + 1), self._item)
+        return self._decode(text, position)
+
+    def _item(self, text: str, position: int) -> tuple[object, int]:
+        item, end = self._decode(text, position)
+        self._last = _sharing(item, self._last)
+        return self._last, end
+
+
+def _sharing(new: Any, old: Any) -> Any:
+    """Return `new`, made of the keys and parts of `old` where they are equal."""
+    if type(new) is dict and type(old) is dict:
+        if new.keys() != old.keys():
+            return new | {key: _sharing(value, old[key]) for key, value in new.items() if key in old}
+        shared = old
+        for key, before in old.items():
+            if (value := new[key]) != before:
+                if shared is old:
+                    shared = old.copy()
+                shared[key] = value if type(value) is str else _sharing(value, before)
+        return shared
+    if new == old:
+        return old
+    if type(new) is list and type(old) is list:
+        new[: len(old)] = map(_sharing, new, old)
+    return new
 
 
 def read_json(text: str) -> Stream:

@@ -37,7 +37,7 @@ def find_slips(annotation: Any, tree: object, path: FieldPath = ()) -> Iterator[
 
 @lru_cache(maxsize=4096)
 def _advice(model: type[BaseModel], key: str) -> str | None:
-    if key in model.model_fields:
+    if key in model.__pydantic_fields__:
         return None
     if key in ("requests", "limits") and issubclass(model, Container | PodSpec):
         return "belongs under `resources`"
