@@ -178,4 +178,7 @@ def has_settled(books, result):
     for (_, owner), row in last.items():
         whole = row["desired"] == row["ready"] == row["serving"]
         kept = owner.startswith("DaemonSet/") and row["ready"] >= row["desired"]  # NoSchedule evicts nothing.
+        # As upstream, an ordered scale-down stops for good at a failed pod that has another below it.
+        failed = [pod for pod in cluster.pods.values() if pod.top.label == owner and pod.phase == "Failed"]
+        kept |= owner.startswith("StatefulSet/") and len(failed) > 1 and row["ready"] >= row["desired"]
         require(whole or kept or owner in waiting, "settling", row)
