@@ -65,7 +65,10 @@ def why_waiting(watch: Watch, top: TopOwner, said: str | None) -> Cause:
     if any(pod.unattached and is_up(pod.node) for pod in pods):
         return Cause(Reason.ATTACHED, "its volume stays attached to the old node")
     if said and "forbidden" in said.lower():
-        return Cause(Reason.QUOTA, f"its pods are refused: {said.partition('orbidden: ')[2] or said}")
+        why = said.partition("orbidden: ")[2] or said
+        if said.startswith("Failed to create new replica set"):
+            return Cause(Reason.REPLICA_SET_QUOTA, f"its new ReplicaSet is refused: {why}")
+        return Cause(Reason.QUOTA, f"its pods are refused: {why}")
     if not any(map(is_up, watch.cluster.nodes.values())):
         return Cause(Reason.NO_NODE, "no other node is left")
     # A ReplicaSet does not wait for a Terminating pod to go, and a daemon goes with its node.

@@ -42,6 +42,7 @@ class Reason(StrEnum):
     NO_ROOM = "no-room"
     NO_NODE = "no-node"
     QUOTA = "refused"
+    REPLICA_SET_QUOTA = "replica-set-refused"
     DEAD_NODE = "dead-node"
     NOT_READY = "not-ready"
     OUT_OF_MEMORY = "out-of-memory"

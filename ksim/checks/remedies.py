@@ -30,6 +30,7 @@ _NO_SAFE_CHANGE = {
     Reason.NO_ROOM: "no node of the cluster's kinds could hold it, so lower its requests",
     Reason.NO_NODE: "loosen its placement rules, or add nodes that suit them",
     Reason.QUOTA: "raise the quota or limit that refuses it, or create what it lacks",
+    Reason.REPLICA_SET_QUOTA: "raise the quota, or lower revisionHistoryLimit and delete old ReplicaSets",
     Reason.DEAD_NODE: "delete a dead node, or taint it out-of-service, once it is surely off",
     Reason.OUT_OF_MEMORY: "raise its memory request and limit to what it uses, and its neighbours' too",
     Reason.OVERLOADED: "raise its maxReplicas, replicas or CPU limit",

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from ksim.api.base import KubeObject
+from ksim.api.kubernetes.kinds import KINDS
 from ksim.api.kubernetes.policy import ResourceQuota, ScopeRequirement
 from ksim.api.kubernetes.selectors import Requirement
 from ksim.api.kubernetes.storage import PersistentVolumeClaim
@@ -20,10 +22,7 @@ _MUST_BE_STATED = {
     for prefix in ("", "requests.", "limits.")
     for resource in (CPU, MEMORY)
 }
-_NOT_ENFORCED = (
-    *(f"count/{kind}.apps" for kind in ("deployments", "replicasets", "statefulsets", "daemonsets")),
-    *("count/jobs.batch", "count/cronjobs.batch", "count/replicationcontrollers", "replicationcontrollers"),
-)
+_RESOURCES = {kind.model: f"{name.lower()}s.{group}".rstrip(".") for (group, name), kind in KINDS.items()}
 
 
 class _Quota:
@@ -55,7 +54,7 @@ Charges = list[tuple[_Quota, dict[str, int]]]
 
 
 class Quotas:
-    """Charges pods and claims to their namespaces' quotas, and refuses those that would pass one."""
+    """Charges pods and other objects to their namespaces' quotas, and refuses those that would pass one."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -68,22 +67,21 @@ class Quotas:
         self._watching = False
         cluster.store.watch(ResourceQuota, self._on_quota)
 
-    def admit_claim(self, claim: PersistentVolumeClaim) -> None:
-        """Raise Forbidden if a new claim would exceed a quota."""
+    def _admit_object(self, obj: KubeObject) -> None:
+        if type(obj) not in _RESOURCES:
+            return
         store = self._cluster.store
-        wanted = _claim_usage(store, claim)
-        for quota in self._quotas().get(claim.namespace, ()):
+        wanted = _object_usage(store, obj)
+        for quota in self._quotas().get(obj.namespace, ()):
             if not quota.scopes and any(name in quota.hard for name in wanted):
                 used = Amounts()
-                for other in store.all(PersistentVolumeClaim):
-                    if other.namespace == claim.namespace:
-                        _add(used, _claim_usage(store, other.obj), 1)
+                for other in store.all(type(obj)):
+                    if other.namespace == obj.namespace:
+                        _add(used, _object_usage(store, other.obj), 1)
                 try:
                     quota.check(used, wanted)
                 except Forbidden as refusal:
-                    raise Forbidden(
-                        f'persistentvolumeclaims "{claim.name}" is forbidden: {refusal}'
-                    ) from None
+                    raise Forbidden(f'{_RESOURCES[type(obj)]} "{obj.name}" is forbidden: {refusal}') from None
 
     def _admit_pod(self, template: Template) -> None:
         charges = self._charges(template)
@@ -123,22 +121,30 @@ class Quotas:
     def _on_quota(self, record: Record[ResourceQuota]) -> None:
         cluster = self._cluster
         self._by_namespace = None
-        for name in _NOT_ENFORCED:
-            if name in record.obj.spec.hard:
-                cluster.warn(
-                    "A quota is not enforced",
-                    f"{name} of {record}",
-                    "Only pods and their claims are counted.",
-                )
+        if cluster.clock.now == 0:
+            self._warn_of_excess(record)
         if not self._watching:
             self._watching = True
             cluster.admission.validators.append(self._admit_pod)
+            cluster.store.validators.append(self._admit_object)
             cluster.resize_validators.append(self._admit_resize)
             cluster.on.pod_created.append(self._charge)
             cluster.on.pod_updated.append(self._on_updated)
             cluster.on.pod_terminating.append(self._on_terminating)
             cluster.on.pod_ended.append(self._release)
             cluster.on.pod_removed.append(self._on_removed)
+
+    def _warn_of_excess(self, record: Record[ResourceQuota]) -> None:
+        """Which of them the API server would refuse turns on the order in which they are applied."""
+        for kind, resource in _RESOURCES.items():
+            most = record.obj.spec.hard.get(f"count/{resource}")
+            if most is not None and resource != PODS:
+                given = self._cluster.scenario.of(kind)
+                if sum(obj.namespace == record.namespace for obj in given) > most:
+                    self._cluster.warn(
+                        "The input has more objects than a quota allows, and all are kept",
+                        f"count/{resource} of {record}",
+                    )
 
     def _quotas(self) -> dict[str, list[_Quota]]:
         if self._by_namespace is None:
@@ -209,11 +215,15 @@ def _pod_usage(template: Template) -> dict[str, int]:
     }
 
 
-def _claim_usage(store: Store, claim: PersistentVolumeClaim) -> dict[str, int]:
-    usage = {"persistentvolumeclaims": 1, "requests.storage": claim.spec.resources.requests.get("storage", 0)}
-    name = class_name_of(store, claim)
-    by_class = {f"{name}.storageclass.storage.k8s.io/{key}": usage[key] for key in usage} if name else {}
-    return {**usage, **by_class, "count/persistentvolumeclaims": 1}
+def _object_usage(store: Store, obj: KubeObject) -> dict[str, int]:
+    """The core group's kinds are also counted by their bare names."""
+    resource = _RESOURCES[type(obj)]
+    usage = {} if "." in resource else {resource: 1}
+    if isinstance(obj, PersistentVolumeClaim):
+        usage["requests.storage"] = obj.spec.resources.requests.get("storage", 0)
+        if name := class_name_of(store, obj):
+            usage |= {f"{name}.storageclass.storage.k8s.io/{key}": usage[key] for key in usage}
+    return {**usage, f"count/{resource}": 1}
 
 
 def _unstated(quota: _Quota, template: Template) -> Iterator[str]:

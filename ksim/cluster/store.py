@@ -25,6 +25,7 @@ class Store:
         self._tops: dict[tuple[str, str], TopOwner] = {}
         self.tops: list[TopOwner] = []
         """Every top owner so far, by id."""
+        self.validators: list[Callable[[KubeObject], None]] = []
 
     def get(self, kind: type[K], namespace: str, name: str) -> Record[K] | None:
         """The namespace of a kind that has none is the empty string."""
@@ -46,6 +47,11 @@ class Store:
     def watch(self, kind: type[K], watcher: Callable[[Record[K]], object]) -> None:
         """Call it after each creation, update and deletion."""
         self._watchers[kind].append(watcher)
+
+    def admit(self, obj: KubeObject) -> None:
+        """Raise Forbidden if it may not be created."""
+        for validate in self.validators:
+            validate(obj)
 
     def apply(
         self,

@@ -26,7 +26,7 @@ class Manager(ABC, Generic[K]):
     def __init__(self, cluster: Cluster, record: Record[K], queue: Queue) -> None:
         self.cluster, self.clock, self.record, self.queue = cluster, cluster.clock, record, queue
         self.refusal: Stuck | None = None
-        """Why its pods cannot be created, while that lasts."""
+        """Why its pods, or the objects that make them, cannot be created, while that lasts."""
         self._desired: int | None = None
         self._revision_names: dict[str, str] = {}
 
@@ -84,9 +84,11 @@ class Manager(ABC, Generic[K]):
             # Without the random letters, repeats of the event fold into one.
             raise Forbidden(str(refusal).replace(name, prefix)) from None
 
-    def refused(self, message: str, first: float = 0.005, most: float = 1000.0) -> None:
+    def refused(
+        self, message: str, first: float = 0.005, most: float = 1000.0, reason: str = "FailedCreate"
+    ) -> None:
         """Freed quota wakes no controller upstream: it backs off and asks again."""
-        self.cluster.record(self.record, "FailedCreate", message)
+        self.cluster.record(self.record, reason, message)
         self.refusal = Stuck(str(self), self.refusal.since if self.refusal else self.clock.now, message)
         self.queue.retry(self, first, most)
 

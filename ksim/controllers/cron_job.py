@@ -6,6 +6,7 @@ from typing import Any
 from ksim.api.kubernetes.batch import CronJob, CronJobSpec, Job
 from ksim.api.kubernetes.keda import ScaledJobSpec
 from ksim.api.values.cron import parse_schedule
+from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Record, Stuck
 from ksim.controllers.base import Manager, Queue
@@ -43,6 +44,7 @@ class CronJobManager(Manager[CronJob]):
         self._delayed = None
         scenario = self.cluster.scenario.spec
         if spec.suspend or (scenario.finish_jobs and self.clock.now > (scenario.duration or math.inf)):
+            self.accepted()
             return
         # A float as large as the wall clock has no room for exact microseconds.
         now, upcoming = epoch + self.clock.now + 2e-6, self._next
@@ -53,8 +55,13 @@ class CronJobManager(Manager[CronJob]):
             upcoming = schedule.after(due, spec.time_zone)
             in_time = spec.starting_deadline_seconds is None or now < due + spec.starting_deadline_seconds
             if in_time and self._make_room(due):
-                self._run(due)
+                try:
+                    self._run(due)
+                except Forbidden as refusal:
+                    self.refused(f"Error creating job: {refusal}")
+                    return
                 self._last, self._next = due, upcoming
+        self.accepted()
         if upcoming < math.inf:
             self.queue.add_at(self, upcoming - epoch, Hold.BACKGROUND)
 
@@ -80,6 +87,7 @@ class CronJobManager(Manager[CronJob]):
         if store.get(Job, record.namespace, name) is None:
             changes = {"name": name, "namespace": record.namespace, "uid": ""}
             job = Job(kind="Job", metadata=given.metadata.model_copy(update=changes), spec=given.spec)
+            store.admit(job)
             store.apply(job, owner=record)
             self.cluster.record(record, "SuccessfulCreate", f"Created job {name}")
 
@@ -87,4 +95,4 @@ class CronJobManager(Manager[CronJob]):
         return [child for child in self.record.children if type(child.obj) is Job]
 
     def stuck(self) -> Stuck | None:
-        return self._delayed
+        return self.refusal or self._delayed

@@ -2,9 +2,12 @@
 
 from ksim.api.kubernetes.workloads import Deployment
 from ksim.api.phrases import counted
+from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.records import Stuck
 from ksim.controllers.base import condition_of
 from ksim.controllers.revisions import Revision, RevisionsManager
+
+_MAX_RETRIES = 15
 
 
 class DeploymentManager(RevisionsManager[Deployment]):
@@ -24,12 +27,20 @@ class DeploymentManager(RevisionsManager[Deployment]):
             revision.replicas and revision.desired not in (None, self._replicas)
             for revision in self._revisions
         )
-        if rescaled or self.record.obj.spec.paused:
-            self._scale()
-        elif self._rolling:
-            self._rollout_rolling()
-        else:
-            self._rollout_recreate()
+        try:
+            if rescaled or self.record.obj.spec.paused:
+                self._scale()
+            elif self._rolling:
+                self._rollout_rolling()
+            else:
+                self._rollout_recreate()
+        except Forbidden as refusal:
+            self._revision_refused(refusal)
+            if self.queue.retries(self) > _MAX_RETRIES:
+                self.queue.forget(self)
+                self.queue.cancel(self)
+            return
+        self.accepted()
         if rescaled:
             self.queue.add(self)
         self._sync_rollout_status()
@@ -103,6 +114,8 @@ class DeploymentManager(RevisionsManager[Deployment]):
         return sizes
 
     def stuck(self) -> Stuck | None:
+        if self.refusal is not None:
+            return self.refusal
         old = [pod for revision in self._old() for pod in (*revision.pods.active, *revision.pods.leaving)]
         new, since = self._new, self._progressed or 0.0
         if self.record.obj.spec.paused:

@@ -5,6 +5,7 @@ from typing import ClassVar, TypeVar
 
 from ksim.api.kubernetes.workloads import PodTemplate, ReplicaSet, ReplicaSetOwner
 from ksim.cluster.apiserver.edits import scaled, with_spec
+from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Record
 from ksim.controllers.base import Controller, Manager, Queue, condition_of
@@ -107,15 +108,25 @@ class RevisionsManager(Manager[D]):
             new.number = max(revision.number for revision in self._revisions) + 1
 
     def _create_revision(self) -> Revision:
+        """Raise Forbidden if a quota has no room for it."""
         obj, store = self.record.obj, self.cluster.store
         suffix = self.revision_name(obj.template_digest)
         while store.get(ReplicaSet, obj.namespace, f"{obj.name}-{suffix}"):
             suffix += "b"
-        record = store.apply(obj.replica_set(suffix, 0, self._new_template()), owner=self.record)
-        new = self._adopt(record)
+        replica_set = obj.replica_set(suffix, 0, self._new_template())
+        try:
+            store.admit(replica_set)
+        except Forbidden as refusal:
+            raise Forbidden(f'Failed to create new replica set "{replica_set.name}": {refusal}') from None
+        new = self._adopt(store.apply(replica_set, owner=self.record))
         self._revisions.append(new)
         self._begin(new)
         return new
+
+    def _revision_refused(self, refusal: Forbidden, first: float = 0.005, most: float = 1000.0) -> None:
+        self.refused(str(refusal), first, most, "ReplicaSetCreateError")
+        for revision in self._revisions:
+            revision.pods.on_change = self._wake
 
     def _new_template(self) -> PodTemplate:
         return self.record.obj.spec.template

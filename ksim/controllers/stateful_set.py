@@ -7,7 +7,6 @@ from ksim.api.kubernetes.storage import PersistentVolumeClaim
 from ksim.api.kubernetes.workloads import POD_INDEX, POD_NAME, REVISION, StatefulSet, ordinal_of
 from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.quota import Quotas
 from ksim.cluster.records import FAILED, Pod, Record, Stuck
 from ksim.cluster.size import Size
 from ksim.cluster.template import Template
@@ -31,10 +30,9 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
     """Keeps one StatefulSet's ordinals sorted by what each needs, so that a sync visits no other."""
 
     def __init__(
-        self, cluster: Cluster, record: Record[StatefulSet], queue: Queue, adoption: Adoption, quotas: Quotas
+        self, cluster: Cluster, record: Record[StatefulSet], queue: Queue, adoption: Adoption
     ) -> None:
         super().__init__(cluster, record, queue)
-        self._quotas = quotas
         self._templates: dict[str, Template] = {}
         self._sizes: dict[str, Size] = {}
         self._current: str | None = record.obj.status.current_revision or None
@@ -233,7 +231,7 @@ class StatefulSetManager(RevisionedManager[StatefulSet]):
                 claim = PersistentVolumeClaim(
                     kind="PersistentVolumeClaim", metadata=metadata, spec=given.spec
                 )
-                self._quotas.admit_claim(claim)
+                store.admit(claim)
                 store.apply(claim)
         return tuple(claims)
 

@@ -42,6 +42,9 @@ class WorkQueue(Generic[T]):
         self._failures[item] = failures + 1
         self.add_at(item, self._clock.now + min(first * 2.0 ** min(failures, 40), most), Hold.RETRY)
 
+    def retries(self, item: T) -> int:
+        return self._failures.get(item, 0)
+
     def forget(self, item: T) -> None:
         self._failures.pop(item, None)
 

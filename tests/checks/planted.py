@@ -139,6 +139,15 @@ def full_quota(name, draw):
     return Spot(objects, {"rollout": ("stuck", "exceeded quota")})
 
 
+def no_second_replica_set(name, draw):
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": name}}
+    hard = {"count/replicasets.apps": 1}
+    objects = [*guarded(deployment(name, 3, spread(name))), quota | {"spec": {"hard": hard}}]
+    for obj in objects:
+        obj["metadata"]["namespace"] = name
+    return Spot(objects, {"rollout": ("stuck", "its new ReplicaSet is refused")}, mendable=False)
+
+
 def too_large(name, draw):
     objects = guarded(deployment(name, 2, template(64)))
     return Spot(objects, {"now": ("down", "no room")}, mendable=False)
@@ -158,6 +167,7 @@ def bare_pod(name, draw):
 WEAK = (
     *(one_replica, one_node, one_zone, strict_budget, two_budgets, zonal_volume, no_node_to_spare),
     *(no_room_for_a_zone, recreate, greedy_hpa, full_quota, too_large, crashing, bare_pod),
+    no_second_replica_set,
 )
 
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from ksim.api.base import ObjectMeta
 from ksim.api.kubernetes.batch import Job
 from ksim.api.kubernetes.keda import ScaledJob, ScaledJobSpec
+from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.cluster import Cluster
-from ksim.cluster.records import RUNNING, SUCCEEDED, Pod, Record
+from ksim.cluster.records import RUNNING, SUCCEEDED, Pod, Record, Stuck
 from ksim.controllers.base import Queue
 from ksim.controllers.cron_job import cleanup_finished_jobs
 from ksim.controllers.external_metrics import MetricError, UnknownMetric
@@ -67,6 +68,8 @@ class ScaledJobManager(ScaleLoop[ScaledJob]):
             count = max(count, self._at_first - len(running))
         if count > 0:
             self._create_jobs(count)
+        else:
+            self.refusal = None
         if pending and spec.scaling_strategy.strategy in ("accurate", "eager"):
             self.wake(Hold.BACKGROUND)
         cleanup_finished_jobs(self.cluster, self.record, spec)
@@ -125,5 +128,16 @@ class ScaledJobManager(ScaleLoop[ScaledJob]):
             while store.get(Job, record.namespace, name := self.cluster.generate_name(f"{record.name}-")):
                 pass
             metadata = ObjectMeta(name=name, namespace=record.namespace, labels=labels)
-            store.apply(Job(kind="Job", metadata=metadata, spec=spec), owner=record)
+            job = Job(kind="Job", metadata=metadata, spec=spec)
+            try:
+                store.admit(job)
+            except Forbidden as refusal:
+                # KEDA only logs it, and tries again at its next poll.
+                why = f"Error creating job: {refusal}".replace(name, f"{record.name}-")
+                self.refusal = Stuck(str(self), self.refusal.since if self.refusal else self.clock.now, why)
+                self.wake(Hold.BACKGROUND)
+                break
+            store.apply(job, owner=record)
+        else:
+            self.refusal = None
         self.cluster.record(record, "KEDAJobsCreated", f"Created {count} jobs")

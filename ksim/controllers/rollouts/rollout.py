@@ -14,6 +14,7 @@ from ksim.api.kubernetes.rollouts import (
     RolloutStatus,
 )
 from ksim.api.kubernetes.workloads import PodTemplate, ReplicaSet
+from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, Record, Stuck, Subject
 from ksim.controllers.base import Controller, Queue
@@ -79,7 +80,12 @@ class RolloutManager(RevisionsManager[Rollout]):
         resuming = self._stable not in self._revisions
         if resuming:
             self._find_stable(self.record.obj.status)
-        new = self._new or self._create_revision()
+        try:
+            new = self._new or self._create_revision()
+        except Forbidden as refusal:
+            self._revision_refused(refusal, first=0.001, most=10.0)
+            return
+        self.accepted()
         self._stable = self._stable or new
         if resuming:
             self._resume(self.record.obj.status)
@@ -372,6 +378,8 @@ class RolloutManager(RevisionsManager[Rollout]):
             yield f"{self.record}: {why}."
 
     def stuck(self) -> Stuck | None:
+        if self.refusal is not None:
+            return self.refusal
         why = self._why_waiting()
         return Stuck(str(self), self._pause_began or self._progressed or 0.0, why) if why else None
 

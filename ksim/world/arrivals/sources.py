@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
+from ksim.api.kubernetes.batch import Job
 from ksim.api.phrases import in_namespace
 from ksim.api.scenario.arrivals import ARRIVAL, GANG, Arrivals
 from ksim.api.scenario.templates import ArrivalTemplate
@@ -33,7 +34,7 @@ def start_arrivals(cluster: Cluster) -> None:
 
 
 class _Source(ABC):
-    """Creates what one stream brings, at its times."""
+    """Creates what one stream brings, at its times, and reports what admission refuses."""
 
     kind = "Arrivals"
 
@@ -46,6 +47,9 @@ class _Source(ABC):
         self._times: list[float] = []
         self._first = 0
         """The index of the arrival with which the current block begins."""
+        self._refused = 0
+        self._first_refusal = (0.0, "")
+        cluster.on.stuck.append(self._report)
 
     def start(self) -> None:
         """Draw the next block, and wait for its first arrival."""
@@ -72,16 +76,27 @@ class _Source(ABC):
     def _arrive(self, row: int) -> None:
         """Create what arrives at this row of the block."""
 
+    def _note_refusal(self, refusal: str) -> None:
+        if not self._refused:
+            self._first_refusal = (self._cluster.clock.now, refusal)
+        self._refused += 1
+        # Without the object's name, so that repeats fold into one row.
+        message = re.sub(r'^(\S+) ".*?"', lambda found: f'{found[1]} "{self.name}-"', refusal)
+        self._cluster.record(self, "FailedCreate", f"Error creating: {message}")
+
+    def _report(self) -> Iterator[Stuck]:
+        if self._refused:
+            since, refusal = self._first_refusal
+            why = f"{self._refused} arrivals never ran, as the API server refused them. The first: {refusal}"
+            yield Stuck(in_namespace(self._stream.owner, self.namespace), since, why)
+
 
 class _BarePodSource(_Source):
-    """Creates pods that have no controller, and reports those that admission refuses."""
+    """Creates pods that have no controller."""
 
     def __init__(self, cluster: Cluster, stream: Arrivals, namespace: str, submitter: Submitter) -> None:
         super().__init__(cluster, stream, namespace)
         self._submitter = submitter
-        self._refused = 0
-        self._first_refusal = (0.0, "")
-        cluster.on.stuck.append(self._report)
 
     def _submit(
         self,
@@ -114,20 +129,6 @@ class _BarePodSource(_Source):
             work.retried = work.seconds is not None and work.seconds < math.inf
         if work.retried or pods > 1:
             self._submitter.follow(template, work, created)
-
-    def _note_refusal(self, refusal: str) -> None:
-        if not self._refused:
-            self._first_refusal = (self._cluster.clock.now, refusal)
-        self._refused += 1
-        # Without the pod's name, so that repeats fold into one row.
-        message = re.sub('^pods ".*?"', lambda _: f'pods "{self.name}-"', refusal)
-        self._cluster.record(self, "FailedCreate", f"Error creating: {message}")
-
-    def _report(self) -> Iterator[Stuck]:
-        if self._refused:
-            since, refusal = self._first_refusal
-            why = f"{self._refused} arrivals never ran, as the API server refused them. The first: {refusal}"
-            yield Stuck(in_namespace(self._stream.owner, self.namespace), since, why)
 
 
 class _PodSource(_BarePodSource):
@@ -243,4 +244,14 @@ class _JobSource(_Source):
         if self._stream.gang:
             annotations[GANG] = "true"
         metadata = job.metadata.model_copy(update={"name": name, "annotations": annotations})
-        self._cluster.store.apply(job.model_copy(update={"metadata": metadata}), top=self._top)
+        job = job.model_copy(update={"metadata": metadata})
+        try:
+            self._cluster.store.admit(job)
+        except Forbidden as refusal:
+            self._note_refusal(str(refusal))
+            assert isinstance(job, Job)
+            named = job.spec.template.spec.priority_class_name
+            work = Work(name, self._top, index, named, self._clock.now, retried=True)
+            self._cluster.close_work(work, "failed")
+            return
+        self._cluster.store.apply(job, top=self._top)

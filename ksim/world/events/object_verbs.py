@@ -13,6 +13,7 @@ from ksim.api.kubernetes.workloads import Workload
 from ksim.api.values.units import ObjectRef
 from ksim.bootstrap import apply_object, with_name
 from ksim.cluster.apiserver.edits import promoted, restarted, scaled, with_spec
+from ksim.cluster.apiserver.errors import Forbidden
 from ksim.cluster.apiserver.updates import changes_spec, immutable_changes, immutable_pod_changes
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.records import Pod, Record
@@ -69,6 +70,12 @@ class ObjectVerbs:
                 )
                 if undo is not None and occurrence.undos is not None:
                     occurrence.undos.append(undo)
+                continue
+            try:
+                if self._stored(obj) is None:
+                    self._cluster.store.admit(obj)
+            except Forbidden as refusal:
+                occurrence.refuse(str(refusal))
                 continue
             if obj.kind in SCALABLE and (replicas := self._replicas_after(obj)) is not None:
                 self._set_replicas(obj, replicas, occurrence.undos)
