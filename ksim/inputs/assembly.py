@@ -18,7 +18,7 @@ from ksim.inputs.compose.add_ons import resolve_workload_refs, without_invalid
 from ksim.inputs.compose.applied import apply_events, put_inline, read_applied
 from ksim.inputs.compose.merging import merge
 from ksim.inputs.compose.objects import ObjectStore
-from ksim.inputs.compose.patches import apply_patches
+from ksim.inputs.compose.patches import Patches, TracePatches
 from ksim.inputs.compose.settings import Setting, set_in_objects, set_in_scenario
 from ksim.inputs.data.pod_usage import is_pod_metrics
 from ksim.inputs.data_files import DataFiles
@@ -56,12 +56,17 @@ class Assembly:
         self.data_files = DataFiles(self.scenario, disk, self._notes)
         self._unbind_from_missing_nodes()
         self._spec = self._validate_scenario()
-        if self._spec.patches:
-            self._patch([store, *event_stores])
+        patches = Patches(self.scenario, self._spec, self._all_loaded) if self._spec.patches else None
+        if patches:
+            self._validate_again(patches.apply(), [store, *event_stores])
         self._data = self.data_files.read_all(self._spec, self._all_loaded, self._pod_metrics)
         if self.data_files.share_clock(self._spec):
             self._spec = self._validate_scenario()
             self._data = self.data_files.read_all(self._spec, self._all_loaded, self._pod_metrics)
+        self.trace_patches: dict[str, TracePatches] = {}
+        if patches:
+            self.trace_patches = patches.for_traces(self._data.traces)
+            patches.warn_of_unused(self._notes)
 
     @property
     def _all_loaded(self) -> list[tuple[Document, KubeObject]]:
@@ -155,8 +160,7 @@ class Assembly:
         with self.scenario.blamed():
             return ScenarioSpec.model_validate(tree)
 
-    def _patch(self, stores: list[ObjectStore]) -> None:
-        changed = apply_patches(self.scenario, self._spec, self._all_loaded, self._notes)
+    def _validate_again(self, changed: set[Document], stores: list[ObjectStore]) -> None:
         for store, loaded in zip(stores, (self.loaded, *self._applied.values()), strict=True):
             for index, entry in enumerate(store.entries):
                 if entry.document in changed:
@@ -192,7 +196,9 @@ class Assembly:
             edits={index: document.edits for index, (document, _) in enumerate(loaded) if document.edits},
         )
         series = tuple(series for series, _ in usage)
-        return Scenario(spec, objects, recipe, warnings, strict, traces, node_lists, series, cloud)
+        return Scenario(
+            spec, objects, recipe, warnings, strict, traces, node_lists, series, cloud, self.trace_patches
+        )
 
 
 def _validated(store: ObjectStore) -> list[tuple[Document, KubeObject]]:

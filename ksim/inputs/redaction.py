@@ -77,7 +77,9 @@ class Redactor:
                 digest = model.model_validate(given).digest
                 kept["redacted"] = self._numbers.setdefault(digest, len(self._numbers) + 1)
         elif model is Patch and isinstance(edits := kept.get("set"), dict):
-            kept["set"] = {path: new for path, new in edits.items() if _keeps(PodSpec, parse_path(path), new)}
+            kept["set"] = dict(_read_edits(edits))
+        elif model is ScenarioSpec and isinstance(kept.get("patches"), list):
+            kept["patches"] = [patch for patch in kept["patches"] if trees.get(patch, "set")]
         return kept
 
     def _cut_annotations(self, metadata: Tree, *, of_pod: bool) -> None:
@@ -112,10 +114,23 @@ def is_saved(path: str, value: object) -> bool:
     return _keeps(ScenarioSpec, keys, value)
 
 
+def _nested(keys: Sequence[str], value: object) -> object:
+    return {keys[0]: _nested(keys[1:], value)} if keys else value
+
+
 def _keeps(model: type[BaseModel], keys: Sequence[str], value: object) -> bool:
-    for key in reversed(keys):
-        value = {key: value}
-    return {*_leaves(value)} <= {*_leaves(Redactor(numbered=False).redact(model, value))}
+    tree = _nested(keys, value)
+    return {*_leaves(tree)} <= {*_leaves(Redactor(numbered=False).redact(model, tree))}
+
+
+def _read_edits(edits: Tree) -> Iterator[tuple[str, object]]:
+    """Yield those of a patch, each with the part of its value that is read."""
+    for path, new in edits.items():
+        keys = parse_path(path)
+        if _keeps(PodSpec, keys, new):
+            yield path, new
+        elif part := trees.get(Redactor(numbered=False).redact(PodSpec, _nested(keys, new)), *keys):
+            yield path, part
 
 
 def _leaves(tree: object, path: tuple[object, ...] = ()) -> Iterator[tuple[object, ...]]:

@@ -39,7 +39,8 @@ def resolve(
     assembly = Assembly(recipe.layers, recipe.disk.copy())
     files = {OBJECTS: _as_list(_redacted_objects(assembly.loaded, redactor))}
     tree = assembly.scenario.tree | {"seed": scenario.spec.seed if seed is None else seed}
-    tree.pop("patches", None)
+    left = [patch for patches in assembly.trace_patches.values() for patch in patches.saved(tree)]
+    tree = trees.put(tree, ("patches",), left or None)
     if scenario.warnings:
         # Most are about what is cut, so a replay could not give them again.
         tree = trees.put(tree, ("metadata", "warnings"), list(scenario.warnings))

@@ -110,3 +110,11 @@ def test_a_quota_counts_a_claim_against_the_default_class():
         "StatefulSet", "db", replicas=4, volumeClaimTemplates=[{"metadata": {"name": "d"}, "spec": spec}]
     )
     assert len(b.run(fast, quota, db, nodePools=[b.pool()], duration="5m").pods) == 25 // 10
+
+
+@pytest.mark.parametrize(("app", "warned"), [("web", False), ("debug", True)])
+def test_a_pod_that_is_labelled_out_of_its_owner_gets_a_warning(app, warned):
+    events = [b.applied(10, b.pod("a", labels={"app": app, "tier": "front"}))]
+    objects = b.workload("ReplicaSet", "web", replicas=1), b.pod("a", labels={"app": "web"})
+    result = b.run(*objects, nodePools=[b.pool()], events=events)
+    assert any("loses its owner's labels" in warning for warning in result.summary["warnings"]) == warned

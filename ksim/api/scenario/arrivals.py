@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from ksim.api.base import Labels, StrictModel, Text
 from ksim.api.fields import FieldError, Parsed
-from ksim.api.scenario.templates import ArrivalTemplate, parse_template
+from ksim.api.scenario.templates import ArrivalTemplate, Tree, parse_template
 from ksim.api.values.curves import RateCurve
 from ksim.api.values.distributions import RandomPeriod
 from ksim.api.values.units import Duration, Period
@@ -88,6 +88,16 @@ class Arrivals(StrictModel):
     def endless(self) -> bool:
         dries_up = self.rate is not None and self.rate.repeat is None and not self.rate.values[-1]
         return self.trace is None and self.until is None and self.count is None and not dries_up
+
+    def trace_pod(self, service_class: str, app: str) -> Tree:
+        """Return what all pods of its trace with this class and app have."""
+        labels = {key: value for key, value in ((CLASS_LABEL, service_class), (APP_LABEL, app)) if value}
+        spec = {
+            "containers": [{"name": "main"}],
+            "restartPolicy": "Never",
+            "priorityClassName": self.priority_classes.get(service_class, ""),
+        }
+        return {"kind": "Pod", "metadata": {"labels": labels}, "spec": spec}
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:

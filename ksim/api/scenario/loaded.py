@@ -1,6 +1,6 @@
 """A whole input, read and validated: what `ksim.load` returns and every component reads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol, TypeVar
@@ -8,10 +8,12 @@ from typing import Protocol, TypeVar
 from ksim.api.base import KubeObject
 from ksim.api.errors import InputError
 from ksim.api.fields import FieldPath
+from ksim.api.kubernetes.pod import Pod
 from ksim.api.kubernetes.scheduler_config import KubeSchedulerConfiguration
 from ksim.api.scenario.cloud import CloudData
 from ksim.api.scenario.data import TraceJobs, TraceNode
 from ksim.api.scenario.spec import ScenarioSpec
+from ksim.api.scenario.templates import Tree
 from ksim.api.scenario.usage import UsageSeries
 
 K = TypeVar("K", bound=KubeObject)
@@ -40,6 +42,8 @@ class Scenario:
     """By the name of the pool: every row, before `count` samples them."""
     usage: tuple[UsageSeries, ...] = ()
     cloud: CloudData = field(default_factory=CloudData)
+    trace_patches: Mapping[str, Callable[[Tree], Pod]] = field(default_factory=dict)
+    """By the name of the stream: what makes a patched pod of one of its rows."""
 
     @cached_property
     def _by_kind(self) -> dict[type, list[KubeObject]]:

@@ -195,8 +195,7 @@ def _pod_makers(spec: ScenarioSpec, loaded: Loaded, traces: Mapping[str, TraceJo
         if stream.template is None:
             apps, classes = traces[stream.name].app, traces[stream.name].service_class
             metadata = {"labels": {APP_LABEL: {"choice": set(apps)}, CLASS_LABEL: {"choice": set(classes)}}}
-            pod = {"kind": "Pod", "metadata": metadata, "spec": {"containers": [{"name": "main"}]}}
-            yield _PodMaker(stream.owner, "default", pod)
+            yield _PodMaker(stream.owner, "default", stream.trace_pod("", "") | {"metadata": metadata})
         else:
             for namespace in dict.fromkeys(sample.namespace for sample in stream.template.samples()):
                 yield _PodMaker(stream.owner, namespace, stream.template.raw)

@@ -1,14 +1,17 @@
-"""The Scenario's `patches`: edits of every matching pod, pod template and arrival template."""
+"""The Scenario's `patches`: edits of every matching pod, template and job of a trace."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ksim.api.base import as_written
 from ksim.api.fields import FieldPath
-from ksim.api.kubernetes.pod import PodSpec
+from ksim.api.kubernetes.pod import Pod, PodSpec
 from ksim.api.kubernetes.scheduling import PriorityClass
 from ksim.api.notes import Notes
+from ksim.api.scenario.arrivals import Arrivals
+from ksim.api.scenario.data import TraceJobs
 from ksim.api.scenario.spec import Patch, ScenarioSpec
+from ksim.api.scenario.templates import Tree
 from ksim.api.values.distributions import SHAPE_PARAMETERS, is_distribution
 from ksim.api.values.quantity import format_amount, parse_amount
 from ksim.api.values.units import is_share, parse_number, parse_share
@@ -35,31 +38,86 @@ class _Edit(NamedTuple):
     place: Place
 
 
-def apply_patches(scenario: Document, spec: ScenarioSpec, loaded: Loaded, notes: Notes) -> set[Document]:
-    """Edit the documents, and return those that changed."""
-    defaults = (item.name for _, item in loaded if type(item) is PriorityClass and item.global_default)
-    default_class, owners = next(defaults, ""), Owners(item for _, item in loaded)
-    targets = [_Target(document, (), owners.top(item), item.namespace) for document, item in loaded]
-    for index, stream in enumerate(spec.arrivals):
-        if stream.template is not None:
-            root = ("arrivals", index, "template")
-            scenario.tree = trees.put(scenario.tree, root, stream.template.raw)
-            targets.append(_Target(scenario, root, stream.owner, stream.template.typical.namespace))
-        elif any(patch.match.matches(stream.owner, "default", {}, "") for patch in spec.patches):
-            notes.warn("Patches do not reach the jobs of a trace", stream.owner)
-    changed: set[Document] = set()
-    for index, patch in enumerate(spec.patches):
-        patcher = _Patcher(scenario, index, patch, default_class)
-        if not (reached := [target.document for target in targets if patcher.apply(target)]):
-            notes.warn("A patch changes no pod", f"patches.{patch.name or index}")
-        changed.update(reached)
-    return changed
+class Patches:
+    """The patches of one input."""
+
+    def __init__(self, scenario: Document, spec: ScenarioSpec, loaded: Loaded) -> None:
+        defaults = (item.name for _, item in loaded if type(item) is PriorityClass and item.global_default)
+        default_class = next(defaults, "")
+        self._scenario, self._arrivals, self._loaded = scenario, spec.arrivals, loaded
+        self._patchers = [
+            _Patcher(scenario, index, patch, default_class) for index, patch in enumerate(spec.patches)
+        ]
+        self._used: set[_Patcher] = set()
+
+    def apply(self) -> set[Document]:
+        """Edit the documents, and return those that changed."""
+        scenario, owners = self._scenario, Owners(item for _, item in self._loaded)
+        targets = [_Target(document, (), owners.top(item), item.namespace) for document, item in self._loaded]
+        for index, stream in enumerate(self._arrivals):
+            if stream.template is not None:
+                root = ("arrivals", index, "template")
+                scenario.tree = trees.put(scenario.tree, root, stream.template.raw)
+                targets.append(_Target(scenario, root, stream.owner, stream.template.typical.namespace))
+        changed: set[Document] = set()
+        for patcher in self._patchers:
+            if reached := [target.document for target in targets if patcher.apply(target)]:
+                self._used.add(patcher)
+                changed.update(reached)
+        return changed
+
+    def for_traces(self, traces: Mapping[str, TraceJobs]) -> dict[str, "TracePatches"]:
+        """Return those that change some pod of a trace, by its stream."""
+        found = {}
+        for index, stream in enumerate(self._arrivals):
+            if stream.name in traces:
+                place = self._scenario.place_of(("arrivals", index, "trace"))
+                pods = [Document(tree, place) for tree in _kinds_of_pods(stream, traces[stream.name])]
+                targets = [_Target(pod, (), stream.owner, "default") for pod in pods]
+                if patchers := [one for one in self._patchers if sum(map(one.apply, targets))]:
+                    self._used.update(patchers)
+                    found[stream.name] = TracePatches(stream.owner, place, patchers)
+        return found
+
+    def warn_of_unused(self, notes: Notes) -> None:
+        for patcher in self._patchers:
+            if patcher not in self._used:
+                notes.warn("A patch changes no pod", f"patches.{patcher.name}")
+
+
+def _kinds_of_pods(stream: Arrivals, jobs: TraceJobs) -> Iterator[Tree]:
+    """Yield one for each that a `match` can tell apart."""
+    resources = {"requests": dict.fromkeys(jobs.requests, 1), "limits": dict.fromkeys(jobs.limits, 1)}
+    for service_class, app in dict.fromkeys(zip(jobs.service_class, jobs.app, strict=True)):
+        pod = stream.trace_pod(service_class, app)
+        yield trees.put(pod, ("spec", "containers", 0, "resources"), resources)
+
+
+class TracePatches:
+    """Patches the pods of one trace, which are made only during the run."""
+
+    def __init__(self, owner: str, place: Place, patchers: list["_Patcher"]) -> None:
+        self._owner, self._place, self._patchers = owner, place, patchers
+
+    def __call__(self, tree: Tree) -> Pod:
+        document = Document(tree, self._place)
+        for patcher in self._patchers:
+            patcher.apply(_Target(document, (), self._owner, "default"))
+        with document.blamed():
+            return Pod.model_validate(document.tree)
+
+    def saved(self, scenario: Tree) -> Iterator[Tree]:
+        """Yield them for this stream alone, since the objects are saved patched."""
+        for patcher in self._patchers:
+            given = scenario["patches"][patcher.index]
+            yield {"match": {**given.get("match", {}), "owner": self._owner}, "set": given["set"]}
 
 
 class _Patcher:
     """One patch, checked and ready to apply."""
 
     def __init__(self, scenario: Document, index: int, patch: Patch, default_class: str) -> None:
+        self.index, self.name = index, patch.name or str(index)
         self._match = patch.match
         self._default_class = default_class
         self._edits = []

@@ -190,7 +190,7 @@ class _TraceSource(_BarePodSource):
         self._splits = gang_sizes(cluster, stream, jobs)
         self._trace = split(jobs, self._splits)
         self._blocks = ArrivalTimes(cluster, stream, jobs.arrival)
-        self._templates = TraceTemplates(stream, self._trace, cluster.scenario.spec.behaviors)
+        self._templates = TraceTemplates(stream, self._trace, cluster.scenario)
         # Two streams may replay one file.
         self._prefix = f"{stream.name}-" if len(cluster.scenario.traces) > 1 else ""
         self._rows: list[tuple[str, float, int, int, str, float, Template]] = []

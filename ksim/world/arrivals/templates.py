@@ -1,19 +1,20 @@
 """What each arrival looks like. Arrivals that are alike share one Template, and so one set of caches."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ksim.api.kubernetes.node import HOSTNAME
 from ksim.api.kubernetes.pod import Pod
-from ksim.api.scenario.arrivals import APP_LABEL, CLASS_LABEL, GPU_MILLI, Arrivals
-from ksim.api.scenario.behaviors import Behavior
+from ksim.api.scenario.arrivals import APP_LABEL, GPU_MILLI, Arrivals
 from ksim.api.scenario.data import TraceJobs
+from ksim.api.scenario.loaded import Scenario
 from ksim.api.scenario.pools import GPU_MODEL
 from ksim.api.scenario.templates import ArrivalTemplate, Hole, Tree
 from ksim.api.values.distributions import Choice
+from ksim.api.values.quantity import format_amount
 from ksim.api.values.units import LONGEST_DURATION
 from ksim.cluster.cluster import Cluster
 from ksim.cluster.gpus import WHOLE
@@ -144,8 +145,9 @@ class DrawnTemplates:
 class TraceTemplates:
     """Turns the rows of a trace into Templates."""
 
-    def __init__(self, stream: Arrivals, trace: TraceJobs, behaviors: Sequence[Behavior]) -> None:
-        self._stream, self._trace, self._behaviors = stream, trace, behaviors
+    def __init__(self, stream: Arrivals, trace: TraceJobs, scenario: Scenario) -> None:
+        self._stream, self._trace, self._behaviors = stream, trace, scenario.spec.behaviors
+        self._patched = scenario.trace_patches.get(stream.name)
         self._base = Memo(self._make_base)
         self._template = Memo(self._make)
 
@@ -162,18 +164,25 @@ class TraceTemplates:
         requests = {name: amount for name, amount in zip(asked, amounts, strict=False) if amount}
         limits = zip(self._trace.limits, amounts[len(asked) :], strict=True)
         limited = {name: amount for name, amount in limits if amount}
-        size = Size((Container("main", Role.APP, requests, limited),))
+        if self._patched is None:
+            size = Size((Container("main", Role.APP, requests, limited),))
+        else:
+            pod = self._pod(traits)
+            pod["spec"]["containers"][0]["resources"] = {
+                section: {name: format_amount(name, amount) for name, amount in given.items()}
+                for section, given in (("requests", requests), ("limits", limited))
+            }
+            size = Size.of(self._patched(pod).spec)
         return Template(self._base[traits].rules, size)
 
     def _make_base(self, traits: _Traits) -> Template:
+        return _template_of((self._patched or Pod.model_validate)(self._pod(traits)))
+
+    def _pod(self, traits: _Traits) -> Tree:
         kind, app, cap, models, gpu_milli = traits
-        labels = {key: value for key, value in ((CLASS_LABEL, kind), (APP_LABEL, app)) if value}
-        annotations = {GPU_MILLI: str(gpu_milli)} if 0 < gpu_milli < WHOLE else {}
-        spec: Tree = {
-            "containers": [{"name": "main"}],
-            "restartPolicy": "Never",
-            "priorityClassName": self._stream.priority_classes.get(kind, ""),
-        }
+        pod = self._stream.trace_pod(kind, app)
+        labels, spec = pod["metadata"]["labels"], pod["spec"]
+        pod["metadata"]["annotations"] = {GPU_MILLI: str(gpu_milli)} if 0 < gpu_milli < WHOLE else {}
         # The trace says nothing of grace periods, so the default one must not cut a shutdown short.
         about = (self._stream.owner, "default", labels, spec["priorityClassName"])
         for behavior in self._behaviors:
@@ -186,8 +195,7 @@ class TraceTemplates:
             spec["affinity"] = {"nodeAffinity": required}
         if cap and app:
             spec["topologySpreadConstraints"] = [_at_most_per_node(cap, app)]
-        metadata = {"labels": labels, "annotations": annotations}
-        return _template_of(Pod.model_validate({"metadata": metadata, "spec": spec}))
+        return pod
 
 
 def _at_most_per_node(cap: int, app: str) -> Tree:

@@ -111,6 +111,12 @@ class ObjectVerbs:
                 "An `apply` to a pod that exists changes its labels and gates. The rest is not modelled",
                 str(existed),
             )
+        selector = existed and existed.owner and existed.owner.selector
+        if selector and not selector.matches(obj.metadata.labels):
+            self._cluster.warn(
+                "A pod that loses its owner's labels is not released and replaced, as it is upstream",
+                str(existed),
+            )
         apply_object(self._cluster, obj)
         pod = self._cluster.pods.get((obj.namespace, obj.name))
         if pod is None:
