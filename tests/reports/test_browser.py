@@ -105,6 +105,7 @@ def test_with_a_mouse(visit):
     drag(page, "#curves .nsewdrag", 0.25, 0.75)
     page.wait_for_function("() => document.querySelector('#story .plot').layout.xaxis.range[0] > 0")
     assert ranges(page) == [pytest.approx([300, 900], abs=10)] * 5
+    page.wait_for_timeout(400)  # Within 300 ms of the drag it would be a double click, which zooms out.
     page.mouse.click(*point_in(page, "#curves .nsewdrag", 0.15))
     expect(page.locator("#clock")).to_contain_text("6m")
 
