@@ -138,11 +138,18 @@ def _autoscaler_is_misled(books):
     """Its trials can differ from what the scheduler then does, and it then adds and removes nodes for ever.
 
     It judges a gang's pods one by one, and it does not know where the pods that it evicts will land.
+    It also moves pods that must stay together all at once, while their budget lets only some go.
     """
     lately = books.clock.now - 7200
-    evicts = any(pod.reason == "EvictionByEvictionAPI" and pod.terminating > lately for pod in books.all)
+    evicted = [pod for pod in books.all if pod.reason == "EvictionByEvictionAPI" and pod.terminating > lately]
     adds = any(node.added > lately for node in books.lives)
-    return adds and (evicts or any(map(in_gang, books.waiting.values())))
+    tied = any(_must_stay_together(pod) and books.cluster.budgets.covering(pod) for pod in evicted)
+    return tied or (adds and bool(evicted or any(map(in_gang, books.waiting.values()))))
+
+
+def _must_stay_together(pod):
+    affinity = pod.template.rules.spec.affinity
+    return bool(affinity and affinity.pod_affinity and affinity.pod_affinity.required)
 
 
 def _volume_is_taken(books, pod):

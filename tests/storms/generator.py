@@ -70,7 +70,9 @@ def _fixtures(dice, sharing):
     mode = dice.pick("WaitForFirstConsumer", "WaitForFirstConsumer", "Immediate")
     yield named("storage.k8s.io/v1", "StorageClass", "disk", provisioner="disk.csi", volumeBindingMode=mode)
     if dice.chance(0.08):
-        yield named("v1", "ResourceQuota", "cap", spec={"hard": {"pods": dice.pick(5, 12)}})
+        most = dice.pick(5, 12)
+        hard = {"pods": most, "count/replicasets.apps": most // 3, "count/jobs.batch": most // 3}
+        yield named("v1", "ResourceQuota", "cap", spec={"hard": hard})
     if sharing and dice.chance(0.5):
         profile = {"plugins": {"score": {"enabled": [{"name": dice.pick(*GPU_SCORES), "weight": 10}]}}}
         version = "kubescheduler.config.k8s.io/v1"
