@@ -49,6 +49,8 @@ class Entry:
     requests: Counter
     created: float
     node: object = None
+    assumed: float | None = None
+    """Since when it holds room on a node that it waits to be bound to."""
     scheduled: float | None = None
     started: float | None = None
     terminating: float | None = None
@@ -181,6 +183,9 @@ class Books:
         stirred, self._stirred = self._stirred, {}
         for pod in stirred | self.live:
             self._read(self.all[pod])
+        for pod, entry in self.waiting.items():
+            if pod.assumed is None or entry.assumed is None:
+                entry.assumed = None if pod.assumed is None else self.clock.now
         self._add_areas()
         self._last = self.clock.now, self._levels()
         for check in self.at_rest:

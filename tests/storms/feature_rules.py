@@ -24,6 +24,7 @@ class FeatureRules:
         books.cluster.on.event.append(self._hear)
         books.cluster.on.node_health.append(self._health_changed)
         books.cluster.on.pod_bound.append(lambda pod: self.granted.update({pod: pod.requests["cpu"]}))
+        books.cluster.on.pod_updated.append(self._note_shrinking)
         books.at_binding.append(self.fcfs_keeps_the_order)
         books.at_deletion.append(self.only_some_policies_preempt)
         books.at_rest += [self.quota_is_kept, self.volumes_are_on_one_node, self.full_disks_evict]
@@ -85,6 +86,11 @@ class FeatureRules:
                     probed = pod.template.rules.spec.containers[0].readiness_probe
                     if probed and now - start > 22 and self._undisturbed(entry.node, 22):
                         require(not entry.ready, "probes", pod, "is Ready", now - start, "s into its silence")
+
+    def _note_shrinking(self, pod, _):
+        """A pod that is resized before the kubelet admits it starts at its new size, with no event."""
+        if pod in self.granted:
+            self.granted[pod] = min(self.granted[pod], pod.requests["cpu"])
 
     def _a_resize_fits(self, pod):
         """Only growth needs room. A pod that the kubelet has not started may yet be refused."""

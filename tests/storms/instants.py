@@ -1,6 +1,7 @@
 """What must hold at every binding, every deletion and every settled instant."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from math import ceil
 
 from tests.storms.books import require
@@ -44,10 +45,17 @@ def _devices(node, entries):
     return list(taken.values())
 
 
+def _without_growth(entry, since):
+    growth = sum(change for moment, change in entry.resizes if moment > since)
+    return replace(entry, requests=entry.requests - Counter(cpu=max(growth, 0)))
+
+
 def not_overcommitted(books, entry):
     if _spec(entry).node_name:
         return
-    node, there = entry.node, books.held[entry.node].values()
+    # Its room was judged when its node was chosen. A neighbour may have asked to grow since.
+    chosen = books.clock.now if entry.assumed is None else entry.assumed
+    node, there = entry.node, [_without_growth(one, chosen) for one in books.held[entry.node].values()]
     lacking = _lacks(node, there, entry.requests)
     require(not lacking, "overcommit", entry.pod, "takes too much", lacking, "of", node)
     if books.spec.scheduler.gpu_sharing and entry.requests[GPU]:
