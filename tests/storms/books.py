@@ -184,8 +184,10 @@ class Books:
         for pod in stirred | self.live:
             self._read(self.all[pod])
         for pod, entry in self.waiting.items():
-            if pod.assumed is None or entry.assumed is None:
-                entry.assumed = None if pod.assumed is None else self.clock.now
+            if pod.assumed is None:
+                entry.assumed = None
+            elif entry.assumed is None:
+                entry.assumed = self.clock.now
         self._add_areas()
         self._last = self.clock.now, self._levels()
         for check in self.at_rest:
